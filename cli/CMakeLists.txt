@@ -1,4 +1,30 @@
-namegate_library(cli ${folders})
+namegate_library(cli
+  SOURCES
+    commands.cc
+    doctor/checks.cc
+    doctor/doctor.cc
+    doctor/trial.cc
+    fleet/clients.cc
+    fleet/serve.cc
+    fleet/text.cc
+    manual/completion.cc
+    manual/generate.cc
+    manual/help.cc
+    manual/pages.cc
+    policy/check.cc
+    policy/diff.cc
+    policy/explain.cc
+    policy/import.cc
+    policy/init.cc
+    policy/learn.cc
+    policy/output.cc
+    policy/presets.cc
+    policy/report.cc
+    policy/report_page.cc
+    policy/table.cc
+    run.cc
+    run_command.cc
+  LINKS daemon review)
 
 add_executable(namegate main.cc)
 target_compile_definitions(namegate PRIVATE NAMEGATE_VERSION="${PROJECT_VERSION}")

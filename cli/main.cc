@@ -6,7 +6,7 @@
 #include "cli/manual/help.h"
 #include "common/text.h"
 #include "daemon/cni/plugin.h"
-#include "gate/worker_process.h"
+#include "launcher/worker_process.h"
 
 namespace ng {
 namespace {

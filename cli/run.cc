@@ -6,13 +6,15 @@
 #include <sys/prctl.h>
 
 #include "common/error.h"
-#include "common/file.h"
 #include "common/socket.h"
 #include "common/text.h"
 #include "daemon/control.h"
-#include "gate/copier.h"
-#include "gate/worker_process.h"
-#include "proxy/provision.h"
+#include "formats/policy_file.h"
+#include "formats/syntax.h"
+#include "io/file.h"
+#include "launcher/log_writer.h"
+#include "launcher/provision.h"
+#include "launcher/worker_process.h"
 #include "sandbox/confine.h"
 #include "sandbox/host_network.h"
 #include "sandbox/sandbox.h"
@@ -74,7 +76,7 @@ class Reporting {
     if (!options.quiet) notices_.emplace(Fd(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3)));
   }
 
-  order::SetOutlets outlets() {
+  order::SetOutputs outputs() {
     const auto variable = [](const char* name) { return std::string_view(getenv(name) ? getenv(name) : ""); };
     const bool terminal = isatty(STDERR_FILENO) != 0;
     return {log_ ? log_->make_inlet() : Fd(), notices_ ? notices_->make_inlet() : Fd(), terminal,
@@ -91,7 +93,7 @@ class Reporting {
     if (notices_) notices_->finish(bound::kLogWait);
     if (notices_ && totals.blocks > 0) say(summary(totals));
     if (!log_) return;
-    const Copier::Result copied = log_->finish(bound::kLogWait);
+    const LogWriter::Result copied = log_->finish(bound::kLogWait);
     if (const uint64_t lost = totals.lost + totals.records - std::min(totals.records, copied.lines); lost > 0) {
       say(fmt::format("the log {} lost {}: {}", options_.log, plural(lost, "record"),
                       copied.error != 0 ? std::strerror(copied.error) : "it was too slow"));
@@ -100,8 +102,8 @@ class Reporting {
 
  private:
   const RunOptions& options_;
-  std::optional<Copier> log_;
-  std::optional<Copier> notices_;
+  std::optional<LogWriter> log_;
+  std::optional<LogWriter> notices_;
 };
 
 }  // namespace
@@ -124,16 +126,16 @@ int run_sandbox(RunOptions& options) {
   std::optional<Policy> policy = read_policy(options.source);
   if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
   Reporting reporting(options);
-  worker.send(reporting.outlets());
+  worker.send(reporting.outputs());
   Provision provision(*policy, options.host.secret_from);
   std::optional<ControlSocket> control;
   if (!options.control_socket.empty()) {
     control.emplace(loop, options.control_socket, id, Terms::first(options.source, *policy), worker, egress);
   }
-  policy.reset();
+  Rules rules{pack_policy(*std::exchange(policy, std::nullopt)), options.source.phase};
 
   Sandbox sandbox(sandbox_spec(options, provision));
-  worker.call(order::Open{id, options.source, egress, sandbox.take_sockets(), provision.setup()});
+  worker.call(order::Open{id, std::move(rules), egress, sandbox.take_sockets(), provision.setup()});
   const Watch death(loop, worker.fd(), EPOLLIN, [&](uint32_t) {
     const std::optional<Receipt> last = receive_receipt(worker.fd());
     throw Error("the worker died{}, so nothing more can get out; the command was killed",

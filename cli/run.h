@@ -1,7 +1,8 @@
 #pragma once
 
 #include "cli/command.h"
-#include "gate/host_options.h"
+#include "formats/policy_file.h"
+#include "launcher/host_options.h"
 #include "policies/policy.h"
 
 namespace ng {

@@ -2,9 +2,10 @@
 
 #include "cli/run.h"
 #include "common/error.h"
-#include "common/file.h"
 #include "common/text.h"
-#include "policies/source.h"
+#include "formats/policy_file.h"
+#include "formats/text_file.h"
+#include "io/file.h"
 
 namespace ng {
 namespace {

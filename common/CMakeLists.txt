@@ -1,3 +1,14 @@
 namegate_find(fmt fmt)
-namegate_find(idn2 libidn2)
-namegate_library(common PkgConfig::fmt PkgConfig::idn2 ${abseil})
+namegate_library(common
+  SOURCES
+    acceptor.cc
+    address.cc
+    datagram.cc
+    event.cc
+    host.cc
+    loop.cc
+    name.cc
+    ports.cc
+    socket.cc
+    text.cc
+  LINKS PkgConfig::fmt ${abseil})

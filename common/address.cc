@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "common/ports.h"
 #include "common/text.h"
 
 namespace ng {
@@ -87,17 +86,6 @@ bool Prefix::contains(const Address& address) const {
 
 std::string Prefix::text() const {
   return length_ == first_.bits() ? first_.text() : fmt::format("{}/{}", first_.text(), length_);
-}
-
-Endpoint Endpoint::parse(std::string_view text, uint16_t default_port) {
-  text = trim(text);
-  const auto unbracketed = [](std::string_view host) {
-    return Address::parse(host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host);
-  };
-  if (const auto address = unbracketed(text)) return {*address, default_port};
-  const size_t colon = text.rfind(':');
-  if (const auto address = unbracketed(text.substr(0, colon))) return {*address, parse_port(text.substr(colon + 1))};
-  throw Error("\"{}\" is not an address; write one like 192.0.2.1, 192.0.2.1:53 or [2001:db8::1]:53", printable(text));
 }
 
 std::string Endpoint::text() const {

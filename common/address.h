@@ -75,8 +75,6 @@ struct Endpoint {
   Address address;
   uint16_t port = 0;
 
-  // "192.0.2.1", "192.0.2.1:53", "2001:db8::1" or "[2001:db8::1]:53". Throws Error.
-  static Endpoint parse(std::string_view text, uint16_t default_port);
   std::string text() const;
 
   auto operator<=>(const Endpoint&) const = default;

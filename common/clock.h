@@ -15,9 +15,9 @@ using std::chrono::seconds;
 using namespace std::chrono_literals;
 
 // A token bucket that starts full.
-class Allowance {
+class TokenBucket {
  public:
-  Allowance(uint64_t burst, uint64_t per_second)
+  TokenBucket(uint64_t burst, uint64_t per_second)
       : burst_(static_cast<double>(burst)), per_second_(static_cast<double>(per_second)) {}
 
   bool take(Time now) {

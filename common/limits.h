@@ -66,7 +66,7 @@ inline constexpr uint64_t kWildcardReserve = 16;  // names each wildcard gets ev
 inline constexpr size_t kPortLists = 256;
 inline constexpr size_t kLapsedPins = 4096;
 inline constexpr auto kLapsedFor = 24h;
-inline constexpr auto kKernelSlack = 3s;  // the kernel's pin outlasts the ledger's, which is swept once a second
+inline constexpr auto kKernelSlack = 3s;  // the kernel's pin outlasts the pin table's, which is swept once a second
 inline constexpr size_t kNetlinkBatchBytes = 128 << 10;
 
 // Relay
@@ -115,7 +115,7 @@ inline constexpr auto kHostSettle = 50ms;  // a burst of route changes is report
 inline constexpr auto kCarrierWait = 5s;
 inline constexpr int kListenBacklog = 16384;
 
-// Journal
+// Reporting
 inline constexpr auto kLogWait = 2s;      // at the end of a run, for each of the worker and the launcher
 inline constexpr auto kWorkerWait = 30s;  // for a receipt
 inline constexpr size_t kNotices = 50;    // for each reason
@@ -133,7 +133,7 @@ inline constexpr size_t kShownRows = 100000;             // of pins, and of flow
 inline constexpr size_t kSavedPinBytes = 16 << 20;       // twice over; only what is used takes memory
 inline constexpr size_t kSavedUploads = kPolicyTargets;  // counters, one for each rule with a max_upload
 inline constexpr size_t kChecksPerSecond = 200;          // for sandboxes that have vanished, per daemon
-inline constexpr size_t kErrands = 32;                   // threads that wait for the kernel or a secret's program
+inline constexpr size_t kBackgroundTasks = 32;           // threads that wait for the kernel or a secret's program
 inline constexpr auto kRespawnWait = 1s;                 // from one start of a worker to the next
 inline constexpr auto kMintRetry = 5s;
 

@@ -1,13 +1,9 @@
 #include "common/name.h"
 
-#include <idn2.h>
-
 #include <algorithm>
 #include <span>
 
 #include "common/cursor.h"
-#include "common/error.h"
-#include "common/fd.h"
 #include "common/text.h"
 
 namespace ng {
@@ -42,23 +38,6 @@ std::optional<Name> Name::from_labels(std::string_view wire) {
   }
   if (!in.ok() || !in.empty() || name.empty()) return std::nullopt;
   return name;
-}
-
-Name Name::from_user(std::string_view text) {
-  std::string ascii(text);
-  const bool unicode = std::ranges::any_of(text, [](char c) { return static_cast<uint8_t>(c) >= 0x80; });
-  if (unicode && text.find('\0') == std::string_view::npos) {
-    char* converted = nullptr;
-    const int status = idn2_to_ascii_8z(ascii.c_str(), &converted, IDN2_NONTRANSITIONAL | IDN2_NFC_INPUT);
-    const Owned<char, idn2_free> owner(converted);
-    if (status != IDN2_OK) {
-      throw Error("\"{}\" is not a host name ({}); write its xn-- form", printable(text), idn2_strerror(status));
-    }
-    ascii = converted;
-  }
-  if (auto name = parse(ascii)) return *std::move(name);
-  throw Error("\"{}\" is not a host name; write labels of 1 to 63 letters, digits, - or _, joined by single dots",
-              printable(text));
 }
 
 std::string Name::labels() const {

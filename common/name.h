@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 namespace ng {
 
@@ -17,14 +18,13 @@ class Name {
   static std::optional<Name> parse(std::string_view text);
   // From DNS wire format, uncompressed and ending in the root label.
   static std::optional<Name> from_labels(std::string_view wire);
-  // From what a person wrote: Unicode becomes punycode. Throws Error.
-  static Name from_user(std::string_view text);
 
   const std::string& text() const { return text_; }
   bool empty() const { return text_.empty(); }
   std::string labels() const;  // DNS wire format
   bool is_below(const Name& ancestor) const;
 
+  auto fields() { return std::tie(text_); }  // for packing
   auto operator<=>(const Name&) const = default;
   template <typename Hash>
   friend Hash AbslHashValue(Hash hash, const Name& name) {

@@ -1,19 +1,10 @@
 #include "common/ports.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/text.h"
-
 namespace ng {
-
-uint16_t parse_port(std::string_view text) {
-  const auto number = parse_number(trim(text));
-  if (!number || *number < 1 || *number > 65535) {
-    throw Error("\"{}\" is not a port; write a number from 1 to 65535", printable(text));
-  }
-  return static_cast<uint16_t>(*number);
-}
 
 Ports Ports::all() { return Ports(Protocol::kTcp, 1, 65535) | Ports(Protocol::kUdp, 1, 65535); }
 

@@ -4,16 +4,14 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 
-#include "common/few.h"
+#include "common/small_vector.h"
 
 namespace ng {
 
 enum class Protocol : uint8_t { kTcp, kUdp };
 inline std::string_view text_of(Protocol protocol) { return protocol == Protocol::kTcp ? "tcp" : "udp"; }
-
-// 1 to 65535. Throws Error.
-uint16_t parse_port(std::string_view text);
 
 struct Port {
   uint16_t number = 0;
@@ -41,17 +39,18 @@ class Ports {
 
   bool empty() const { return ranges_.empty(); }
   bool contains(Port port) const;
-  const Few<Range>& ranges() const { return ranges_; }  // sorted, and never touching
+  const SmallVector<Range>& ranges() const { return ranges_; }  // sorted, and never touching
   // "80,443,8000-8010"; "123/udp"; with both protocols, "443 and 443/udp".
   std::string text() const;
 
   Ports operator|(const Ports& other) const;
   Ports operator-(const Ports& other) const;
   Ports operator&(const Ports& other) const { return *this - (*this - other); }
+  auto fields() { return std::tie(ranges_); }  // for packing
   std::strong_ordering operator<=>(const Ports&) const = default;
 
  private:
-  Few<Range> ranges_;
+  SmallVector<Range> ranges_;
 };
 
 // The ports on which a pinned address may be reached, by what a flow must show first. A port can be in several.

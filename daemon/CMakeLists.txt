@@ -1,1 +1,19 @@
-namegate_library(daemon gate)
+namegate_library(daemon
+  SOURCES
+    attached.cc
+    client.cc
+    cni/configuration.cc
+    cni/plugin.cc
+    control.cc
+    fleet.cc
+    metrics.cc
+    mint.cc
+    request.cc
+    server.cc
+    steered.cc
+    store.cc
+    tenants.cc
+    terms.cc
+  HEAVY
+    messages.cc
+  LINKS launcher)

@@ -5,9 +5,10 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
-#include "common/file.h"
 #include "common/text.h"
 #include "daemon/request.h"
+#include "formats/policy_file.h"
+#include "io/file.h"
 #include "proxy/secrets/held.h"
 #include "proxy/tls/authority.h"
 #include "sandbox/lasting_gate.h"
@@ -56,7 +57,7 @@ Attached::Attached(Site& site, const std::string& id, state::Sandbox saved)
     : Steered(site.loop, id, take_terms(saved)),
       site_(site),
       saved_(std::move(saved)),
-      post_(site.crew.least_busy()),
+      post_(site.pool.least_busy()),
       mint_(site.loop, site.programs, saved_.request.secret_programs, [this] { keep_minted(); }),
       mint_retry_(site.loop, [this] { resume_minting(); }) {
   ++post_.gates;
@@ -65,8 +66,8 @@ Attached::Attached(Site& site, const std::string& id, state::Sandbox saved)
 std::unique_ptr<Attached> Attached::plan(Site& site, const std::string& id, api::Attach request) {
   const Policy policy = read_policy(policy_of(request));
   check_secrets(request, policy);
-  if (!request.egress_ips.empty()) site.crew.survey();  // the address may have been added a moment ago
-  site.tenants.egress_for(request, site.crew.host());
+  if (!request.egress_ips.empty()) site.pool.survey();  // the address may have been added a moment ago
+  site.tenants.egress_for(request, site.pool.host());
 
   state::Sandbox saved{.vouched = Terms::first({}, policy).vouched};
   if (!request.netns.empty()) saved.netns_inode = inode_of(open_network(request.netns));
@@ -112,7 +113,7 @@ void Attached::make() {
     store.save_secrets(id(), secrets);
   }
 
-  const Fd gate = make_gate(site_.crew.account().user, site_.crew.account().group);
+  const Fd gate = make_gate(site_.pool.account().user, site_.pool.account().group);
   keep_network(gate, store.gate_path(id()));
   open(gate);
   const Fd network = request.tap.empty() ? open_network(request.netns) : make_network();
@@ -126,8 +127,8 @@ void Attached::make() {
 }
 
 void Attached::open(const Fd& gate) {
-  check_owner(gate, site_.crew.account().user);
-  egress_ = site_.tenants.egress_for(saved_.request, site_.crew.host());
+  check_owner(gate, site_.pool.account().user);
+  egress_ = site_.tenants.egress_for(saved_.request, site_.pool.host());
   const state::Secrets secrets = load_secrets();
   GateSockets sockets = open_gate(gate);
   std::vector<Fd> netlink;
@@ -136,7 +137,7 @@ void Attached::open(const Fd& gate) {
   }
   families_.clear();
   std::ranges::transform(sockets.families, std::back_inserter(families_), &GateSockets::OfFamily::family);
-  post_.call(order::Open{id(), terms().in_force(), egress_, std::move(sockets),
+  post_.call(order::Open{id(), terms().rules(), egress_, std::move(sockets),
                          ProxySetup{saved_.ca_certificate, secrets.ca_key, secret_values(secrets)},
                          site_.store.open_pins(id())});
   netlink_ = std::move(netlink);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "daemon/crew.h"
 #include "daemon/mint.h"
 #include "daemon/steered.h"
 #include "daemon/store.h"
 #include "daemon/tenants.h"
+#include "launcher/worker_pool.h"
 
 namespace ng {
 
@@ -12,9 +12,9 @@ namespace ng {
 struct Site {
   Loop& loop;
   const Store& store;
-  Crew& crew;
+  WorkerPool& pool;
   const Tenants& tenants;
-  Errands& programs;
+  BackgroundTasks& programs;
 };
 
 // A sandbox of `serve`. Its gate is open while a worker runs it, and shut, with no way out, at any other time.
@@ -33,7 +33,7 @@ class Attached final : public Steered {
   // The same request again, perhaps with new values for its secrets. Throws Failure if it is another.
   void repeat(api::Attach request);
   bool has_vanished() const;
-  bool is_at(const Crew::Post& post) const { return &post == &post_; }
+  bool is_at(const WorkerPool::Post& post) const { return &post == &post_; }
   bool is_open() const { return error_.empty(); }
   void try_to_open();
   void shut(std::string why);
@@ -55,7 +55,7 @@ class Attached final : public Steered {
 
   Site& site_;
   state::Sandbox saved_;  // but for the terms
-  Crew::Post& post_;
+  WorkerPool::Post& post_;
   Mint mint_;
   Timer mint_retry_;
   std::map<std::string, std::string> given_;  // the secrets' values, until they are in the vault

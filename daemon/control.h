@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/steered.h"
-#include "gate/worker_process.h"
+#include "launcher/worker_process.h"
 
 namespace ng {
 

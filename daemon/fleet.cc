@@ -1,18 +1,18 @@
 #include "daemon/fleet.h"
 
-#include "common/file.h"
 #include "daemon/metrics.h"
 #include "daemon/request.h"
+#include "io/file.h"
 
 namespace ng {
 
 Fleet::Fleet(Loop& loop, const Options& options)
     : store_(options.state_directory),
-      crew_(loop, options.crew, [this](const Crew::Post& post) { on_worker_change(post); }),
-      tenants_(options.tenants, options.crew.host.egress_ip, crew_.host()),
+      pool_(loop, options.pool, [this](const WorkerPool::Post& post) { on_worker_change(post); }),
+      tenants_(options.tenants, options.pool.host.egress_ip, pool_.host()),
       programs_(loop),
       removals_(loop),
-      site_{loop, store_, crew_, tenants_, programs_},
+      site_{loop, store_, pool_, tenants_, programs_},
       checker_(loop, [this] { check_some(); }) {
   std::vector<std::string> leftovers;
   for (const std::string& id : store_.ids()) {
@@ -76,7 +76,7 @@ void Fleet::attach(const api::Call& call) {
   });
 }
 
-void Fleet::remove(const std::string& id, Errands::Then then) {
+void Fleet::remove(const std::string& id, BackgroundTasks::Then then) {
   std::function<void()> finish_closing = [this, id] {  // of one that a crash left half made or half removed
     if (store_.has_secrets(id)) revoke_left(store_.load_secrets(id).unrevoked);
   };
@@ -104,7 +104,7 @@ void Fleet::release(const std::string& id) {
   for (const api::Call& call : released.mapped().waiting) call.attempt([&] { on_call(call); });
 }
 
-void Fleet::on_worker_change(const Crew::Post& post) {
+void Fleet::on_worker_change(const WorkerPool::Post& post) {
   for (const auto& [id, sandbox] : sandboxes_) {
     if (sandbox->is_at(post)) post.manned() ? sandbox->try_to_open() : sandbox->shut("its worker has died");
   }
@@ -126,13 +126,13 @@ void Fleet::check_some() {
 }
 
 std::string Fleet::metrics() {
-  Metrics metrics{.counters = crew_.count(), .workers = crew_.workers(), .worker_deaths = crew_.deaths()};
+  Metrics metrics{.counters = pool_.count(), .workers = pool_.workers(), .worker_deaths = pool_.deaths()};
   for (const auto& [id, sandbox] : sandboxes_) ++(sandbox->is_open() ? metrics.open_gates : metrics.shut_gates);
   return metrics.text();
 }
 
 void Fleet::stop() {
-  crew_.finish();
+  pool_.finish();
   programs_.stop();
   removals_.stop();
 }

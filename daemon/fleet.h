@@ -10,7 +10,7 @@ class Fleet {
   struct Options {
     std::string state_directory;
     std::vector<std::string> tenants;
-    Crew::Options crew;
+    WorkerPool::Options pool;
   };
 
   // Takes up the sandboxes that an earlier daemon left. Throws Error, and then has changed none of them.
@@ -24,17 +24,17 @@ class Fleet {
  private:
   void attach(const api::Call& call);
   // `then` runs once nothing is left of the sandbox.
-  void remove(const std::string& id, Errands::Then then);
+  void remove(const std::string& id, BackgroundTasks::Then then);
   void release(const std::string& id);
-  void on_worker_change(const Crew::Post& post);
+  void on_worker_change(const WorkerPool::Post& post);
   void check_some();
   std::string metrics();
 
   Store store_;
-  Crew crew_;
+  WorkerPool pool_;
   Tenants tenants_;
-  Errands programs_;
-  Errands removals_;
+  BackgroundTasks programs_;
+  BackgroundTasks removals_;
   Site site_;
 
   std::map<std::string, std::unique_ptr<Attached>> sandboxes_;

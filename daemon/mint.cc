@@ -1,7 +1,7 @@
 #include "daemon/mint.h"
 
-#include "common/file.h"
-#include "daemon/crew.h"
+#include "io/file.h"
+#include "launcher/worker_pool.h"
 
 namespace ng {
 
@@ -15,10 +15,11 @@ void revoke_left(const std::vector<state::Minted>& left) {
   }
 }
 
-Mint::Mint(Loop& loop, Errands& errands, std::map<std::string, std::string> programs, std::function<void()> on_change)
-    : loop_(loop), errands_(errands), programs_(std::move(programs)), on_change_(std::move(on_change)) {}
+Mint::Mint(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
+           std::function<void()> on_change)
+    : loop_(loop), tasks_(tasks), programs_(std::move(programs)), on_change_(std::move(on_change)) {}
 
-void Mint::obtain(std::vector<state::Minted> left, Errands::Then then) {
+void Mint::obtain(std::vector<state::Minted> left, BackgroundTasks::Then then) {
   const auto fresh = std::make_shared<std::list<Lease>>();
   const auto work = [fresh, programs = programs_, left = std::move(left)] {
     revoke_left(left);
@@ -27,9 +28,9 @@ void Mint::obtain(std::vector<state::Minted> left, Errands::Then then) {
       leases.emplace_back(SecretSource{name, SecretSource::Kind::kProgram, path});
     fresh->swap(leases);
   };
-  errands_.run(work, [this, fresh, &errands = errands_, ours = std::weak_ptr(leases_),
-                      then = std::move(then)](const std::string& error) {
-    if (ours.expired()) return errands.run([fresh] { fresh->clear(); }, [](const std::string&) {});
+  tasks_.run(work, [this, fresh, &tasks = tasks_, ours = std::weak_ptr(leases_),
+                    then = std::move(then)](const std::string& error) {
+    if (ours.expired()) return tasks.run([fresh] { fresh->clear(); }, [](const std::string&) {});
     leases_->swap(*fresh);
     for (Lease& lease : *leases_) lease.keep_fresh(loop_, on_change_);
     then(error);

@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "daemon/errands.h"
 #include "daemon/state.h"
-#include "proxy/launch/source.h"
+#include "launcher/background_tasks.h"
+#include "launcher/secret_source.h"
 
 namespace ng {
 
@@ -15,10 +15,11 @@ void revoke_left(const std::vector<state::Minted>& left);
 class Mint {
  public:
   // `on_change`: the leases have new values.
-  Mint(Loop& loop, Errands& errands, std::map<std::string, std::string> programs, std::function<void()> on_change);
+  Mint(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
+       std::function<void()> on_change);
 
   // Revokes what an earlier daemon left, and mints every secret or none. `then` is not called if this object has gone.
-  void obtain(std::vector<state::Minted> left, Errands::Then then);
+  void obtain(std::vector<state::Minted> left, BackgroundTasks::Then then);
   const std::list<Lease>& leases() const { return *leases_; }
   std::vector<state::Minted> unrevoked() const;
   // The work of revoking them, for another thread.
@@ -26,7 +27,7 @@ class Mint {
 
  private:
   Loop& loop_;
-  Errands& errands_;
+  BackgroundTasks& tasks_;
   std::map<std::string, std::string> programs_;
   std::function<void()> on_change_;
   std::shared_ptr<std::list<Lease>> leases_ = std::make_shared<std::list<Lease>>();

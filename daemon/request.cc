@@ -6,7 +6,8 @@
 
 #include "common/cable.h"
 #include "common/text.h"
-#include "proxy/launch/source.h"
+#include "formats/policy_file.h"
+#include "launcher/secret_source.h"
 
 namespace ng {
 namespace {

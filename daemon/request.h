@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/messages.h"
+#include "formats/policy_file.h"
 #include "policies/policy.h"
 #include "sandbox/links.h"
 

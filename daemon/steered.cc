@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "formats/syntax.h"
 
 namespace ng {
 namespace {
@@ -52,7 +53,7 @@ void Steered::steer(const api::Call& call) {
     if (const std::string shut = status().error; !shut.empty() && grant.seconds > 0) {
       throw api::Failure(409, "the gate is shut: " + shut);
     }
-    on_our_side([&] { tell_worker(order::LogGrant{id_, Target::parse(grant.target).text(), grant.seconds}); });
+    on_our_side([&] { tell_worker(order::LogGrant{id_, parse_target(grant.target).text(), grant.seconds}); });
     change_to(std::move(next));
   } else {
     call.refuse();
@@ -64,7 +65,7 @@ void Steered::change_to(Terms next) {
   on_our_side([&] {
     remember(next);
     try {
-      tell_worker(order::Update{id_, next.in_force()});
+      tell_worker(order::Update{id_, next.rules()});
     } catch (const Error&) {
       remember(terms_);
       throw;
@@ -79,7 +80,7 @@ void Steered::end_grants() {
   terms_ = terms_.as_of(Clock::now());
   watch_grants();
   try {
-    tell_worker(order::Update{id_, terms_.in_force()});
+    tell_worker(order::Update{id_, terms_.rules()});
   } catch (const Error& error) {
     fail_closed(error);
   }

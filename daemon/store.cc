@@ -9,8 +9,8 @@
 
 #include <filesystem>
 
-#include "common/file.h"
 #include "gate/pin_file.h"
+#include "io/file.h"
 #include "sandbox/lasting_gate.h"
 
 namespace ng {

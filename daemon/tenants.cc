@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
-#include "gate/host_options.h"
+#include "launcher/host_options.h"
 
 namespace ng {
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "formats/policy_file.h"
+#include "formats/syntax.h"
+#include "formats/validate.h"
 #include "policies/matcher.h"
-#include "policies/validate.h"
 #include "proxy/tls/authority.h"
 
 namespace ng {
@@ -38,6 +40,12 @@ PolicySource Terms::in_force() const {
   PolicySource source = policy;
   for (const auto& [target, expiry] : grants) source.allow.push_back(target);
   return source;
+}
+
+Rules Terms::rules() const {
+  Rules rules{pack_policy(read_policy(policy)), policy.phase};
+  for (const auto& [target, expiry] : grants) rules.grants.push_back({parse_target(target), expiry});
+  return rules;
 }
 
 std::optional<Time> Terms::next_expiry() const {
@@ -88,7 +96,7 @@ Terms Terms::updated(const api::Update& update) const {
 }
 
 Terms Terms::granted(const api::Grant& grant, Time now) const {
-  const Target target = Target::parse(grant.target);
+  const Target target = parse_target(grant.target);
   Terms next = *this;
   if (grant.seconds == 0) {
     if (next.grants.erase(target.text()) == 0) throw api::Failure(404, "there is no grant of " + target.text());

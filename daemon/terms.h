@@ -1,7 +1,8 @@
 #pragma once
 
 #include "daemon/messages.h"
-#include "policies/policy.h"
+#include "formats/policy_file.h"
+#include "gate/orders.h"
 
 namespace ng {
 
@@ -16,6 +17,7 @@ struct Terms {
   static Terms first(PolicySource source, const Policy& policy);
 
   PolicySource in_force() const;  // with the grants
+  Rules rules() const;
   std::optional<Time> next_expiry() const;
   Terms as_of(Time now) const;
 

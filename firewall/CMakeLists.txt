@@ -1,2 +1,9 @@
 namegate_find(nftnl libnftnl libmnl)
-namegate_library(firewall common PkgConfig::nftnl)
+namegate_library(firewall
+  SOURCES
+    batch.cc
+    pin_table.cc
+    rejects.cc
+    ruleset.cc
+    statement.cc
+  LINKS common PkgConfig::nftnl)

@@ -35,7 +35,7 @@
 namespace ng {
 namespace {
 
-using Kind = Ledger::Change::Kind;
+using Kind = PinTable::Change::Kind;
 
 std::string set_name(std::string_view role, Family family, size_t number) {
   return fmt::format("{}{}_{}", role, family == Family::kV4 ? 4 : 6, number);
@@ -132,8 +132,8 @@ void Ruleset::write_ranges(Batch& batch, const AddressRules::Ranges& ranges, boo
   }
 }
 
-void Ruleset::write_changes(Batch& batch, const Ledger& ledger, std::vector<Ledger::Change> changes, Time now) {
-  const auto group = [](const Ledger::Change& change) {
+void Ruleset::write_changes(Batch& batch, const PinTable& pin_table, std::vector<PinTable::Change> changes, Time now) {
+  const auto group = [](const PinTable::Change& change) {
     return std::tuple(change.kind, change.list, change.address.family());
   };
   std::ranges::sort(changes, {}, group);
@@ -149,7 +149,7 @@ void Ruleset::write_changes(Batch& batch, const Ledger& ledger, std::vector<Ledg
     const std::string set = set_name(timed ? "pins" : "lapsed", family, first_number_ + list);
     if (std::ranges::find(sets_, set) == sets_.end()) {
       add_set(batch, set, family, timed ? Batch::SetKind::kTimed : Batch::SetKind::kPlain);
-      add_port_rules(new_rules_, set, family, ledger.port_lists()[list].any(), true);
+      add_port_rules(new_rules_, set, family, pin_table.port_lists()[list].any(), true);
       next_number_ = std::max(next_number_, first_number_ + list + 1);
     }
     // Adding an element again does not refresh it, and deleting fails once it has expired. Add, delete, add does
@@ -173,7 +173,7 @@ int Ruleset::finish(Batch& batch) {
   return error;
 }
 
-int Ruleset::install(AddressRules rules, Ledger& ledger, Time now) {
+int Ruleset::install(AddressRules rules, PinTable& pin_table, Time now) {
   rules_ = std::move(rules);
   Batch batch(socket_.get());
   std::vector<std::string> old_sets = std::exchange(sets_, {});
@@ -184,7 +184,7 @@ int Ruleset::install(AddressRules rules, Ledger& ledger, Time now) {
   write_ranges(batch, rules_.deny, false);
   write_ranges(batch, rules_.allow, true);
   first_number_ = next_number_;
-  write_changes(batch, ledger, ledger.take_everything(now), now);
+  write_changes(batch, pin_table, pin_table.take_everything(now), now);
   if (!old_sets.empty()) {
     batch.commit();
     batch.flush_chain("admit");
@@ -193,10 +193,10 @@ int Ruleset::install(AddressRules rules, Ledger& ledger, Time now) {
   return finish(batch);
 }
 
-int Ruleset::commit(Ledger& ledger, Time now) {
-  if (!intact_) return install(rules_, ledger, now);
+int Ruleset::commit(PinTable& pin_table, Time now) {
+  if (!intact_) return install(rules_, pin_table, now);
   Batch batch(socket_.get());
-  write_changes(batch, ledger, ledger.take_changes(), now);
+  write_changes(batch, pin_table, pin_table.take_changes(), now);
   return finish(batch);
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "firewall/batch.h"
-#include "firewall/ledger.h"
+#include "firewall/pin_table.h"
 
 namespace ng {
 
@@ -18,22 +18,22 @@ struct AddressRules {
   bool operator==(const AddressRules&) const = default;
 };
 
-// Keeps a gate's nftables table equal to its address rules and its ledger.
+// Keeps a gate's nftables table equal to its address rules and its pin table.
 // Both calls return 0 once the kernel has acknowledged all of it, or else an errno.
 class Ruleset {
  public:
   explicit Ruleset(Fd socket);
 
-  // Puts other address rules and another ledger in force. Packets meet the old state or the new, never a mix.
-  int install(AddressRules rules, Ledger& ledger, Time now);
-  // Sends the ledger's changes. After a failure of either call, it builds the table again from nothing.
-  int commit(Ledger& ledger, Time now);
+  // Puts other address rules and another pin table in force. Packets meet the old state or the new, never a mix.
+  int install(AddressRules rules, PinTable& pin_table, Time now);
+  // Sends the pin table's changes. After a failure of either call, it builds the table again from nothing.
+  int commit(PinTable& pin_table, Time now);
 
  private:
   void write_skeleton(Batch& batch) const;
   std::string add_set(Batch& batch, std::string name, Family family, Batch::SetKind kind);
   void write_ranges(Batch& batch, const AddressRules::Ranges& ranges, bool allow);
-  void write_changes(Batch& batch, const Ledger& ledger, std::vector<Ledger::Change> changes, Time now);
+  void write_changes(Batch& batch, const PinTable& pin_table, std::vector<PinTable::Change> changes, Time now);
   int finish(Batch& batch);
 
   Fd socket_;

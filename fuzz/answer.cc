@@ -2,6 +2,7 @@
 
 #include "resolver/answer.h"
 
+#include "formats/policy_file.h"
 #include "fuzz/fuzz.h"
 
 namespace ng {

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "formats/policy_file.h"
 #include "fuzz/fuzz.h"
 #include "proxy/exchange.h"
 #include "proxy/http/codec.h"

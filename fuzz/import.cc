@@ -1,8 +1,9 @@
-#include "policies/draft/import.h"
+#include "formats/import.h"
 
 #include <set>
 
 #include "common/error.h"
+#include "formats/policy_file.h"
 #include "fuzz/fuzz.h"
 #include "policies/policy.h"
 

@@ -1,9 +1,10 @@
-#include "policies/log_record.h"
+#include "formats/log_record.h"
 
 #include "common/text.h"
+#include "formats/policy_file.h"
 #include "fuzz/fuzz.h"
-#include "policies/draft/learn.h"
-#include "policies/review/summary.h"
+#include "review/learn.h"
+#include "review/summary.h"
 
 void ng::fuzz(std::string_view input) {
   Summary summary;

@@ -3,10 +3,10 @@
 #include <sys/socket.h>
 
 #include "common/cursor.h"
-#include "common/file.h"
 #include "firewall/rejects.h"
 #include "fuzz/fuzz.h"
 #include "gate/orders.h"
+#include "io/file.h"
 
 namespace ng {
 

@@ -5,7 +5,7 @@
 
 #include "fuzz/fuzz.h"
 #include "resolver/cache.h"
-#include "resolver/screen.h"
+#include "resolver/query_filter.h"
 #include "resolver/upstream_message.h"
 #include "tests/unit/core/naive.h"
 #include "tests/unit/core/wire.h"
@@ -21,7 +21,7 @@ class Pinning {
     while (!in_.empty()) {
       constexpr std::array kSteps{&Pinning::ask, &Pinning::answer, &Pinning::wait, &Pinning::update};
       (this->*kSteps[pick_(kSteps.size())])();
-      kernel_.apply(ledger_.take_changes(), now_);
+      kernel_.apply(pin_table_.take_changes(), now_);
       check_kernel();
     }
   }
@@ -41,7 +41,8 @@ class Pinning {
 
   void ask() {
     const Question question{naive::name(pick_)};
-    if (screen_.check(*parse_query(write_query(1, question.name, question.family)), *matcher_, host_, now_)) return;
+    if (query_filter_.check(*parse_query(write_query(1, question.name, question.family)), *matcher_, host_, now_))
+      return;
     if (const Cache::Entry* cached = cache_.find(question, now_))
       return check_reply(question, cached->reply, cached_aliases_[question.name], cached->expiry);
     pending_.push_back(question);
@@ -71,10 +72,10 @@ class Pinning {
     const Answer answer = read_answer(made::reply(question.name.text(), records), question);
     const Vetted vetted = vet(question, answer, *matcher_, host_);
     for (size_t i = 0; i < vetted.access.size(); ++i) {
-      const Ledger::Pin pin{now_ + vetted.ttl + kGrace, answer.aliases};
-      if (!ledger_.pin(question.name, vetted.reply.addresses[i], vetted.access[i], pin, kPinLimit, now_)) return;
+      const PinTable::Pin pin{now_ + vetted.ttl + kGrace, answer.aliases};
+      if (!pin_table_.pin(question.name, vetted.reply.addresses[i], vetted.access[i], pin, kPinLimit, now_)) return;
     }
-    kernel_.apply(ledger_.take_changes(), now_);
+    kernel_.apply(pin_table_.take_changes(), now_);
     check_reply(question, vetted.reply, aliases, now_ + vetted.ttl);
     if (vetted.ttl > 0s) cached_aliases_[question.name] = aliases;
     cache_.put(question, {vetted.reply, now_ + vetted.ttl}, now_);
@@ -82,35 +83,36 @@ class Pinning {
 
   void wait() {
     now_ += seconds(pick_(20));
-    if (ledger_.next_sweep() <= now_) ledger_.sweep(now_);
+    if (pin_table_.next_sweep() <= now_) pin_table_.sweep(now_);
   }
 
   void update() {
     matcher_ = std::make_unique<Matcher>(naive::policy(pick_));
-    ledger_ = ledger_.revised(
-        [&](const Name& name, const Address& address, const Ledger::Pin& pin) {
+    pin_table_ = pin_table_.revised(
+        [&](const Name& name, const Address& address, const PinTable::Pin& pin) {
           return matcher_->reach(name, address, classify(address), pin.aliases).access;
         },
         now_);
     cache_.clear();
     kernel_ = {};
-    kernel_.apply(ledger_.take_everything(now_), now_);
+    kernel_.apply(pin_table_.take_everything(now_), now_);
   }
 
   void check_reply(const Question& question, const Reply& reply, const std::vector<Name>& aliases, Time until) const {
     for (const Address& address : reply.addresses) {
-      const Ledger::Pin* pin = ledger_.find(question.name, address);
+      const PinTable::Pin* pin = pin_table_.find(question.name, address);
       expect(pin && pin->end() > until);
       for (const Port port : naive::kPorts) {
-        if (allows({question.name, address, aliases}, port)) expect(kernel_.pins_until(ledger_, address, port, until));
+        if (allows({question.name, address, aliases}, port))
+          expect(kernel_.pins_until(pin_table_, address, port, until));
       }
     }
   }
 
   void check_kernel() const {
-    expect(ledger_.live_pins() <= kPinLimit);
+    expect(pin_table_.live_pins() <= kPinLimit);
     for (const auto& [key, expiry] : kernel_.pins) {
-      const Ports ports = ledger_.port_lists()[key.first].any();
+      const Ports ports = pin_table_.port_lists()[key.first].any();
       for (const Port port : naive::kPorts) {
         expect(!ports.contains(port) || std::ranges::any_of(resolved_, [&](const Resolved& resolved) {
           return resolved.address == key.second && resolved.until + bound::kKernelSlack >= expiry &&
@@ -128,10 +130,10 @@ class Pinning {
   const Host host_{.routed = {Prefix::parse("0.0.0.0/0")}};
   Time now_ = Time() + 1000h;
   std::unique_ptr<Matcher> matcher_;
-  Screen screen_{Limits()};
+  QueryFilter query_filter_{Limits()};
   Cache cache_;
   std::map<Name, std::vector<Name>> cached_aliases_;
-  Ledger ledger_;
+  PinTable pin_table_;
   made::Kernel kernel_;
   std::vector<Question> pending_;
   std::vector<Resolved> resolved_;

@@ -1,9 +1,11 @@
 #include "common/error.h"
+#include "formats/policy_file.h"
+#include "formats/syntax.h"
+#include "formats/text_file.h"
+#include "formats/writer.h"
 #include "fuzz/fuzz.h"
-#include "policies/draft/writer.h"
-#include "policies/review/diff.h"
-#include "policies/review/lint.h"
-#include "policies/source.h"
+#include "review/diff.h"
+#include "review/lint.h"
 
 void ng::fuzz(std::string_view input) {
   Policy policy;
@@ -20,7 +22,7 @@ void ng::fuzz(std::string_view input) {
     for (const Target& target : rule.targets) {
       expect(!target.ports.empty() && target.line > 0);
       expect(target.kind != Target::Kind::kAddresses || (!rule.requests && rule.private_ranges.empty()));
-      if (target.kind != Target::Kind::kAnyName) expect(Target::parse(target.text()).ports == target.ports);
+      if (target.kind != Target::Kind::kAnyName) expect(parse_target(target.text()).ports == target.ports);
     }
   }
   expect(gains(policy, policy).empty());

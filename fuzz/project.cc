@@ -1,6 +1,6 @@
 // What `init` reads of a repository. The first line is a file's name, and the rest its content.
 
-#include "policies/draft/project.h"
+#include "formats/project.h"
 
 #include <unistd.h>
 
@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/host.h"
 #include "common/text.h"
+#include "formats/policy_file.h"
 #include "fuzz/fuzz.h"
 #include "policies/policy.h"
 

@@ -1,5 +1,6 @@
 #include "common/error.h"
 #include "common/text.h"
+#include "formats/syntax.h"
 #include "fuzz/fuzz.h"
 #include "policies/request.h"
 
@@ -30,16 +31,16 @@ void ng::fuzz(std::string_view input) {
     segment = segment.substr(0, segment.find(';'));
     expect(segment != "." && segment != "..");
   }
-  expect(RequestPattern::parse("* /**").matches("GET", *path));
+  expect(parse_pattern("* /**").matches("GET", *path));
   if (lines.size() < 3) return;
   std::optional<RequestPattern> wide;
   std::optional<RequestPattern> narrow;
   try {
-    wide = RequestPattern::parse(lines[1]);
-    narrow = RequestPattern::parse(lines[2]);
+    wide = parse_pattern(lines[1]);
+    narrow = parse_pattern(lines[2]);
   } catch (const Error&) {
     return;
   }
-  expect(RequestPattern::parse(wide->text()) == *wide && wide->covers(*wide));
+  expect(parse_pattern(wide->text()) == *wide && wide->covers(*wide));
   if (wide->covers(*narrow) && narrow->matches("GET", *path)) expect(wide->matches("GET", *path));
 }

@@ -2,15 +2,15 @@
 
 #include <sys/mman.h>
 
-#include "common/file.h"
 #include "common/text.h"
 #include "daemon/cni/configuration.h"
 #include "daemon/request.h"
 #include "daemon/state.h"
 #include "fuzz/fuzz.h"
 #include "gate/pin_file.h"
-#include "proxy/launch/source.h"
-#include "proxy/launch/trust.h"
+#include "io/file.h"
+#include "launcher/secret_source.h"
+#include "launcher/trust.h"
 #include "sandbox/host_network.h"
 #include "sandbox/view.h"
 
@@ -46,7 +46,7 @@ void pins(std::string_view bytes) {
   const uint64_t word = 2 * bytes.size();
   expect(ftruncate(file.get(), PinFile::kSize) == 0 && write(file.get(), &word, sizeof word) == sizeof word &&
          write_all(file.get(), bytes));
-  PinFile(file).read([&](const Name& name, const Address& address, const Ledger::Pin& pin) {
+  PinFile(file).read([&](const Name& name, const Address& address, const PinTable::Pin& pin) {
     expect(!name.empty() && bytes.find(address.bytes()) != std::string_view::npos);
     expect(pin.expiry <= Clock::now() + (2 * bound::kPolicyDuration));
   });

@@ -10,8 +10,8 @@ namespace ng {
 Opening Gate::opening(const Address& address, Port port) const {
   Opening opening{.open = matcher_->judge(address, port, host_.classify(address)).allowed()};
   bool needs_name = false;
-  for (const Ledger::Element& element : ledger_.elements(address)) {
-    const Access& access = ledger_.port_lists()[element.list];
+  for (const PinTable::Element& element : pin_table_.elements(address)) {
+    const Access& access = pin_table_.port_lists()[element.list];
     opening.open |= access.open.contains(port);
     opening.tls |= access.tls.contains(port);
     opening.http |= access.http.contains(port);
@@ -38,13 +38,13 @@ Verdict Gate::judge(const Admission& admission, Layer layer, const Address& addr
 }
 
 Admission Gate::by_ledger(const Name& name, Layer layer, const Address& address, Port port) const {
-  const Ledger::Pin* pin = ledger_.find(name, address);
+  const PinTable::Pin* pin = pin_table_.find(name, address);
   Admission admission{.name = name, .aliases = pin ? pin->aliases : std::vector<Name>()};
   admission.verdict = judge(admission, layer, address, port);
   if (!admission.verdict.allowed()) return admission;
   if (!pin) {
     admission.verdict.reason = Reason::kWrongAddress;
-  } else if (pin->end() <= commons_.loop.now()) {
+  } else if (pin->end() <= context_.loop.now()) {
     admission.verdict.reason = Reason::kPinLapsed;
   }
   return admission;
@@ -54,9 +54,9 @@ Admission Gate::by_ledger(const Name& name, Layer layer, const Address& address,
 Admission Gate::by_address(const Address& address, Port port) const {
   Admission admission{judge({}, Layer::kPacket, address, port)};
   if (admission.verdict.allowed()) return admission;
-  const Ledger::Element* latest = nullptr;
-  for (const Ledger::Element& element : ledger_.elements(address)) {
-    if (!ledger_.port_lists()[element.list].open.contains(port)) continue;
+  const PinTable::Element* latest = nullptr;
+  for (const PinTable::Element& element : pin_table_.elements(address)) {
+    if (!pin_table_.port_lists()[element.list].open.contains(port)) continue;
     if (!latest || element.expiry > latest->expiry) latest = &element;
   }
   if (latest) return by_ledger(latest->holder, Layer::kPacket, address, port);
@@ -71,8 +71,8 @@ void Gate::admit(const Name& name, Layer layer, const Address& address, Port por
 
   // The client has cached for too long. Look the name up as if it had asked, and see whether that renews the pin.
   const Question question{admission.name, address.family()};
-  const Time now = commons_.loop.now();
-  const bool started = !cache_.find(question, now) && screen_.take_query(now) &&
+  const Time now = context_.loop.now();
+  const bool started = !cache_.find(question, now) && query_filter_.take_query(now) &&
                        lookups_.start(question, [=, this](const Reply&, uint32_t) {
                          done(by_ledger(question.name, layer, address, port));
                        });
@@ -93,7 +93,7 @@ void Gate::on_rejected(const RejectedPacket& packet) {
     return record(event);
   }
   Admission asked;
-  if (const auto& elements = ledger_.elements(address); !elements.empty()) asked.name = elements.front().holder;
+  if (const auto& elements = pin_table_.elements(address); !elements.empty()) asked.name = elements.front().holder;
   const Verdict verdict = judge(asked, Layer::kTls, address, *packet.port);
   if (verdict.reason == Reason::kWrongPort || verdict.reason == Reason::kDenied ||
       verdict.reason == Reason::kForbiddenAddress) {

@@ -3,27 +3,27 @@
 #include <memory>
 
 #include "common/cable.h"
-#include "firewall/ledger.h"
+#include "firewall/pin_table.h"
 #include "firewall/rejects.h"
 #include "firewall/ruleset.h"
-#include "gate/journal.h"
 #include "gate/pin_file.h"
+#include "gate/reporter.h"
 #include "proxy/proxy.h"
 #include "relay/relay.h"
 #include "resolver/cache.h"
 #include "resolver/listener.h"
 #include "resolver/lookups.h"
-#include "resolver/screen.h"
+#include "resolver/query_filter.h"
 
 namespace ng {
 
 // What a worker's gates have in common.
-struct Commons {
+struct WorkerContext {
   Loop loop;
   Upstream upstream{loop};
   RelayResources relay;
   OriginTrust trust;
-  Outlets outlets;
+  Outputs outputs;
   Host host;
 };
 
@@ -34,15 +34,15 @@ struct Commons {
 class Gate final : private Gatekeeper {
  public:
   // Installs the rules, with those pins of `pin_file`, if there is one, that the policy allows. Throws Error.
-  Gate(Commons& commons, const std::string& id, std::shared_ptr<const Matcher> matcher, std::vector<Address> egress,
-       GateSockets sockets, ProxySetup proxy, const Fd& pin_file);
+  Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const Matcher> matcher, std::vector<Grant> grants,
+       std::vector<Address> egress, GateSockets sockets, ProxySetup proxy, const Fd& pin_file);
 
   // What the new policy does not allow loses its pins and its flows; nothing else is disturbed. Throws Error.
-  void update(std::shared_ptr<const Matcher> matcher);
+  void update(std::shared_ptr<const Matcher> matcher, std::vector<Grant> grants);
   void host_changed();
   Proxy& proxy() { return proxy_; }
-  Journal& journal() { return journal_; }
-  size_t pin_count() const { return ledger_.live_pins(); }
+  Reporter& reporter() { return reporter_; }
+  size_t pin_count() const { return pin_table_.live_pins(); }
   std::vector<LivePin> live_pins() const;
   std::vector<LiveFlow> live_flows() const;
 
@@ -57,6 +57,7 @@ class Gate final : private Gatekeeper {
     std::vector<Lookups::Waiter> waiters;
   };
 
+  void watch_grants();
   void restore_pins(const Fd& pin_file);
 
   // names.cc
@@ -69,7 +70,7 @@ class Gate final : private Gatekeeper {
   // flows.cc
   const Matcher& matcher() const override { return *matcher_; }
   const Host& host() const override { return host_; }
-  void record(const Event& event) override { journal_.record(event); }
+  void record(const Event& event) override { reporter_.record(event); }
   uint64_t& uploaded(const std::string& rule) override;
   Opening opening(const Address& address, Port port) const override;
   void admit(const Name& name, Layer layer, const Address& address, Port port,
@@ -79,22 +80,25 @@ class Gate final : private Gatekeeper {
   Admission by_address(const Address& address, Port port) const;
   void on_rejected(const RejectedPacket& packet);
 
-  Commons& commons_;
+  WorkerContext& context_;
+  std::shared_ptr<const Matcher> base_;
+  std::vector<Grant> grants_;
+  Timer grant_timer_;
   std::shared_ptr<const Matcher> matcher_;
   Host host_;
-  Journal journal_;
+  Reporter reporter_;
 
-  Ledger ledger_;
+  PinTable pin_table_;
   std::optional<PinFile> pin_file_;
   Ruleset ruleset_;
   Rejects rejects_;
   Timer sweeper_;
 
-  Screen screen_;
+  QueryFilter query_filter_;
   Cache cache_;
   Lookups lookups_;
   Listener listener_;
-  std::vector<Unsettled> unsettled_;  // pinned in the ledger, and not yet in the kernel
+  std::vector<Unsettled> unsettled_;  // pinned in the pin table, and not yet in the kernel
   Timer settler_;
 
   std::map<std::string, uint64_t> uploaded_;  // what no pin file counts

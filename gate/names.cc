@@ -7,10 +7,10 @@
 namespace ng {
 
 void Gate::on_query(Query&& query, const Listener::Client& client) {
-  const Time now = commons_.loop.now();
+  const Time now = context_.loop.now();
 
   // Nothing goes upstream for a name that is not allowed, or past a budget.
-  if (const auto refusal = screen_.check(query, *matcher_, host_, now)) {
+  if (const auto refusal = query_filter_.check(query, *matcher_, host_, now)) {
     if (refusal->block) record(*refusal->block);
     return listener_.reply(client, query, refusal->reply, 0);
   }
@@ -32,18 +32,18 @@ void Gate::on_query(Query&& query, const Listener::Client& client) {
 }
 
 void Gate::on_answer(const Question& question, Answer answer, std::vector<Lookups::Waiter> waiters) {
-  const Time now = commons_.loop.now();
+  const Time now = context_.loop.now();
   const Policy& policy = matcher_->policy();
 
   // Only what survives vetting is pinned, and the pin outlasts the reply.
   Vetted vetted = vet(question, answer, *matcher_, host_);
   if (vetted.block) record(*vetted.block);
-  const Ledger::Pin pin{now + vetted.ttl + std::max(policy.grace, 1s), std::move(answer.aliases)};
+  const PinTable::Pin pin{now + vetted.ttl + std::max(policy.grace, 1s), std::move(answer.aliases)};
   for (size_t i = 0; i < vetted.reply.addresses.size(); ++i) {
-    if (!ledger_.pin(question.name, vetted.reply.addresses[i], vetted.access[i], pin, policy.limits.pins, now)) {
+    if (!pin_table_.pin(question.name, vetted.reply.addresses[i], vetted.access[i], pin, policy.limits.pins, now)) {
       fail(question, vetted, Reason::kPinLimit);
     } else if (pin_file_) {
-      pin_file_->add(ledger_, question.name, vetted.reply.addresses[i]);
+      pin_file_->add(pin_table_, question.name, vetted.reply.addresses[i]);
     }
   }
   unsettled_.push_back({question, std::move(vetted), std::move(waiters)});
@@ -52,14 +52,14 @@ void Gate::on_answer(const Question& question, Answer answer, std::vector<Lookup
 
 // One commit for all the answers of a turn, and no reply before the kernel has acknowledged it.
 void Gate::settle() {
-  const Time now = commons_.loop.now();
-  const int error = ruleset_.commit(ledger_, Clock::now());
+  const Time now = context_.loop.now();
+  const int error = ruleset_.commit(pin_table_, Clock::now());
   if (error != 0) cache_.clear();
 
   for (auto& [question, vetted, waiters] : std::exchange(unsettled_, {})) {
     const Reply& reply = vetted.reply;
     if (error != 0 && !reply.addresses.empty()) fail(question, vetted, Reason::kPinFailed, std::strerror(error));
-    if (journal_.logs() && !is_block(reply.reason)) {
+    if (reporter_.logs() && !is_block(reply.reason)) {
       record({.layer = Layer::kDns,
               .reason = Reason::kAllowed,
               .name = question.name.text(),
@@ -70,7 +70,7 @@ void Gate::settle() {
     if (reply.rcode != Rcode::kServFail) cache_.put(question, {std::move(vetted.reply), now + vetted.ttl}, now);
   }
   Listener::flush();
-  if (const auto next = ledger_.next_sweep()) sweeper_.by(std::max(*next, now + 1s));
+  if (const auto next = pin_table_.next_sweep()) sweeper_.by(std::max(*next, now + 1s));
 }
 
 void Gate::fail(const Question& question, Vetted& vetted, Reason reason, std::string detail) {
@@ -79,7 +79,7 @@ void Gate::fail(const Question& question, Vetted& vetted, Reason reason, std::st
 }
 
 void Gate::sweep() {
-  ledger_.sweep(commons_.loop.now());
+  pin_table_.sweep(context_.loop.now());
   settle();
 }
 

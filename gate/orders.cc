@@ -10,24 +10,32 @@
 namespace ng {
 namespace {
 
-constexpr size_t kLargestMessage = 64 << 20;
+constexpr size_t kLargestMessage = 256 << 20;
 
 // The fields of each message, for writing and reading alike.
 auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
-auto fields(PolicySource& v) {
-  return std::tie(v.path, v.text, v.allow, v.presets, v.secrets, v.phase, v.any_public_name);
+auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
+auto fields(Rule& v) {
+  return std::tie(v.targets, v.phases, v.private_ranges, v.verify, v.requests, v.max_upload, v.budget);
 }
+auto fields(Secret& v) { return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.foreign_credentials); }
+auto fields(Policy& v) { return std::tie(v.rules, v.deny, v.secrets, v.max_ttl, v.grace, v.limits); }
+auto fields(Grant& v) { return std::tie(v.target, v.until); }
+auto fields(Rules& v) { return std::tie(v.policy, v.phase, v.grants); }
+auto fields(Name& v) { return v.fields(); }
+auto fields(Ports& v) { return v.fields(); }
+auto fields(RequestPattern& v) { return v.fields(); }
 auto fields(SecretValue& v) { return std::tie(v.name, v.placeholder, v.value); }
 auto fields(ProxySetup& v) { return std::tie(v.ca_certificate, v.ca_key, v.secrets); }
 auto fields(GateSockets::OfFamily& v) {
   return std::tie(v.family, v.dns_udp, v.dns_tcp, v.relay_udp, v.relay_tcp, v.raw_udp);
 }
 auto fields(GateSockets& v) { return std::tie(v.families, v.rules, v.rejects, v.host_ports, v.published); }
-auto fields(order::SetOutlets& v) { return std::tie(v.log, v.notices, v.terminal, v.colour); }
+auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour); }
 auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams); }
 auto fields(order::SetRoots& v) { return std::tie(v.pem); }
-auto fields(order::Open& v) { return std::tie(v.id, v.policy, v.egress, v.sockets, v.proxy, v.pin_file); }
-auto fields(order::Update& v) { return std::tie(v.id, v.policy); }
+auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file); }
+auto fields(order::Update& v) { return std::tie(v.id, v.rules); }
 auto fields(order::SetSecret& v) { return std::tie(v.id, v.secret); }
 auto fields(order::LogGrant& v) { return std::tie(v.id, v.target, v.seconds); }
 auto fields(order::Inspect& v) { return std::tie(v.id); }
@@ -38,6 +46,9 @@ auto fields(LivePin& v) { return std::tie(v.name, v.address, v.seconds); }
 auto fields(LiveFlow& v) { return std::tie(v.name, v.destination, v.protocol, v.source, v.sent, v.received); }
 auto fields(Receipt& v) { return std::tie(v.error, v.totals, v.pins, v.flows, v.counters); }
 
+template <typename Items>
+concept List = requires(Items items) { items.emplace_back(); };
+
 struct Packer {
   void operator()(std::string& text) {
     put_number(bytes, text.size(), 4);
@@ -47,10 +58,15 @@ struct Packer {
     put_number(bytes, fd ? 1 : 0, 1);
     if (fd) fds.push_back(fd.get());
   }
-  template <typename Item>
-  void operator()(std::vector<Item>& items) {
+  template <List Items>
+  void operator()(Items& items) {
     put_number(bytes, items.size(), 4);
-    for (Item& item : items) (*this)(item);
+    for (auto& item : items) (*this)(item);
+  }
+  template <typename Value>
+  void operator()(std::optional<Value>& value) {
+    put_number(bytes, value ? 1 : 0, 1);
+    if (value) (*this)(*value);
   }
   void operator()(Order& order) {
     put_number(bytes, order.index(), 1);
@@ -74,9 +90,13 @@ struct Unpacker {
   void operator()(Fd& fd) {
     if (in.u8() != 0 && next_fd < fds.size()) fd = std::move(fds[next_fd++]);
   }
-  template <typename Item>
-  void operator()(std::vector<Item>& items) {
+  template <List Items>
+  void operator()(Items& items) {
     for (uint32_t count = in.number(4); count > 0 && in.ok(); --count) (*this)(items.emplace_back());
+  }
+  template <typename Value>
+  void operator()(std::optional<Value>& value) {
+    if (in.u8() != 0) (*this)(value.emplace());
   }
   void operator()(Order& order) {
     [&, index = in.u8()]<size_t... kIndex>(std::index_sequence<kIndex...>) {
@@ -136,6 +156,18 @@ std::optional<Message> receive_packed(int socket) {
 }
 
 }  // namespace
+
+std::string pack_policy(Policy policy) {
+  Packer packer;
+  packer(policy);
+  return std::move(packer.bytes);
+}
+
+Policy unpack_policy(std::string_view packed) {
+  Policy policy;
+  Unpacker{Cursor(packed)}(policy);
+  return policy;
+}
 
 void send_message(int socket, Order& order) { send_packed(socket, order); }
 void send_message(int socket, Receipt& receipt) { send_packed(socket, receipt); }

@@ -4,16 +4,27 @@
 
 #include "common/cable.h"
 #include "common/host.h"
-#include "gate/journal.h"
+#include "gate/reporter.h"
 #include "policies/policy.h"
 #include "proxy/setup.h"
 
 namespace ng {
 
+// A compiled policy as it travels. Gates whose policies pack to the same bytes share one index.
+std::string pack_policy(Policy policy);
+Policy unpack_policy(std::string_view packed);
+
+// What one sandbox may do.
+struct Rules {
+  std::string policy;  // from pack_policy()
+  std::string phase;
+  std::vector<Grant> grants;
+};
+
 // All that a launcher can say to a worker. Each order gets one Receipt, in turn.
 namespace order {
 
-struct SetOutlets {
+struct SetOutputs {
   Fd log;  // non-blocking pipes, or none
   Fd notices;
   bool terminal = false;
@@ -31,7 +42,7 @@ struct SetRoots {
 
 struct Open {
   std::string id;
-  PolicySource policy;
+  Rules rules;
   std::vector<Address> egress;
   GateSockets sockets;
   ProxySetup proxy;
@@ -40,7 +51,7 @@ struct Open {
 
 struct Update {
   std::string id;
-  PolicySource policy;
+  Rules rules;
 };
 
 struct SetSecret {
@@ -66,7 +77,7 @@ struct Close {
   std::string id;
 };
 
-// Closes every gate, flushes the outlets, and exits. If it names a gate, as at the end of a run, what that sandbox sent
+// Closes every gate, flushes the outputs, and exits. If it names a gate, as at the end of a run, what that sandbox sent
 // last gets out first, and the receipt has its totals.
 struct Finish {
   std::string id;
@@ -75,7 +86,7 @@ struct Finish {
 }  // namespace order
 
 using Order =
-    std::variant<order::SetOutlets, order::SetHost, order::SetRoots, order::Open, order::Update, order::SetSecret,
+    std::variant<order::SetOutputs, order::SetHost, order::SetRoots, order::Open, order::Update, order::SetSecret,
                  order::LogGrant, order::Inspect, order::Count, order::Close, order::Finish>;
 
 struct Receipt {

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kHalfBytes = bound::kSavedPinBytes - sizeof(uint64_t);
 constexpr size_t kRoomToGrow = 4000;
 
-std::string pin_record(const Name& name, const Address& address, const Ledger::Pin& pin) {
+std::string pin_record(const Name& name, const Address& address, const PinTable::Pin& pin) {
   std::string record;
   const auto put_counted = [&](std::string_view bytes) {
     put_number(record, bytes.size(), 1);
@@ -42,7 +42,7 @@ void PinFile::unmap(char* memory) { munmap(memory, kSize); }
 uint64_t& PinFile::word() const { return *reinterpret_cast<uint64_t*>(memory_.get()); }
 char* PinFile::half(uint64_t index) const { return memory_.get() + sizeof(uint64_t) + (index % 2 * kHalfBytes); }
 
-void PinFile::read(const std::function<void(const Name&, const Address&, Ledger::Pin)>& visit) const {
+void PinFile::read(const std::function<void(const Name&, const Address&, PinTable::Pin)>& visit) const {
   const Time latest = Clock::now() + (2 * bound::kPolicyDuration);
   for (Cursor in({half(word()), std::min<size_t>(word() / 2, kHalfBytes)}); !in.empty();) {
     const uint64_t high = in.u16();
@@ -56,19 +56,19 @@ void PinFile::read(const std::function<void(const Name&, const Address&, Ledger:
   }
 }
 
-void PinFile::add(const Ledger& ledger, const Name& name, const Address& address) {
-  const std::string record = pin_record(name, address, *ledger.find(name, address));
+void PinFile::add(const PinTable& pin_table, const Name& name, const Address& address) {
+  const std::string record = pin_record(name, address, *pin_table.find(name, address));
   const size_t length = word() / 2;
-  if (length + record.size() > rewrite_at_) return rewrite(ledger);
+  if (length + record.size() > rewrite_at_) return rewrite(pin_table);
   record.copy(half(word()) + length, record.size());
   std::atomic_ref(word()).store(word() + (2 * record.size()), std::memory_order_release);
 }
 
-// It stops at half of what fits, so that rewriting stays rare however large the ledger is.
-void PinFile::rewrite(const Ledger& ledger) {
+// It stops at half of what fits, so that rewriting stays rare however large the pin table is.
+void PinFile::rewrite(const PinTable& pin_table) {
   const uint64_t other = word() < 2 ? 0 : (word() + 1) % 2;  // an idle gate touches one page
   size_t length = 0;
-  ledger.for_each([&](const Name& name, const Address& address, const Ledger::Pin& pin) {
+  pin_table.for_each([&](const Name& name, const Address& address, const PinTable::Pin& pin) {
     const std::string record = pin_record(name, address, pin);
     if ((2 * (length + record.size())) + kRoomToGrow > kHalfBytes) return;
     length += record.copy(half(other) + length, record.size());

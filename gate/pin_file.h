@@ -1,13 +1,13 @@
 #pragma once
 
 #include "common/fd.h"
-#include "firewall/ledger.h"
+#include "firewall/pin_table.h"
 
 namespace ng {
 
-// A copy of a ledger's pins that outlives the worker, in a file in memory that the launcher opens and never reads.
-// Pins are appended to one half of it, and from time to time the ledger is written afresh to the other. One word says
-// which half counts and how far, so a worker may die at any instruction. After the halves come the counters of
+// A copy of a pin table's pins that outlives the worker, in a file in memory that the launcher opens and never reads.
+// Pins are appended to one half of it, and from time to time the pin table is written afresh to the other. One word
+// says which half counts and how far, so a worker may die at any instruction. After the halves come the counters of
 // max_upload, so that a restart refills no budget.
 class PinFile {
   struct Upload {
@@ -20,10 +20,10 @@ class PinFile {
 
   explicit PinFile(const Fd& file);  // of kSize bytes, zeros at first. Throws Error
 
-  void read(const std::function<void(const Name&, const Address&, Ledger::Pin)>& visit) const;
-  // Call once the ledger holds the pin.
-  void add(const Ledger& ledger, const Name& name, const Address& address);
-  void rewrite(const Ledger& ledger);
+  void read(const std::function<void(const Name&, const Address&, PinTable::Pin)>& visit) const;
+  // Call once the pin table holds the pin.
+  void add(const PinTable& pin_table, const Name& name, const Address& address);
+  void rewrite(const PinTable& pin_table);
   uint64_t* uploaded(std::string_view rule);  // null if the file has no room for another counter
 
  private:

@@ -7,7 +7,6 @@
 #include "common/error.h"
 #include "gate/gate.h"
 #include "gate/orders.h"
-#include "sandbox/confine.h"
 
 namespace ng {
 namespace {
@@ -28,13 +27,13 @@ class Worker {
  public:
   Worker(Fd control, size_t flow_budget)
       : control_(std::move(control)),
-        watch_(commons_.loop, control_.get(), EPOLLIN, [this](uint32_t) { take_order(); }),
-        finisher_(commons_.loop, [this] { go_on_finishing(); }) {
-    commons_.relay.flow_budget = flow_budget;
+        watch_(context_.loop, control_.get(), EPOLLIN, [this](uint32_t) { take_order(); }),
+        finisher_(context_.loop, [this] { go_on_finishing(); }) {
+    context_.relay.flow_budget = flow_budget;
   }
 
   [[noreturn]] void run() {
-    for (;;) commons_.loop.turn();
+    for (;;) context_.loop.turn();
   }
 
  private:
@@ -57,39 +56,40 @@ class Worker {
   }
 
   // Gates with one policy share its matcher.
-  std::shared_ptr<const Matcher> matcher_for(const PolicySource& source) {
+  std::shared_ptr<const Matcher> matcher_for(const Rules& rules) {
     std::erase_if(matchers_, [](const auto& item) { return item.second.expired(); });
-    std::weak_ptr<const Matcher>& known = matchers_[source];
+    std::weak_ptr<const Matcher>& known = matchers_[{rules.policy, rules.phase}];
     std::shared_ptr<const Matcher> matcher = known.lock();
-    if (!matcher) known = matcher = std::make_shared<Matcher>(read_policy(source), source.phase);
+    if (!matcher) known = matcher = std::make_shared<Matcher>(unpack_policy(rules.policy), rules.phase);
     return matcher;
   }
 
-  void obey(order::SetOutlets& order) {
-    Outlets& outlets = commons_.outlets;
-    if (order.log) outlets.log.emplace(commons_.loop, std::move(order.log));
-    if (order.notices) outlets.notices.emplace(commons_.loop, std::move(order.notices));
-    outlets.terminal = order.terminal;
-    outlets.colour = order.colour;
+  void obey(order::SetOutputs& order) {
+    Outputs& outputs = context_.outputs;
+    if (order.log) outputs.log.emplace(context_.loop, std::move(order.log));
+    if (order.notices) outputs.notices.emplace(context_.loop, std::move(order.notices));
+    outputs.terminal = order.terminal;
+    outputs.colour = order.colour;
   }
 
   void obey(order::SetHost& order) {
-    if (!commons_.upstream.set_servers(std::move(order.upstreams)) && order.host == commons_.host) return;
-    commons_.host = std::move(order.host);
+    if (!context_.upstream.set_servers(std::move(order.upstreams)) && order.host == context_.host) return;
+    context_.host = std::move(order.host);
     for (const auto& [id, gate] : gates_) gate->host_changed();
   }
 
-  void obey(order::SetRoots& order) { commons_.trust.set_roots(std::move(order.pem)); }
+  void obey(order::SetRoots& order) { context_.trust.set_roots(std::move(order.pem)); }
 
   void obey(order::Open& order) {
-    RelayResources& relay = commons_.relay;
+    RelayResources& relay = context_.relay;
     if (gates_.contains(order.id)) throw Error("the sandbox {} has a gate already", order.id);
     // Gates stop while there is still a flow for each of them.
     if (relay.flow_budget <= relay.flows + gates_.size() + kFlowsPerGate) {
       throw Error("the worker has no descriptors left for another gate; raise `ulimit -Hn`");
     }
-    auto opened = std::make_unique<Gate>(commons_, order.id, matcher_for(order.policy), std::move(order.egress),
-                                         std::move(order.sockets), std::move(order.proxy), order.pin_file);
+    auto opened = std::make_unique<Gate>(context_, order.id, matcher_for(order.rules), std::move(order.rules.grants),
+                                         std::move(order.egress), std::move(order.sockets), std::move(order.proxy),
+                                         order.pin_file);
     gates_[order.id] = std::move(opened);
     relay.flow_budget -= kFlowsPerGate;
   }
@@ -97,13 +97,13 @@ class Worker {
   void obey(order::Close& order) {
     Gate& closing = gate(order.id);
     closing.close();
-    closing.journal().flush();
+    closing.reporter().flush();
     gates_.erase(order.id);
-    commons_.relay.flow_budget += kFlowsPerGate;
+    context_.relay.flow_budget += kFlowsPerGate;
   }
 
   void obey(order::LogGrant& order) {
-    gate(order.id).journal().record(
+    gate(order.id).reporter().record(
         {.reason = Reason::kGranted, .rule = order.target, .detail = fmt::format("for {} s", order.seconds)});
   }
 
@@ -113,12 +113,12 @@ class Worker {
   }
 
   void obey(order::Count&) {
-    receipt_.counters = std::exchange(commons_.outlets.counters, {});
-    receipt_.counters.open_flows = commons_.relay.flows;
+    receipt_.counters = std::exchange(context_.outputs.counters, {});
+    receipt_.counters.open_flows = context_.relay.flows;
     for (const auto& [id, gate] : gates_) receipt_.counters.pins += gate->pin_count();
   }
 
-  void obey(order::Update& order) { gate(order.id).update(matcher_for(order.policy)); }
+  void obey(order::Update& order) { gate(order.id).update(matcher_for(order.rules), std::move(order.rules.grants)); }
 
   void obey(order::SetSecret& order) {
     gate(order.id).proxy().set_secret(order.secret.name, std::move(order.secret.value));
@@ -128,12 +128,12 @@ class Worker {
     if (!order.id.empty()) last_ = &gate(order.id);
     finishing_ = true;
     draining_ = true;
-    deadline_ = commons_.loop.now() + bound::kDrainWait;
+    deadline_ = context_.loop.now() + bound::kDrainWait;
     finisher_.at_end_of_turn();
   }
 
   void go_on_finishing() {
-    const Time now = commons_.loop.now();
+    const Time now = context_.loop.now();
     if (draining_) {
       if (last_ && last_->drain() && now < deadline_) return finisher_.after(1ms);
       for (const auto& [id, gate] : gates_) gate->close();
@@ -141,20 +141,20 @@ class Worker {
       deadline_ = now + bound::kLogWait;
     }
     bool flushed = true;
-    for (const auto& [id, gate] : gates_) flushed &= gate->journal().flush();
-    for (std::optional<Outbox>* outbox : {&commons_.outlets.log, &commons_.outlets.notices}) {
-      if (*outbox) flushed &= (*outbox)->flush();
+    for (const auto& [id, gate] : gates_) flushed &= gate->reporter().flush();
+    for (std::optional<LineQueue>* queue : {&context_.outputs.log, &context_.outputs.notices}) {
+      if (*queue) flushed &= (*queue)->flush();
     }
     if (!flushed && now < deadline_) return finisher_.after(1ms);
-    if (last_) receipt_.totals = last_->journal().totals();
+    if (last_) receipt_.totals = last_->reporter().totals();
     send_message(control_.get(), receipt_);
     _exit(0);
   }
 
-  Commons commons_;
+  WorkerContext context_;
   Fd control_;
   Watch watch_;
-  std::map<PolicySource, std::weak_ptr<const Matcher>> matchers_;
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<const Matcher>> matchers_;
   std::map<std::string, std::unique_ptr<Gate>> gates_;
 
   Receipt receipt_;  // for the order in hand
@@ -167,13 +167,13 @@ class Worker {
 
 }  // namespace
 
-void run_worker(Fd control) {
+void run_worker(Fd control, void (*confine)()) {
   const int socket = control.get();
   std::optional<Worker> worker;
   try {
     std::signal(SIGPIPE, SIG_IGN);
     const size_t flow_budget = claim_descriptors();
-    confine_worker();
+    confine();
     worker.emplace(std::move(control), flow_budget).run();
   } catch (const std::exception& error) {
     Receipt last{.error = error.what()};

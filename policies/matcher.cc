@@ -5,7 +5,7 @@
 namespace ng {
 namespace {
 
-using MatchTiers = Few<const Few<Match>*>;
+using MatchTiers = SmallVector<const SmallVector<Match>*>;
 
 Verify verify_of(const Match& match, Port port) {
   if (match.rule->verify) return *match.rule->verify;
@@ -51,8 +51,9 @@ Verdict with_class(Verdict verdict, const Address& address, AddressClass address
 }
 
 // Cuts the ports of `allow` into runs that no target, and no default of `verify`, tells apart.
-Few<Ports::Range> uniform_runs(const MatchTiers& allow, const MatchTiers& deny, const std::vector<Secret>& secrets) {
-  Few<int, 16> cuts{80, 81, 443, 444, 65536};
+SmallVector<Ports::Range> uniform_runs(const MatchTiers& allow, const MatchTiers& deny,
+                                       const std::vector<Secret>& secrets) {
+  SmallVector<int, 16> cuts{80, 81, 443, 444, 65536};
   const auto cut_at = [&](const Ports& ports) {
     for (const Ports::Range& range : ports.ranges()) cuts.insert(cuts.end(), {range.first, range.last + 1});
   };
@@ -70,7 +71,7 @@ Few<Ports::Range> uniform_runs(const MatchTiers& allow, const MatchTiers& deny, 
     for (const Target& host : secret.hosts) cut_at(host.ports);
   }
   std::ranges::sort(cuts);
-  Few<Ports::Range> runs;
+  SmallVector<Ports::Range> runs;
   for (const Ports::Range& range : allowed.ranges()) {
     for (int first = range.first; first <= range.last; first = runs.back().last + 1) {
       const int last = std::min<int>(range.last, *std::ranges::upper_bound(cuts, first) - 1);

@@ -21,7 +21,7 @@ struct Match {
 struct Verdict {
   Reason reason = Reason::kNotAllowed;
   // If allowed: all the matches that count, the most specific ones. Otherwise those that explain the refusal, if any.
-  Few<Match> matches;
+  SmallVector<Match> matches;
   Verify verify = Verify::kAddress;
 
   bool allowed() const { return reason == Reason::kAllowed; }
@@ -65,8 +65,8 @@ class Matcher {
   std::vector<const Secret*> secrets_for(const Name& name, Port port) const;
 
  private:
-  using Matches = Few<Match>;
-  using Tiers = Few<const Matches*>;  // the most specific first
+  using Matches = SmallVector<Match>;
+  using Tiers = SmallVector<const Matches*>;  // the most specific first
 
   class Index {
    public:

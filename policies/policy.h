@@ -28,6 +28,7 @@ struct Rule {
   std::optional<Verify> verify;
   std::optional<std::vector<RequestPattern>> requests;
   std::optional<uint64_t> max_upload;
+  uint64_t budget = 0;  // names the counter of max_upload: the same for the same targets and limit, in any order
 
   bool from_preset() const { return origin.starts_with("preset "); }
 };
@@ -53,20 +54,10 @@ struct Policy {
   Limits limits;
 };
 
-// Everything that a policy is made from, as the operator gave it. This is what the worker is sent, and what is stored.
-struct PolicySource {
-  std::string path;                  // for messages only
-  std::string text;                  // the file's bytes; empty without one
-  std::vector<std::string> allow;    // --allow TARGET
-  std::vector<std::string> presets;  // --preset NAME
-  std::vector<std::string> secrets;  // --secret NAME@HOST
-  std::string phase;                 // --phase NAME; it must be one that a rule names
-  bool any_public_name = false;      // `learn`: adds a rule for every public name on every port, and lifts the limits
-
-  auto operator<=>(const PolicySource&) const = default;
+// A target that is allowed until a deadline, which the worker keeps by itself.
+struct Grant {
+  Target target;
+  Time until;
 };
-
-// Opens no file. Throws Error with the file, line, cause and fix.
-Policy read_policy(const PolicySource& source);
 
 }  // namespace ng

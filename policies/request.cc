@@ -100,39 +100,6 @@ std::optional<RequestPath> RequestPath::parse(std::string_view target) {
   return path;
 }
 
-RequestPattern RequestPattern::parse(std::string_view text) {
-  text = trim(text);
-  const std::string shown = printable(text);
-  const size_t space = std::min(text.find_first_of(" \t"), text.size());
-  const std::string_view path_text = trim(text.substr(space));
-  if (!path_text.starts_with('/')) {
-    throw Error(R"("{}" is not a request pattern; write a method and a path, like "GET /simple/**")", shown);
-  }
-  RequestPattern pattern;
-  for (const char c : text.substr(0, space)) pattern.method_ += c >= 'a' && c <= 'z' ? static_cast<char>(c - 32) : c;
-  if (pattern.method_ != "*" && pattern.method_.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != std::string::npos) {
-    throw Error("\"{}\" does not start with one method; write an entry for each method, or * for all", shown);
-  }
-  if (path_text.find('?') != std::string_view::npos) {
-    throw Error("\"{}\" has a query, and patterns see only the path; leave out the ? and what follows", shown);
-  }
-  const auto path = RequestPath::parse(path_text);
-  if (!path || lower(path_text).find("%2a") != std::string::npos) {
-    throw Error("\"{}\" cannot be matched; write the path without dot segments, spaces, #, \\, %2a or a stray %",
-                shown);
-  }
-  pattern.segments_ = path->segments();
-  if (pattern.segments_.size() > bound::kPatternSegments) {
-    throw Error("\"{}\" has more than {} segments; write ** for some", shown, bound::kPatternSegments);
-  }
-  for (const std::string& segment : pattern.segments_) {
-    if (segment != "**" && std::ranges::count(segment, '*') > 1) {
-      throw Error("\"{}\" has several stars in one segment; write one, or ** as a segment of its own", shown);
-    }
-  }
-  return pattern;
-}
-
 bool RequestPattern::matches(std::string_view method, const RequestPath& path) const {
   return (method_ == "*" || method_ == method) && segments_match(segments_, path.segments(), segment_matches);
 }

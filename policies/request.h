@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace ng {
@@ -23,14 +24,18 @@ class RequestPath {
 // star beside other text is any text within that segment.
 class RequestPattern {
  public:
-  static RequestPattern parse(std::string_view text);  // throws Error
+  RequestPattern() = default;
+  RequestPattern(std::string method, std::vector<std::string> segments)
+      : method_(std::move(method)), segments_(std::move(segments)) {}
 
   bool matches(std::string_view method, const RequestPath& path) const;
   // True only if every request that `other` matches is matched by this one too.
   bool covers(const RequestPattern& other) const;
   const std::string& method() const { return method_; }  // "*" for any
+  const std::vector<std::string>& segments() const { return segments_; }
   std::string text() const;
 
+  auto fields() { return std::tie(method_, segments_); }  // for packing
   auto operator<=>(const RequestPattern&) const = default;
 
  private:

@@ -20,11 +20,8 @@ struct Target {
   bool ports_written = false;
   int line = 0;  // in its policy file; 0 if it came from elsewhere
 
-  // `default_ports` stand where none are written: Ports::web() to allow, Ports::all() to deny. Throws Error.
-  static Target parse(std::string_view text, const Ports& default_ports = Ports::web());
-
   std::string host_text() const;  // "*.example.com", "10.0.0.0/8", "any_public_name"
-  std::string text() const;       // what parse() reads back; ports only if they were written
+  std::string text() const;       // as a policy would have it; ports only if they were written
   bool covers(const Name& other) const;
 };
 

@@ -2,4 +2,25 @@ find_package(Boost 1.81 REQUIRED CONFIG)
 namegate_find(openssl libssl>=3 libcrypto>=3)
 namegate_find(nghttp2 libnghttp2)
 namegate_find(zlib zlib)
-namegate_library(proxy policies Boost::headers PkgConfig::openssl PkgConfig::nghttp2 PkgConfig::zlib)
+namegate_library(proxy
+  SOURCES
+    exchange.cc
+    http/http1.cc
+    http/http2.cc
+    http/message.cc
+    proxy.cc
+    request_filter.cc
+    secrets/encoding.cc
+    secrets/held.cc
+    secrets/response.cc
+    secrets/scrubber.cc
+    secrets/swap.cc
+    session.cc
+    tls/authority.cc
+    tls/handles.cc
+    tls/origin_trust.cc
+    tls/terminator.cc
+    transport.cc
+  HEAVY
+    http/reader.cc
+  LINKS policies Boost::headers PkgConfig::openssl PkgConfig::nghttp2 PkgConfig::zlib)

@@ -37,7 +37,7 @@ bool Exchange::take_request() {
 void Exchange::admit() {
   request_ = std::move(client_->in.heads.front());
   Flow& flow = context_.flow;
-  const auto refusal = screen_host(request_, context_.tls, flow.destination().port, host_);
+  const auto refusal = check_host(request_, context_.tls, flow.destination().port, host_);
   method_ = request_.method;
   path_ = request_.target.substr(0, request_.target.find('?'));
   if (refusal) return refuse(*refusal);
@@ -55,13 +55,13 @@ void Exchange::admit() {
 }
 
 Swap Exchange::make_swap(std::vector<const HeldSecret*>* held) const {
-  std::vector<Grant> grants;
+  std::vector<HostSecret> host_secrets;
   for (const Secret* rule : context_.flow.matcher().secrets_for(host_, {context_.flow.destination().port})) {
     const auto found = std::ranges::find(context_.secrets, rule->name, &HeldSecret::name);
-    grants.push_back({rule, found == context_.secrets.end() ? nullptr : &*found});
-    if (held && grants.back().held) held->push_back(grants.back().held);
+    host_secrets.push_back({rule, found == context_.secrets.end() ? nullptr : &*found});
+    if (held && host_secrets.back().held) held->push_back(host_secrets.back().held);
   }
-  return {std::move(grants), context_.tls};
+  return {std::move(host_secrets), context_.tls};
 }
 
 // All that the policy says of the host's secrets. None of these words can hold a space.
@@ -82,14 +82,14 @@ bool Exchange::revise() {
   if (!origin_ && stage_ != Stage::kReadingJson) return true;
   const Head& request = origin_ ? origin_->out.heads.front() : request_;
   if (stage_ == Stage::kOver && !request.websocket) return true;
-  if (!screen_request(request, context_.flow.verdict()) && secret_terms() == secret_terms_) return true;
+  if (!check_request(request, context_.flow.verdict()) && secret_terms() == secret_terms_) return true;
   refuse({Reason::kRevoked});
   context_.wake();
   return !request.websocket;
 }
 
 void Exchange::judge() {
-  if (const auto refusal = screen_request(request_, context_.flow.verdict())) return refuse(*refusal);
+  if (const auto refusal = check_request(request_, context_.flow.verdict())) return refuse(*refusal);
   secret_terms_ = secret_terms();
   std::vector<const HeldSecret*> held;
   Swap swap = make_swap(&held);

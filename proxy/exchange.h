@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "proxy/screen.h"
+#include "proxy/request_filter.h"
 #include "proxy/secrets/response.h"
 #include "proxy/secrets/swap.h"
 #include "relay/flow.h"

@@ -13,7 +13,7 @@ namespace ng {
 
 // Reads a gate's HTTP, plain or under TLS. One per gate; it outlives its carriers.
 // OpenSSL is left alone until TLS is first terminated, and then opens no file.
-class Proxy : public Interceptor {
+class Proxy : public Inspector {
  public:
   Proxy(OriginTrust& trust, ProxySetup setup);
   Proxy(const Proxy&) = delete;

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "proxy/exchange.h"
-#include "proxy/wire.h"
+#include "proxy/transport.h"
 
 namespace ng {
 
@@ -12,7 +12,7 @@ class OriginTrust;
 
 // One connection from a sandbox, and the connection to the origin that serves it, dialled when a request has passed.
 //
-//   client ── Wire ── Codec ── Exchange ── Codec ── Wire ── origin
+//   client ── Transport ── Codec ── Exchange ── Codec ── Transport ── origin
 //
 // Each part takes what it has room for; every event runs them all until none gets any further.
 class Session : public Carrier {
@@ -56,8 +56,8 @@ class Session : public Carrier {
   Shared& shared_;
   Flow& flow_;
   Exchange::Context context_;
-  Wire client_;
-  std::optional<Wire> origin_;
+  Transport client_;
+  std::optional<Transport> origin_;
   std::unique_ptr<Codec> client_codec_;
   std::unique_ptr<Codec> origin_codec_;
   std::list<Exchange> exchanges_;

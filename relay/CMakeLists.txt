@@ -1,1 +1,9 @@
-namegate_library(relay policies)
+namegate_library(relay
+  SOURCES
+    client_hello.cc
+    greeting.cc
+    passage.cc
+    relay.cc
+    splice.cc
+    udp.cc
+  LINKS policies)

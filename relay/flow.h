@@ -52,9 +52,9 @@ class Flow {
 };
 
 // Reads HTTP for the relay. proxy/ is its one implementation.
-class Interceptor {
+class Inspector {
  public:
-  virtual ~Interceptor() = default;
+  virtual ~Inspector() = default;
   // `client` is non-blocking and not watched, and `greeting` is what has been read from it already.
   // For a flow that speaks no TLS and is not admitted yet.
   virtual std::unique_ptr<Carrier> read_http(Flow& flow, Fd client, std::string greeting) = 0;

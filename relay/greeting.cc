@@ -10,7 +10,7 @@ namespace {
 // Handing the flow on replaces its carrier, and so destroys the greeting: every such call is the last thing done.
 class Greeting final : public Carrier {
  public:
-  Greeting(Passage& passage, Fd client, Opening opening, Pipes& pipes, Interceptor& proxy)
+  Greeting(Passage& passage, Fd client, Opening opening, Pipes& pipes, Inspector& proxy)
       : passage_(passage),
         pipes_(pipes),
         proxy_(proxy),
@@ -38,7 +38,7 @@ class Greeting final : public Carrier {
     const ClientHello hello = read_client_hello(bytes_);
     if (!hello.complete) return wait();
     if (hello.reason == Reason::kAllowed) return admit_by_name(hello.name);
-    if (hello.reason == Reason::kNotTls && opening_.http && !opening_.open) return intercept(&Interceptor::read_http);
+    if (hello.reason == Reason::kNotTls && opening_.http && !opening_.open) return intercept(&Inspector::read_http);
     go_without_name(hello.reason, hello.shown);
   }
 
@@ -82,13 +82,13 @@ class Greeting final : public Carrier {
       if (reason != Reason::kAllowed) return refuse(reason, true);
       if (passage_.verdict().limits_requests() ||
           !passage_.matcher().secrets_for(passage_.name(), passage_.port()).empty()) {
-        return intercept(&Interceptor::terminate_tls);
+        return intercept(&Inspector::terminate_tls);
       }
       splice_through(passage_, pipes_, std::move(client_), std::move(bytes_));
     });
   }
 
-  void intercept(decltype(&Interceptor::read_http) how) {
+  void intercept(decltype(&Inspector::read_http) how) {
     stop_reading();
     Passage& passage = passage_;
     passage.intercepted = true;
@@ -108,7 +108,7 @@ class Greeting final : public Carrier {
 
   Passage& passage_;
   Pipes& pipes_;
-  Interceptor& proxy_;
+  Inspector& proxy_;
   Opening opening_;
   Fd client_;
   std::optional<Watch> watch_;
@@ -118,7 +118,7 @@ class Greeting final : public Carrier {
 
 }  // namespace
 
-void greet(Passage& passage, Fd client, Opening opening, Pipes& pipes, Interceptor& proxy) {
+void greet(Passage& passage, Fd client, Opening opening, Pipes& pipes, Inspector& proxy) {
   auto greeting = std::make_unique<Greeting>(passage, std::move(client), opening, pipes, proxy);
   Greeting& started = *greeting;
   passage.carrier = std::move(greeting);

@@ -22,7 +22,7 @@ void tune_listener(int listener) {
 
 }  // namespace
 
-Relay::Relay(Loop& loop, Gatekeeper& gatekeeper, Interceptor& proxy, RelayResources& resources)
+Relay::Relay(Loop& loop, Gatekeeper& gatekeeper, Inspector& proxy, RelayResources& resources)
     : shared_{loop, gatekeeper,
               [this](Passage& passage) {
                 ended_.push_back(&passage);
@@ -110,7 +110,7 @@ void Relay::join_published() {
 void Relay::revise() {
   const Limits& limits = shared_.gatekeeper.matcher().policy().limits;
   if (std::exchange(limits_, limits) != limits) {
-    openings_ = Allowance(limits.connections_per_second, limits.connections_per_second);
+    openings_ = TokenBucket(limits.connections_per_second, limits.connections_per_second);
   }
   for (const auto& [key, passage] : passages_) passage->revise();
 }

@@ -19,7 +19,7 @@ struct RelayResources {
 // Takes the flows that the kernel admits at one gate, and keeps them within the policy's limits.
 class Relay {
  public:
-  Relay(Loop& loop, Gatekeeper& gatekeeper, Interceptor& proxy, RelayResources& resources);
+  Relay(Loop& loop, Gatekeeper& gatekeeper, Inspector& proxy, RelayResources& resources);
   ~Relay();
 
   void listen(Fd tcp, Fd udp, Fd raw_udp);
@@ -39,10 +39,10 @@ class Relay {
   void join_published();
 
   Passage::Shared shared_;
-  Interceptor& proxy_;
+  Inspector& proxy_;
   RelayResources& resources_;
   Limits limits_;
-  Allowance openings_;
+  TokenBucket openings_;
   std::list<Acceptor> acceptors_;
   std::list<UdpRelay> udp_;
   Fd published_;

@@ -1,3 +1,12 @@
 namegate_find(cares libcares)
 namegate_find(ldns ldns)
-namegate_library(resolver policies PkgConfig::cares PkgConfig::ldns)
+namegate_library(resolver
+  SOURCES
+    answer.cc
+    listener.cc
+    lookups.cc
+    message.cc
+    query_filter.cc
+    upstream.cc
+    upstream_message.cc
+  LINKS policies PkgConfig::cares PkgConfig::ldns)

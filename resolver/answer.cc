@@ -23,8 +23,8 @@ std::string_view data_of(const ldns_rr* record) { return bytes_of(ldns_rr_rdf(re
 // RFC 2181 section 8: a TTL with its top bit set means zero.
 seconds ttl_of(const ldns_rr* record) { return seconds(ldns_rr_ttl(record) >> 31U != 0 ? 0 : ldns_rr_ttl(record)); }
 
-Few<const ldns_rr*, 8> records(const ldns_rr_list* section, ldns_rr_type type, const Name* owner) {
-  Few<const ldns_rr*, 8> found;
+SmallVector<const ldns_rr*, 8> records(const ldns_rr_list* section, ldns_rr_type type, const Name* owner) {
+  SmallVector<const ldns_rr*, 8> found;
   for (size_t i = 0; i < ldns_rr_list_rr_count(section); ++i) {
     const ldns_rr* record = ldns_rr_list_rr(section, i);
     if (ldns_rr_get_type(record) == type && ldns_rr_get_class(record) == LDNS_RR_CLASS_IN &&

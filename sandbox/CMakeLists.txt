@@ -1,13 +1,24 @@
 namegate_find(mnl libmnl)
 namegate_find(seccomp libseccomp)
-namegate_library(sandbox common PkgConfig::mnl)
+namegate_library(sandbox
+  SOURCES
+    builder.cc
+    channel.cc
+    confine.cc
+    gate_sockets.cc
+    host_network.cc
+    job.cc
+    lasting_gate.cc
+    links.cc
+    mounts.cc
+    namespaces.cc
+    netlink.cc
+    sandbox.cc
+    view.cc
+  LINKS io PkgConfig::mnl)
 
 # programs/ is no part of the library. What they come to is: the bytes of the sandbox's first process, and the seccomp
 # filters, compiled here so that no run has to load libseccomp or wait for it.
-get_target_property(sources sandbox SOURCES)
-list(FILTER sources EXCLUDE REGEX "/sandbox/programs/")
-set_target_properties(sandbox PROPERTIES SOURCES "${sources}")
-
 add_executable(sandbox_init programs/init.cc)
 target_compile_options(sandbox_init PRIVATE -fno-sanitize=all -fno-exceptions -Os -U_GLIBCXX_ASSERTIONS)
 target_link_options(sandbox_init PRIVATE -fno-sanitize=all -s)

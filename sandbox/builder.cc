@@ -9,8 +9,8 @@
 #include <climits>
 #include <csignal>
 
-#include "common/file.h"
 #include "common/text.h"
+#include "io/file.h"
 #include "sandbox/confine.h"
 #include "sandbox/gate_sockets.h"
 #include "sandbox/links.h"

@@ -4,10 +4,10 @@
 
 #include "common/cable.h"
 #include "common/error.h"
-#include "common/file.h"
 #include "common/limits.h"
 #include "common/socket.h"
 #include "common/text.h"
+#include "io/file.h"
 #include "sandbox/netlink.h"
 
 namespace ng {

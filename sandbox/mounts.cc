@@ -8,7 +8,7 @@
 #include <climits>
 
 #include "common/error.h"
-#include "common/file.h"
+#include "io/file.h"
 #include "sandbox/embedded.h"
 
 namespace ng {

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 
-#include "common/file.h"
 #include "common/text.h"
+#include "io/file.h"
 
 namespace ng {
 namespace {

@@ -8,8 +8,8 @@
 #include <climits>
 
 #include "common/error.h"
-#include "common/file.h"
 #include "common/text.h"
+#include "io/file.h"
 
 namespace ng {
 namespace {

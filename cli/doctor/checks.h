@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/name.h"
-#include "gate/host_options.h"
+#include "launcher/host_options.h"
 
 namespace ng {
 

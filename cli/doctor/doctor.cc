@@ -8,6 +8,7 @@
 #include "cli/policy/table.h"
 #include "cli/run.h"
 #include "common/text.h"
+#include "formats/syntax.h"
 
 namespace ng {
 namespace {
@@ -29,7 +30,7 @@ class Doctor final : public Command {
     using enum Finding::Status;
     constexpr std::array kWords{"failed", "skipped", "warning", "ok"};
     Table table{.columns = {"check", "status", "message"}};
-    for (const Check& check : all_checks(host_, Name::from_user(lookup_))) {
+    for (const Check& check : all_checks(host_, parse_user_name(lookup_))) {
       const Finding& finding = findings_[check.name] = examine(check);
       const char* word = kWords.at(static_cast<size_t>(finding.status));
       table.rows.push_back({check.name, word, finding.message});

@@ -10,9 +10,9 @@
 #include <array>
 #include <csignal>
 
-#include "common/file.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "io/file.h"
 #include "sandbox/namespaces.h"
 
 namespace ng {

@@ -9,9 +9,10 @@
 #include "cli/policy/output.h"
 #include "common/text.h"
 #include "daemon/client.h"
-#include "policies/quantity.h"
-#include "policies/source.h"
-#include "proxy/provision.h"
+#include "formats/policy_file.h"
+#include "formats/quantity.h"
+#include "formats/text_file.h"
+#include "launcher/provision.h"
 
 namespace ng {
 namespace {

@@ -11,10 +11,10 @@
 
 #include "cli/fleet/commands.h"
 #include "cli/run.h"
-#include "common/file.h"
 #include "common/text.h"
 #include "daemon/client.h"
 #include "daemon/fleet.h"
+#include "io/file.h"
 
 namespace ng {
 namespace {
@@ -85,12 +85,12 @@ class Serve final : public Command {
         {"--state-dir", &fleet_.state_directory, "DIR",
          "Where gates outlast the daemon (default: /run/namegate/state)"},
         {"--group", &group_, "NAME", "Let this group use the API, as well as root"},
-        {"--log", &fleet_.crew.log, "FILE", "Append every verdict to FILE as JSON lines"},
+        {"--log", &fleet_.pool.log, "FILE", "Append every verdict to FILE as JSON lines"},
         {"--tenant", &fleet_.tenants, "NAME=ADDRESS", "Reserve an egress address for a tenant's sandboxes"},
         {"--workers", &workers_, "N", "How many processes run gates (default: one for each core)"},
         {"--worker-user", &worker_user_, "NAME", "Whom they run as (default: namegate if it exists, or nobody)"},
     };
-    std::ranges::move(host_options(fleet_.crew.host), std::back_inserter(options));
+    std::ranges::move(host_options(fleet_.pool.host), std::back_inserter(options));
     std::erase_if(options, [](const Option& option) { return option.name == "--secret-from"; });
     return {"serve", "Gate many containers and virtual machines, through an API",
             "sudo namegate serve --tenant acme=203.0.113.7 --log /var/log/namegate.jsonl", std::move(options)};
@@ -98,8 +98,8 @@ class Serve final : public Command {
 
   int run() override {
     if (geteuid() != 0) throw Error("`serve` needs root; use sudo, or `namegate run` for one command");
-    fleet_.crew.workers = worker_count(workers_);
-    fleet_.crew.account = worker_account(worker_user_);
+    fleet_.pool.workers = worker_count(workers_);
+    fleet_.pool.account = worker_account(worker_user_);
     const Fd stop = prepare_process();
     std::error_code ignored;
     std::filesystem::create_directories(std::filesystem::path(socket_).parent_path(), ignored);
@@ -110,7 +110,7 @@ class Serve final : public Command {
     std::optional<api::Server> server;
     server.emplace(loop, socket_, socket_group(group_), [&](const api::Call& call) { fleet->on_call(call); });
     fleet.emplace(loop, fleet_);
-    say(fmt::format("serving {} (workers: {}, sandboxes: {})", socket_, fleet_.crew.workers, fleet->size()));
+    say(fmt::format("serving {} (workers: {}, sandboxes: {})", socket_, fleet_.pool.workers, fleet->size()));
     tell_systemd("READY=1");
 
     bool stopping = false;

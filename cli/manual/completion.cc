@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "cli/manual/help.h"
-#include "policies/draft/import.h"
-#include "policies/preset.h"
-#include "policies/spelling.h"
+#include "formats/import.h"
+#include "formats/preset.h"
+#include "formats/spelling.h"
 
 namespace ng {
 namespace {

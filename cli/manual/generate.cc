@@ -7,7 +7,7 @@
 #include "cli/policy/output.h"
 #include "common/error.h"
 #include "common/text.h"
-#include "policies/spelling.h"
+#include "formats/spelling.h"
 
 namespace ng {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/text.h"
-#include "policies/spelling.h"
+#include "formats/spelling.h"
 
 namespace ng {
 namespace {

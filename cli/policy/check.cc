@@ -2,8 +2,9 @@
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
-#include "policies/review/lint.h"
-#include "policies/source.h"
+#include "formats/policy_file.h"
+#include "formats/text_file.h"
+#include "review/lint.h"
 
 namespace ng {
 namespace {

@@ -1,10 +1,11 @@
-#include "policies/review/diff.h"
+#include "review/diff.h"
 
 #include "cli/policy/commands.h"
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
-#include "policies/source.h"
+#include "formats/policy_file.h"
+#include "formats/text_file.h"
 
 namespace ng {
 namespace {

@@ -1,4 +1,4 @@
-#include "policies/review/explain.h"
+#include "review/explain.h"
 
 #include <algorithm>
 
@@ -7,9 +7,10 @@
 #include "cli/policy/table.h"
 #include "common/error.h"
 #include "common/text.h"
-#include "policies/review/regions.h"
-#include "policies/source.h"
-#include "policies/spelling.h"
+#include "formats/policy_file.h"
+#include "formats/spelling.h"
+#include "formats/text_file.h"
+#include "review/regions.h"
 
 namespace ng {
 namespace {

@@ -1,4 +1,4 @@
-#include "policies/draft/import.h"
+#include "formats/import.h"
 
 #include <algorithm>
 
@@ -6,10 +6,10 @@
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
-#include "common/file.h"
 #include "common/limits.h"
 #include "common/text.h"
-#include "policies/spelling.h"
+#include "formats/spelling.h"
+#include "io/file.h"
 
 namespace ng {
 namespace {

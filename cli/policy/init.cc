@@ -2,7 +2,7 @@
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
-#include "policies/draft/project.h"
+#include "formats/project.h"
 
 namespace ng {
 namespace {

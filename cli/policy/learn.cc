@@ -1,4 +1,4 @@
-#include "policies/draft/learn.h"
+#include "review/learn.h"
 
 #include <filesystem>
 
@@ -8,7 +8,8 @@
 #include "cli/run.h"
 #include "common/error.h"
 #include "common/fd.h"
-#include "policies/source.h"
+#include "formats/policy_file.h"
+#include "formats/text_file.h"
 #include "sandbox/confine.h"
 
 namespace ng {

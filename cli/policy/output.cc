@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "common/fd.h"
-#include "common/file.h"
+#include "io/file.h"
 
 namespace ng {
 namespace {

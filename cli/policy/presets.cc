@@ -2,8 +2,8 @@
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
-#include "policies/preset.h"
-#include "policies/spelling.h"
+#include "formats/preset.h"
+#include "formats/spelling.h"
 
 namespace ng {
 namespace {

@@ -5,9 +5,10 @@
 #include "cli/policy/report_page.h"
 #include "common/error.h"
 #include "common/text.h"
-#include "policies/review/regions.h"
-#include "policies/source.h"
-#include "policies/spelling.h"
+#include "formats/policy_file.h"
+#include "formats/spelling.h"
+#include "formats/text_file.h"
+#include "review/regions.h"
 
 namespace ng {
 namespace {

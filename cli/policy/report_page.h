@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/policy/table.h"
-#include "policies/review/summary.h"
+#include "review/summary.h"
 
 namespace ng {
 

@@ -4,12 +4,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/file.h"
 #include "common/limits.h"
 #include "common/text.h"
 #include "daemon/client.h"
 #include "daemon/cni/configuration.h"
-#include "policies/source.h"
+#include "formats/policy_file.h"
+#include "formats/text_file.h"
+#include "io/file.h"
 
 namespace ng::cni {
 namespace {

@@ -41,7 +41,7 @@ struct Head {
   Fields fields;
   std::optional<uint64_t> length;
   bool has_body = false;
-  bool websocket = false;  // asks for, or grants, the one upgrade that is passed on
+  bool websocket = false;  // asks for, or host_secrets, the one upgrade that is passed on
   bool last = false;       // no message may follow on this HTTP/1 connection
 
   bool interim() const { return status / 100 == 1 && status != 101; }

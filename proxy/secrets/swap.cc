@@ -59,10 +59,11 @@ std::string as_it_is(const std::string& value) { return value; }
 
 }  // namespace
 
-Swap::Swap(std::vector<Grant> grants, bool verified)
-    : grants_(std::move(grants)),
+Swap::Swap(std::vector<HostSecret> host_secrets, bool verified)
+    : host_secrets_(std::move(host_secrets)),
       verified_(verified),
-      strict_(std::ranges::any_of(grants_, [](const Grant& grant) { return !grant.rule->foreign_credentials; })) {}
+      strict_(
+          std::ranges::any_of(host_secrets_, [](const HostSecret& each) { return !each.rule->foreign_credentials; })) {}
 
 void Swap::found_foreign(std::string where) {
   if (strict_ && foreign_.empty()) foreign_ = std::move(where);
@@ -71,11 +72,11 @@ void Swap::found_foreign(std::string where) {
 // The secrets that may go in a place; none if it is no place for secrets.
 std::optional<Swap::Secrets> Swap::secrets_in(Names names, std::string_view name, bool everyones) const {
   std::optional<Secrets> secrets;
-  for (const Grant& grant : grants_) {
+  for (const HostSecret& each : host_secrets_) {
     const auto same = [&](const std::string& own) { return own.size() == name.size() && reads_as(name, lower(own)); };
-    if (!everyones && !std::ranges::any_of(grant.rule->*names, same)) continue;
+    if (!everyones && !std::ranges::any_of(each.rule->*names, same)) continue;
     if (!secrets) secrets.emplace();
-    if (grant.held) secrets->push_back(grant.held);
+    if (each.held) secrets->push_back(each.held);
   }
   return secrets;
 }
@@ -133,7 +134,7 @@ void Swap::query(std::string& target) {
 }
 
 void Swap::head(Head& request) {
-  if (grants_.empty()) return;
+  if (host_secrets_.empty()) return;
   // A cookie can be a stranger's session. Clients return cookies unasked, so refusing them would break honest ones.
   if (strict_ && !secrets_in_field("cookie")) remove_field(request.fields, "cookie");
   for (Field& each : request.fields) {
@@ -147,14 +148,14 @@ void Swap::head(Head& request) {
 }
 
 void Swap::trailers(Fields& fields) const {
-  if (grants_.empty()) return;
+  if (host_secrets_.empty()) return;
   std::erase_if(fields, [&](const Field& each) {
     return secrets_in_field(each.name) || is_credential_field(each.name) || is_word(each.name, "cookie");
   });
 }
 
 bool Swap::wants_json() const {
-  return std::ranges::any_of(grants_, [](const Grant& grant) { return !grant.rule->json_fields.empty(); });
+  return std::ranges::any_of(host_secrets_, [](const HostSecret& each) { return !each.rule->json_fields.empty(); });
 }
 
 void Swap::json(std::string& body, bool declared) {

@@ -10,7 +10,7 @@
 namespace ng {
 
 // A secret of the host that a request goes to.
-struct Grant {
+struct HostSecret {
   const Secret* rule = nullptr;
   const HeldSecret* held = nullptr;  // none if the sandbox was not given this secret
 };
@@ -20,7 +20,7 @@ struct Grant {
 class Swap {
  public:
   // Unless `verified` (the request will leave over TLS, to a verified host) it judges alike, but swaps nothing.
-  Swap(std::vector<Grant> grants, bool verified);
+  Swap(std::vector<HostSecret> host_secrets, bool verified);
 
   void head(Head& request);
   bool wants_json() const;
@@ -47,7 +47,7 @@ class Swap {
   std::string swapped(std::string_view text, const Secrets& secrets, Encode encode);
   void found_foreign(std::string where);
 
-  std::vector<Grant> grants_;
+  std::vector<HostSecret> host_secrets_;
   bool verified_;
   bool strict_;
   std::string foreign_;

@@ -1,6 +1,25 @@
 find_package(GTest REQUIRED)
 add_executable(unit_tests)
-namegate_sources(unit_tests ${CMAKE_CURRENT_SOURCE_DIR}/*.cc)
+namegate_sources(unit_tests
+  SOURCES
+    core/address_test.cc
+    core/client_hello_test.cc
+    core/matcher_test.cc
+    core/pin_table_test.cc
+    core/resolver_test.cc
+    daemon/pin_file_test.cc
+    policies/draft_test.cc
+    policies/reader_test.cc
+    policies/review_test.cc
+    proxy/authority_test.cc
+    proxy/flood_test.cc
+    proxy/http2_test.cc
+    proxy/scrubber_test.cc
+    proxy/session_test.cc
+    proxy/swap_test.cc
+    sandbox/confine_test.cc
+    sandbox/network_test.cc
+    sandbox/text_test.cc)
 target_compile_definitions(unit_tests PRIVATE NAMEGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Optimising the tests themselves costs far more time than it saves. The code under test keeps its flags.
 target_compile_options(unit_tests PRIVATE "$<$<CONFIG:Release>:-O0;-U_FORTIFY_SOURCE>")

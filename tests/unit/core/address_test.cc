@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/host.h"
+#include "formats/syntax.h"
 
 namespace ng {
 namespace {
@@ -65,12 +66,12 @@ TEST(HostReach, NeedsARouteAndAnEgressAddressOfTheFamily) {
 }
 
 TEST(Endpoints, ReadEveryUsualSpelling) {
-  EXPECT_EQ(Endpoint::parse("192.0.2.1", 53).text(), "192.0.2.1:53");
-  EXPECT_EQ(Endpoint::parse(" 192.0.2.1:5353 ", 53).text(), "192.0.2.1:5353");
-  EXPECT_EQ(Endpoint::parse("2001:db8::1", 53).text(), "[2001:db8::1]:53");
-  EXPECT_EQ(Endpoint::parse("[2001:db8::1]:54", 53).text(), "[2001:db8::1]:54");
+  EXPECT_EQ(parse_endpoint("192.0.2.1", 53).text(), "192.0.2.1:53");
+  EXPECT_EQ(parse_endpoint(" 192.0.2.1:5353 ", 53).text(), "192.0.2.1:5353");
+  EXPECT_EQ(parse_endpoint("2001:db8::1", 53).text(), "[2001:db8::1]:53");
+  EXPECT_EQ(parse_endpoint("[2001:db8::1]:54", 53).text(), "[2001:db8::1]:54");
   for (const char* text : {"", "dns.test", "192.0.2.1:0", "192.0.2.1:", "1.2.3"}) {
-    EXPECT_THROW(Endpoint::parse(text, 53), Error) << text;
+    EXPECT_THROW(parse_endpoint(text, 53), Error) << text;
   }
 }
 

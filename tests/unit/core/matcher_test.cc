@@ -5,6 +5,8 @@
 #include <random>
 
 #include "common/error.h"
+#include "formats/policy_file.h"
+#include "formats/syntax.h"
 #include "tests/unit/core/naive.h"
 
 namespace ng {
@@ -25,10 +27,10 @@ TEST(Targets, ReadEveryFormOfTheGrammar) {
                                                {"192.0.2.0/24:443", "192.0.2.0/24", "443"},
                                                {"[2001:db8::/48]:443", "2001:db8::/48", "443"},
                                                {"2001:db8::1", "2001:db8::1", "80,443"}}) {
-    const Target target = Target::parse(written);
+    const Target target = parse_target(written);
     EXPECT_EQ(target.host_text(), host);
     EXPECT_EQ(target.ports.text(), ports);
-    EXPECT_EQ(Target::parse(target.text()).ports, target.ports);
+    EXPECT_EQ(parse_target(target.text()).ports, target.ports);
   }
 }
 
@@ -48,7 +50,7 @@ TEST(Targets, SayWhatToWriteInstead) {
                                                {"ssh://a.test", "a.test:22"},
                                                {"a.test:1/sctp", "/udp"},
                                                {"https://me@a.test", "host alone"}}) {
-    EXPECT_THAT([&text = written] { Target::parse(text); }, testing::ThrowsMessage<Error>(testing::HasSubstr(advice)));
+    EXPECT_THAT([&text = written] { parse_target(text); }, testing::ThrowsMessage<Error>(testing::HasSubstr(advice)));
   }
 }
 

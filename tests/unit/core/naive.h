@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "formats/syntax.h"
 #include "policies/matcher.h"
 
 namespace ng::naive {
@@ -25,7 +26,7 @@ inline Target target(const Pick& pick, bool deny) {
                                        "*.test", "1.1.1.1",  "1.1.0.0/16", "10.0.0.0/8", "0.0.0.0/0"};
   const std::vector<std::string> ports{"", "", ":443", ":22,80", ":443-8004", ":443/udp"};
   const std::string& host = hosts[pick(hosts.size())];
-  return Target::parse(host + ports[pick(ports.size())], deny ? Ports::all() : Ports::web());
+  return parse_target(host + ports[pick(ports.size())], deny ? Ports::all() : Ports::web());
 }
 
 inline Policy policy(const Pick& pick) {

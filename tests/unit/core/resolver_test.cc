@@ -1,9 +1,10 @@
 #include <gmock/gmock.h>
 #include <malloc.h>
 
+#include "formats/policy_file.h"
 #include "resolver/answer.h"
 #include "resolver/cache.h"
-#include "resolver/screen.h"
+#include "resolver/query_filter.h"
 #include "resolver/upstream_message.h"
 #include "tests/unit/core/wire.h"
 
@@ -26,7 +27,7 @@ class Resolving : public testing::Test {
     for (const Address& address : result.reply.addresses) text += address.text() + " ";
     return text;
   }
-  Reason screened(Screen& screen, const std::string& name) const {
+  Reason screened(QueryFilter& screen, const std::string& name) const {
     const auto refusal = screen.check(query(name), matcher, host, now);
     return refusal ? refusal->reply.reason : Reason::kAllowed;
   }
@@ -109,13 +110,13 @@ TEST_F(Resolving, ATtlIsAlwaysFinite) {
 
 TEST_F(Resolving, ALabelThatHoldsADotIsNotTwoLabels) {
   const std::string bytes = "\0\7\1\0\0\1\0\0\0\0\0\0\6a.test\0\0\1\0\1"s;
-  const auto refusal = Screen(Limits()).check(*parse_query(bytes), matcher, host, now);
+  const auto refusal = QueryFilter(Limits()).check(*parse_query(bytes), matcher, host, now);
   EXPECT_EQ(refusal->reply.rcode, Rcode::kNxDomain);
   EXPECT_EQ(refusal->block->name, "a\\x2etest");
 }
 
 TEST_F(Resolving, AFloodUnderOneWildcardLeavesOtherRulesTheirShare) {
-  Screen screen(Limits{.wildcard_names = 20, .queries_per_second = 30});
+  QueryFilter screen(Limits{.wildcard_names = 20, .queries_per_second = 30});
   int passed = 0;
   for (int i = 0; i < 100; ++i) passed += screened(screen, "n" + std::to_string(i) + ".w.test") == Reason::kAllowed;
   EXPECT_EQ(passed, 20);
@@ -126,7 +127,7 @@ TEST_F(Resolving, AFloodUnderOneWildcardLeavesOtherRulesTheirShare) {
 }
 
 TEST_F(Resolving, QueriesPastTheRateFailUntilTimePasses) {
-  Screen screen(Limits{.queries_per_second = 1});
+  QueryFilter screen(Limits{.queries_per_second = 1});
   EXPECT_EQ(screened(screen, "a.test"), Reason::kAllowed);
   EXPECT_EQ(screened(screen, "a.test"), Reason::kQueryLimit);
   now += 1s;

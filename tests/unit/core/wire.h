@@ -6,7 +6,7 @@
 #include <set>
 
 #include "common/cursor.h"
-#include "firewall/ledger.h"
+#include "firewall/pin_table.h"
 #include "resolver/message.h"
 #include "resolver/upstream_message.h"
 
@@ -45,10 +45,10 @@ inline std::string reply(const std::string& asked, const std::vector<std::string
 struct Kernel {
   using Key = std::pair<size_t, Address>;
 
-  void apply(const std::vector<Ledger::Change>& changes, Time now) {
-    using enum Ledger::Change::Kind;
+  void apply(const std::vector<PinTable::Change>& changes, Time now) {
+    using enum PinTable::Change::Kind;
     std::erase_if(pins, [&](const auto& item) { return item.second <= now; });
-    for (const Ledger::Change& change : changes) {
+    for (const PinTable::Change& change : changes) {
       const Key key(change.list, change.address);
       if (change.kind == kExtend) pins.erase(key);
       if (change.kind == kAdd || change.kind == kExtend) pins.emplace(key, change.expiry + bound::kKernelSlack);
@@ -57,10 +57,10 @@ struct Kernel {
     }
   }
 
-  bool pins_until(const Ledger& ledger, const Address& address, Port port, Time until) const {
+  bool pins_until(const PinTable& pin_table, const Address& address, Port port, Time until) const {
     return std::ranges::any_of(pins, [&](const auto& item) {
       const auto& [list, pinned] = item.first;
-      return pinned == address && item.second >= until && ledger.port_lists()[list].any().contains(port);
+      return pinned == address && item.second >= until && pin_table.port_lists()[list].any().contains(port);
     });
   }
 

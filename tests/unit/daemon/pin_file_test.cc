@@ -20,13 +20,13 @@ class PinFileTest : public testing::Test {
   // The `turn`th pin extends one of a hundred, by a millisecond more than any before it.
   void pin(PinFile& saved, int turn) {
     const Name name = *Name::parse(fmt::format("n{}.test", turn % 100));
-    ledger_.pin(name, address_, {Ports::web()}, {start_ + milliseconds(turn), {name}}, kUnlimited, start_);
-    saved.add(ledger_, name, address_);
+    pin_table_.pin(name, address_, {Ports::web()}, {start_ + milliseconds(turn), {name}}, kUnlimited, start_);
+    saved.add(pin_table_, name, address_);
   }
 
   std::map<Name, Time> read_back() const {
     std::map<Name, Time> pins;
-    PinFile(file_).read([&](const Name& name, const Address& address, const Ledger::Pin& pin) {
+    PinFile(file_).read([&](const Name& name, const Address& address, const PinTable::Pin& pin) {
       EXPECT_EQ(address, address_);
       EXPECT_EQ(pin.aliases, std::vector{name});
       pins[name] = std::max(pins[name], pin.expiry);
@@ -35,7 +35,7 @@ class PinFileTest : public testing::Test {
   }
 
   Fd file_{memfd_create("pins", MFD_CLOEXEC)};
-  Ledger ledger_;
+  PinTable pin_table_;
   Address address_ = *Address::parse("2001:2::1");
   Time start_ = std::chrono::floor<milliseconds>(Clock::now());
 };
@@ -73,7 +73,7 @@ TEST_F(PinFileTest, DoesNotGrowWithRenewals) {
   PinFile saved(file_);
   for (int turn = 0; turn < 5000; ++turn) pin(saved, turn);
   size_t records = 0;
-  saved.read([&](const Name&, const Address&, const Ledger::Pin&) { ++records; });
+  saved.read([&](const Name&, const Address&, const PinTable::Pin&) { ++records; });
   EXPECT_LT(records, 400);
 }
 

@@ -1,6 +1,7 @@
-#include "policies/draft/import.h"
-#include "policies/draft/learn.h"
-#include "policies/spelling.h"
+#include "formats/import.h"
+#include "formats/policy_file.h"
+#include "formats/spelling.h"
+#include "review/learn.h"
 #include "tests/unit/policies/reading.h"
 
 namespace ng {

@@ -1,5 +1,7 @@
-#include "policies/preset.h"
-#include "policies/review/diff.h"
+#include "formats/policy_file.h"
+#include "formats/preset.h"
+#include "formats/syntax.h"
+#include "review/diff.h"
 #include "tests/unit/policies/reading.h"
 
 namespace ng {
@@ -222,14 +224,13 @@ TEST(RequestPattern, MatchesBySegment) {
       {"/**/z", "/z/a", false},   {"/*:go", "/m:go", true},   {"/*:go", "/m:gone", false}, {"/a*a", "/a", false},
   };
   for (const auto& [pattern, path, matches] : cases) {
-    EXPECT_EQ(RequestPattern::parse(std::string("GET ") + pattern).matches("GET", RequestPath::parse(path).value()),
-              matches)
+    EXPECT_EQ(parse_pattern(std::string("GET ") + pattern).matches("GET", RequestPath::parse(path).value()), matches)
         << pattern << " " << path;
   }
   for (const char* method : {"POST", "get", "HEAD"})
-    EXPECT_FALSE(RequestPattern::parse("GET /").matches(method, *RequestPath::parse("/")));
+    EXPECT_FALSE(parse_pattern("GET /").matches(method, *RequestPath::parse("/")));
   for (const char* text : {"/a", "GET", "GET a", "GET,HEAD /", "GET /a?b", "GET /../a", "GET /a**", "GET /%2A"}) {
-    EXPECT_THROW(RequestPattern::parse(text), Error) << text;
+    EXPECT_THROW(parse_pattern(text), Error) << text;
   }
 }
 

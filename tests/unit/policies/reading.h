@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "common/error.h"
+#include "formats/policy_file.h"
 #include "policies/matcher.h"
 
 namespace ng {

@@ -2,9 +2,9 @@
 #include <random>
 #include <set>
 
-#include "policies/review/diff.h"
-#include "policies/review/lint.h"
-#include "policies/spelling.h"
+#include "formats/spelling.h"
+#include "review/diff.h"
+#include "review/lint.h"
 #include "tests/unit/policies/reading.h"
 
 namespace ng {

@@ -4,6 +4,7 @@
 #include <openssl/x509_vfy.h>
 
 #include "common/fd.h"
+#include "formats/policy_file.h"
 
 namespace ng {
 namespace {

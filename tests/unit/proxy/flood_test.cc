@@ -6,7 +6,7 @@
 
 #include "common/cursor.h"
 #include "proxy/tls/terminator.h"
-#include "proxy/wire.h"
+#include "proxy/transport.h"
 #include "tests/unit/proxy/fake_flow.h"
 
 namespace ng {
@@ -53,7 +53,7 @@ class TlsFlood : public testing::Test {
   Loop loop;
   Terminator terminator{make_authority(std::nullopt)};
   Fd far_end;
-  Wire wire{loop, FakeFlow::connect(far_end), terminator.accept_as(*Name::parse("a.test"), loop.now()), "", [] {}};
+  Transport wire{loop, FakeFlow::connect(far_end), terminator.accept_as(*Name::parse("a.test"), loop.now()), "", [] {}};
   Ssl client{SSL_new(make_context(false).get())};
 };
 

@@ -1,8 +1,9 @@
 #include <gtest/gtest.h>
 
 #include "common/cursor.h"
+#include "formats/policy_file.h"
 #include "proxy/http/codec.h"
-#include "proxy/screen.h"
+#include "proxy/request_filter.h"
 
 namespace ng {
 namespace {
@@ -72,8 +73,8 @@ TEST(Http2Request, CannotSmuggleAnotherIntoHttp1) {
 TEST(Http2Request, MayEndADownloadWithAnEmptyDataFrame) {
   const Matcher matcher(read_policy({.text = R"(rule = [{allow = ["a.test"], requests = ["GET /"]}])"}));
   const Verdict verdict = matcher.judge(*Name::parse("a.test"), {443});
-  EXPECT_FALSE(screen_request(received(post({{"content-length", "0"}}, "/", "GET"))->in.heads.at(0), verdict));
-  EXPECT_TRUE(screen_request(received(post({}, "/", "GET"), "x")->in.heads.at(0), verdict));
+  EXPECT_FALSE(check_request(received(post({{"content-length", "0"}}, "/", "GET"))->in.heads.at(0), verdict));
+  EXPECT_TRUE(check_request(received(post({}, "/", "GET"), "x")->in.heads.at(0), verdict));
 }
 
 struct Http2Exchange : testing::Test {

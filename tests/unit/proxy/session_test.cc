@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "formats/policy_file.h"
 #include "proxy/proxy.h"
 #include "tests/unit/proxy/fake_flow.h"
 

@@ -8,8 +8,9 @@
 #include <sys/mount.h>
 #include <sys/wait.h>
 
-#include "common/file.h"
 #include "common/socket.h"
+#include "formats/syntax.h"
+#include "io/file.h"
 #include "sandbox/confine.h"
 #include "sandbox/host_network.h"
 #include "sandbox/lasting_gate.h"
@@ -66,7 +67,7 @@ bool reaches_gate(const Fd& sandbox, const GateSockets& gate) {
     setns(sandbox.get(), CLONE_NEWNET);
     const Fd client(socket(domain_of(sockets.family), SOCK_STREAM | SOCK_NONBLOCK, 0));
     setns(home.get(), CLONE_NEWNET);
-    SocketAddress server(Endpoint::parse(sockets.family == Family::kV4 ? "198.18.0.1" : "2001:2::1", 53));
+    SocketAddress server(parse_endpoint(sockets.family == Family::kV4 ? "198.18.0.1" : "2001:2::1", 53));
     return connect(client.get(), server.get(), server.size) != 0 && errno == EINPROGRESS &&
            is_readable(sockets.dns_tcp);
   });
@@ -162,7 +163,7 @@ TEST(HostNetwork, ReportsANewAddressAndANewResolver) {
       for (const Time end = Clock::now() + 10s; !changed && Clock::now() < end;) loop.turn();
       EXPECT_TRUE(std::exchange(changed, false)) << change;
     }
-    EXPECT_THAT(host_resolvers(), testing::ElementsAre(Endpoint::parse("127.0.0.53", 53)));
+    EXPECT_THAT(host_resolvers(), testing::ElementsAre(parse_endpoint("127.0.0.53", 53)));
   });
 }
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "formats/syntax.h"
 #include "sandbox/host_network.h"
 #include "sandbox/namespaces.h"
 #include "sandbox/view.h"
@@ -11,7 +12,7 @@ TEST(Resolvers, AreReadInOrderWithLoopbackOnes) {
   EXPECT_THAT(parse_resolvers("# nameserver 192.0.2.9\nsearch a.test\nnameserver 127.0.0.53\n"
                               "nameserver\t2001:db8::1  # second\r\nnameservers 192.0.2.8\nnameserver\n"
                               "nameserver fe80::1%eth0\nnameserver nonsense\nnameserver 127.0.0.53"),
-              testing::ElementsAre(Endpoint::parse("127.0.0.53", 53), Endpoint::parse("2001:db8::1", 53)));
+              testing::ElementsAre(parse_endpoint("127.0.0.53", 53), parse_endpoint("2001:db8::1", 53)));
 }
 
 TEST(IdMaps, KeepEveryIdThatTheNamespaceHas) {

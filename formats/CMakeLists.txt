@@ -1,0 +1,35 @@
+# Only `import` uses libyaml; as an archive it costs `run` nothing at start-up. libidn2 loads libunistring anyway.
+find_library(yaml NAMES libyaml.a yaml REQUIRED)
+find_library(unistring unistring REQUIRED)
+namegate_find(idn2 libidn2)
+namegate_library(formats
+  SOURCES
+    import.cc
+    import_lines.cc
+    import_squid.cc
+    import_yaml.cc
+    policy_file.cc
+    preset.cc
+    project.cc
+    quantity.cc
+    spelling.cc
+    syntax.cc
+    text_file.cc
+    validate.cc
+    writer.cc
+    yaml.cc
+  HEAVY
+    toml.cc
+    log_record.cc
+  LINKS policies io ${yaml} ${unistring} PkgConfig::idn2)
+
+# policies/presets/NAME.toml becomes a row of the table in preset.cc.
+file(GLOB presets CONFIGURE_DEPENDS ../policies/presets/*.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${presets})
+foreach(preset IN LISTS presets)
+  cmake_path(GET preset STEM name)
+  file(READ ${preset} text)
+  string(APPEND rows "{\"${name}\", R\"toml(${text})toml\"},\n")
+endforeach()
+file(GENERATE OUTPUT presets.inc CONTENT "${rows}")
+target_include_directories(formats PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

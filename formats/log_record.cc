@@ -1,0 +1,116 @@
+#include "formats/log_record.h"
+
+#include <fcntl.h>
+
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+#include "common/error.h"
+#include "common/fd.h"
+#include "common/limits.h"
+#include "common/text.h"
+
+namespace ng {
+namespace {
+
+constexpr size_t kShownBytes = 1024;
+constexpr uint64_t kLargestNumber = uint64_t{1} << 53;
+
+// namegate has escaped its strings already, so a backslash stays as it is.
+std::string log_text(const nlohmann::json& object, const char* key) {
+  const auto found = object.find(key);
+  if (found == object.end() || !found->is_string()) return "";
+  std::string out;
+  for (const char c : found->get_ref<const std::string&>().substr(0, kShownBytes)) {
+    out += c >= ' ' && c <= '~' ? std::string(1, c) : printable({&c, 1});
+  }
+  return out;
+}
+
+std::optional<uint64_t> log_number(const nlohmann::json& object, const char* key) {
+  const auto found = object.find(key);
+  if (found == object.end() || !found->is_number_unsigned()) return std::nullopt;
+  return std::min(found->get<uint64_t>(), kLargestNumber);
+}
+
+// RFC 3339. namegate writes UTC, and a log shipper may have rewritten it.
+std::optional<int64_t> log_time(const std::string& text) {
+  tm parts{};
+  const char* rest = strptime(text.c_str(), "%Y-%m-%d", &parts);
+  rest = rest && (*rest == 'T' || *rest == ' ') ? strptime(rest + 1, "%H:%M:%S", &parts) : nullptr;
+  if (!rest) return std::nullopt;
+  tm zone{};
+  if (!strptime(rest + std::strspn(rest, ".0123456789"), "%z", &zone)) return std::nullopt;
+  const int64_t time = timegm(&parts) - zone.tm_gmtoff;
+  return time < 0 ? std::nullopt : std::optional(time);
+}
+
+}  // namespace
+
+std::optional<LogRecord> LogRecord::parse(std::string_view line) {
+  if (line.size() > bound::kLogLineBytes) return std::nullopt;
+  const auto object = nlohmann::json::parse(line, nullptr, false);
+  if (!object.is_object() || log_number(object, "v") != 1) return std::nullopt;
+  LogRecord record;
+  for (const auto& [key, into] : {std::pair("sandbox", &record.sandbox),
+                                  {"layer", &record.layer},
+                                  {"reason", &record.reason},
+                                  {"name", &record.name},
+                                  {"rule", &record.rule},
+                                  {"detail", &record.detail},
+                                  {"method", &record.method},
+                                  {"path", &record.path},
+                                  {"secret", &record.secret}}) {
+    *into = log_text(object, key);
+  }
+  const std::string verdict = log_text(object, "verdict");
+  if (verdict != "allow" && verdict != "deny" && !record.is_gap()) return std::nullopt;
+  record.allowed = verdict == "allow";
+  const auto time = log_time(log_text(object, "time"));
+  const auto misread = [&](const char* key) { return object.contains(key) && !log_number(object, key); };
+  if (!time || misread("port") || misread("count") || misread("bytes_sent") || misread("bytes_received"))
+    return std::nullopt;
+  record.time = *time;
+  record.address = Address::parse(log_text(object, "address"));
+  if (const uint64_t port = log_number(object, "port").value_or(0); port >= 1 && port <= UINT16_MAX) {
+    record.port = {static_cast<uint16_t>(port),
+                   log_text(object, "protocol") == "udp" ? Protocol::kUdp : Protocol::kTcp};
+  }
+  record.count = log_number(object, "count").value_or(1);
+  record.ends_flow = object.contains("bytes_sent");
+  record.sent = log_number(object, "bytes_sent").value_or(0);
+  record.received = log_number(object, "bytes_received").value_or(0);
+  return record;
+}
+
+uint64_t read_log(const std::string& path, const std::function<void(const LogRecord&)>& visit) {
+  const std::string action = "read " + path;
+  const Fd file(must(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY), action));
+  uint64_t unreadable = 0;
+  std::string line;
+  const auto end_line = [&] {
+    const auto record = LogRecord::parse(line);
+    if (record) visit(*record);
+    if (!record && !trim(line).empty()) ++unreadable;
+    line.clear();
+  };
+  std::array<char, 65536> chunk;
+  for (bool first = true; const ssize_t count = must(read(file.get(), chunk.data(), chunk.size()), action);
+       first = false) {
+    const std::string_view bytes(chunk.data(), count);
+    if (first && bytes.substr(0, 64).find('\0') != std::string_view::npos) {
+      throw Error("{} is compressed, UTF-16 or not text; give the log as namegate wrote it, or pipe it in as -", path);
+    }
+    for (const char c : bytes) {
+      if (c == '\n' || c == '\r') {
+        end_line();
+      } else if (line.size() <= bound::kLogLineBytes) {
+        line += c;
+      }
+    }
+  }
+  end_line();
+  return unreadable;
+}
+
+}  // namespace ng

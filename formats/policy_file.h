@@ -1,0 +1,27 @@
+#pragma once
+
+#include "policies/policy.h"
+
+namespace ng {
+
+// Everything that a policy is made from, as the operator gave it. This is what is stored.
+struct PolicySource {
+  std::string path;                  // for messages only
+  std::string text;                  // the file's bytes; empty without one
+  std::vector<std::string> allow;    // --allow TARGET
+  std::vector<std::string> presets;  // --preset NAME
+  std::vector<std::string> secrets;  // --secret NAME@HOST
+  std::string phase;                 // --phase NAME; it must be one that a rule names
+  bool any_public_name = false;      // `learn`: adds a rule for every public name on every port, and lifts the limits
+
+  auto operator<=>(const PolicySource&) const = default;
+};
+
+// The one place where a policy is compiled and its bounds are checked. Opens no file.
+// Throws Error with the file, line, cause and fix.
+Policy read_policy(const PolicySource& source);
+
+// A source that holds the file's path and its bytes as they are. Throws Error.
+PolicySource load_policy_file(const std::string& path);
+
+}  // namespace ng

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/writer.h"
+
+namespace ng {
+
+// What a project's files and the user's configuration say that an install needs.
+struct Survey {
+  std::vector<Item> presets;
+  std::vector<Item> allow;                   // registries that are addresses
+  std::vector<std::string> from_repository;  // "HOST (FILE)": whoever wrote the project chose these
+  std::vector<std::string> notes;            // what was left out, and why
+
+  std::string policy() const;
+};
+
+// Reads files and the environment, and runs nothing. `wanted` are presets to take without a manifest. Throws Error.
+Survey survey_project(const std::string& directory, const std::vector<std::string>& wanted);
+
+}  // namespace ng

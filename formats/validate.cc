@@ -1,0 +1,99 @@
+#include "formats/validate.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/error.h"
+#include "common/host.h"
+#include "common/text.h"
+#include "formats/spelling.h"
+
+namespace ng {
+namespace {
+
+bool has_udp(const Ports& ports) { return !ports.empty() && ports.ranges().back().protocol == Protocol::kUdp; }
+
+void count_port_lists(const std::vector<Target>& targets, std::set<Ports>& lists) {
+  for (const Target& target : targets) {
+    if (target.kind == Target::Kind::kAddresses) lists.insert(target.ports);
+    if (lists.size() > bound::kPortLists) {
+      throw Error("address targets use more than {} different port lists; give more of them the same ports",
+                  bound::kPortLists);
+    }
+  }
+}
+
+std::set<std::string> named_phases(const Policy& policy) {
+  std::set<std::string> phases;
+  for (const Rule& rule : policy.rules) phases.insert(rule.phases.begin(), rule.phases.end());
+  return phases;
+}
+
+}  // namespace
+
+void validate_rule(const Rule& rule) {
+  if (rule.targets.empty()) throw Error("this rule allows nothing; give it `allow` or any_public_name = true");
+  if (rule.requests && rule.verify == Verify::kAddress) {
+    throw Error(R"(`requests` cannot be checked with verify = "address"; remove one of the two)");
+  }
+  const bool reads_name = rule.requests || rule.verify > Verify::kAddress;
+  if (!reads_name && rule.private_ranges.empty()) return;
+  const std::string_view key = rule.requests ? "requests" : reads_name ? "verify" : "private";
+  for (const Target& target : rule.targets) {
+    if (target.kind == Target::Kind::kAddresses) {
+      throw Error("`{}` applies to names, and {} is an address; move it to a rule of its own", key, target.text());
+    }
+    if (reads_name && has_udp(target.ports)) {
+      throw Error("`{}` applies to TCP, and {} is UDP; move it to a rule of its own", key, target.text());
+    }
+  }
+}
+
+void validate_reachable(const Prefix& range) {
+  // Both ends of 0.0.0.0/0 are forbidden, so the middle is asked too.
+  const int half = std::min(range.length() + 1, range.first().bits());
+  for (const Address& address : {range.first(), range.last(), range.last().with_host_bits(half, false)}) {
+    if (classify(address) != AddressClass::kForbidden) return;
+  }
+  throw Error(
+      "{} is loopback, link-local, multicast or cloud metadata, which no policy can open; remove it, and for a port "
+      "of the host's loopback use --host-port",
+      range.text());
+}
+
+void validate_secret_host(const Policy& policy, const Secret& secret, const Target& host) {
+  if (host.kind == Target::Kind::kAddresses || (host.ports_written && has_udp(host.ports))) {
+    throw Error("the secret {} can only go to a name, over TLS; replace {} with one", secret.name, host.text());
+  }
+  for (const Rule& rule : policy.rules) {
+    for (const Target& target : rule.targets) {
+      if (target.kind == Target::Kind::kAddresses) continue;
+      const bool same = target.kind == host.kind && target.name == host.name;
+      const bool around = target.kind != Target::Kind::kName && target.covers(host.name);
+      const bool inside = host.kind == Target::Kind::kWildcard && host.covers(target.name);
+      if ((same || around || inside) && !(target.ports & host.ports).empty()) return;
+    }
+  }
+  throw Error("the secret {0} is for {1}, which no rule allows; add \"{1}\" to `allow`", secret.name, host.text());
+}
+
+void validate_totals(const Policy& policy) {
+  std::set<Ports> allowed;
+  std::set<Ports> denied;
+  for (const Rule& rule : policy.rules) count_port_lists(rule.targets, allowed);
+  count_port_lists(policy.deny, denied);
+  if (named_phases(policy).size() > bound::kPhases)
+    throw Error("a policy can name {} phases; merge some", bound::kPhases);
+}
+
+void validate_phase(const Policy& policy, const std::string& phase) {
+  if (phase.empty()) return;
+  const std::set<std::string> known = named_phases(policy);
+  if (known.contains(phase)) return;
+  throw Error("no rule names the phase \"{}\"; {}", printable(phase),
+              known.empty() ? "leave out --phase, or give a [[rule]] `phases`"
+                            : suggestion(phase, {known.begin(), known.end()}) +
+                                  ". Without --phase, only the rules that have no `phases` apply");
+}
+
+}  // namespace ng

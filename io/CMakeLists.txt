@@ -1,0 +1,4 @@
+namegate_library(io
+  SOURCES
+    file.cc
+  LINKS common)

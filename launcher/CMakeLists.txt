@@ -1,0 +1,13 @@
+namegate_library(launcher
+  SOURCES
+    background_tasks.cc
+    host_options.cc
+    java_store.cc
+    log_writer.cc
+    program.cc
+    provision.cc
+    secret_source.cc
+    trust.cc
+    worker_pool.cc
+    worker_process.cc
+  LINKS gate sandbox formats)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <future>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/clock.h"
+#include "common/fd.h"
+
+namespace ng {
+
+// The launcher's end of an outlet. For each worker a thread copies whole lines from a pipe to one file or terminal, so
+// that a slow or full one holds up neither the workers nor the launcher.
+class LogWriter {
+ public:
+  struct Result {
+    uint64_t lines = 0;  // written
+    int error = 0;       // of the last write that failed
+  };
+
+  // `complaint`, if there is one, is said with the cause whenever writes begin to fail.
+  explicit LogWriter(Fd destination, std::string complaint = "");
+  Fd make_inlet();  // for a worker. Throws Error
+  void start();     // on the inlet that was made last
+
+  uint64_t take_lost() const;  // lines that could not be written, since the last call
+  // Waits, no longer than `patience`, for the inlets to be closed and all that came through them to be written.
+  Result finish(Duration patience);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;  // a thread that is stuck in a write outlives this object
+  Fd pipe_;
+  std::vector<std::future<void>> copying_;
+};
+
+// Opens --log for appending. Throws Error.
+Fd open_log(const std::string& path);
+
+}  // namespace ng

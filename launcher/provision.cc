@@ -1,0 +1,121 @@
+#include "launcher/provision.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "io/file.h"
+#include "proxy/secrets/held.h"
+#include "proxy/tls/authority.h"
+
+namespace ng {
+namespace {
+
+Variables own_variables() {
+  Variables variables;
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string_view::npos) variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return variables;
+}
+
+}  // namespace
+
+std::vector<SecretSource> sources_for(const Policy& policy, const std::vector<std::string>& secret_from) {
+  std::vector<SecretSource> sources;
+  for (const std::string& text : secret_from) {
+    SecretSource source = SecretSource::parse(text);
+    if (std::ranges::find(policy.secrets, source.name, &Secret::name) == policy.secrets.end()) {
+      throw Error("--secret-from names {0}, but the policy has no such secret; add --secret {0}@HOST or [secret.{0}]",
+                  printable(source.name));
+    }
+    if (std::ranges::find(sources, source.name, &SecretSource::name) != sources.end()) {
+      throw Error("--secret-from names {} twice; keep one", source.name);
+    }
+    sources.push_back(std::move(source));
+  }
+  for (const Secret& secret : policy.secrets) {
+    if (std::ranges::find(sources, secret.name, &SecretSource::name) != sources.end()) continue;
+    sources.push_back({secret.name, SecretSource::Kind::kVariable, secret.name});
+  }
+  std::ranges::sort(sources, {}, &SecretSource::kind);  // nothing is minted for a run that cannot start
+  return sources;
+}
+
+bool needs_proxy(const Policy& policy) {
+  return !policy.secrets.empty() ||
+         std::ranges::any_of(policy.rules, [](const Rule& rule) { return rule.requests.has_value(); });
+}
+
+std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files) {
+  std::string roots;
+  for (const std::string& path : upstream_ca_files) {
+    const std::string pem = read_file(path, bound::kTrustFileBytes);
+    const std::vector<std::string> certificates = certificates_in(pem);
+    if (certificates.empty() || !parse_certificate(certificates.front())) {
+      throw Error("--upstream-ca {} holds no certificate; give a PEM file, with BEGIN CERTIFICATE lines", path);
+    }
+    roots += pem + "\n";
+  }
+  return roots + read_system_roots();
+}
+
+Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from) {
+  for (SecretSource& source : sources_for(policy, secret_from)) {
+    const Lease& lease = leases_.emplace_back(std::move(source));
+    setup_.secrets.push_back({lease.source().name, make_placeholder(lease.value()), lease.value()});
+  }
+  if (!needs_proxy(policy)) return;
+  Authority authority = make_authority(terminated_names(policy));
+  setup_.ca_certificate = std::move(authority.certificate);
+  setup_.ca_key = std::move(authority.key);
+  trust_ = SandboxTrust(setup_.ca_certificate, own_variables());
+}
+
+std::vector<std::string> Provision::environment() const {
+  Variables variables = own_variables();
+  for (const Lease& lease : leases_) {
+    if (lease.source().kind == SecretSource::Kind::kVariable) variables.erase(lease.source().where);
+  }
+  for (const SecretValue& secret : setup_.secrets) {
+    const HeldSecret held(secret);
+    std::erase_if(variables, [&](const auto& variable) {
+      const auto holds = [&](const Needle& needle) { return variable.second.find(needle.text) != std::string::npos; };
+      return std::ranges::any_of(held.needles(), holds);
+    });
+  }
+  for (const auto& [name, value] : trust_.variables) variables[name] = value;
+  for (const SecretValue& secret : setup_.secrets) variables[secret.name] = secret.placeholder;
+
+  std::vector<std::string> entries;
+  entries.reserve(variables.size());
+  for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+std::vector<std::pair<std::string, std::string>> Provision::files() const {
+  return {trust_.files.begin(), trust_.files.end()};
+}
+
+std::vector<std::string> Provision::hidden() const {
+  std::vector<std::string> paths;
+  for (const Lease& lease : leases_) {
+    if (!lease.path().empty()) paths.push_back(lease.path());
+  }
+  return paths;
+}
+
+void Provision::keep_fresh(Loop& loop, const std::function<void(const SecretValue&)>& on_renewed) {
+  auto secret = setup_.secrets.begin();
+  for (Lease& lease : leases_) {
+    lease.keep_fresh(loop, [&lease, secret, on_renewed] {
+      secret->value = lease.value();
+      on_renewed(*secret);
+    });
+    ++secret;
+  }
+}
+
+}  // namespace ng

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/loop.h"
+#include "launcher/secret_source.h"
+#include "launcher/trust.h"
+#include "policies/policy.h"
+#include "proxy/setup.h"
+
+namespace ng {
+
+// Whether the policy has any secret or `requests`, in any phase.
+bool needs_proxy(const Policy& policy);
+
+// Where each of the policy's secrets comes from, given --secret-from. Throws Error.
+std::vector<SecretSource> sources_for(const Policy& policy, const std::vector<std::string>& secret_from);
+
+// The system's roots and those of --upstream-ca, as PEM. Throws Error on a bad file.
+std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files);
+
+// The launcher's side of a proxy: one sandbox's secrets, placeholders and CA. It costs nothing unless needs_proxy().
+class Provision {
+ public:
+  // Obtains every secret, or throws Error. What it minted is revoked then, or when it is destroyed.
+  Provision(const Policy& policy, const std::vector<std::string>& secret_from);
+  Provision(const Provision&) = delete;
+
+  const ProxySetup& setup() const { return setup_; }
+  // The command's whole environment, as KEY=VALUE: ours, with placeholders and trust, and without any real value.
+  std::vector<std::string> environment() const;
+  // Path and bytes of the read-only files that the sandbox gets: covers of existing ones, or new in /run/namegate/.
+  std::vector<std::pair<std::string, std::string>> files() const;
+  // Source files that the sandbox must not see.
+  std::vector<std::string> hidden() const;
+
+  // Renews minted secrets before they expire, without blocking the loop, which must outlive this object.
+  void keep_fresh(Loop& loop, const std::function<void(const SecretValue&)>& on_renewed);
+
+ private:
+  std::list<Lease> leases_;  // in the order of setup_.secrets
+  ProxySetup setup_;
+  SandboxTrust trust_;
+};
+
+}  // namespace ng

@@ -1,0 +1,133 @@
+#include "review/learn.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "formats/policy_file.h"
+#include "formats/preset.h"
+#include "formats/text_file.h"
+
+namespace ng {
+namespace {
+
+constexpr size_t kMissedShown = 100;
+
+std::vector<Target> targets_of(const Policy& policy) {
+  std::vector<Target> targets;
+  for (const Rule& rule : policy.rules) targets.insert(targets.end(), rule.targets.begin(), rule.targets.end());
+  return targets;
+}
+
+}  // namespace
+
+Learner::Learner(PolicySource known, bool use_presets)
+    : known_(std::move(known)), matcher_(read_policy(known_), known_.phase) {
+  if (!use_presets || !known_.phase.empty()) return;  // a preset holds in every phase
+  for (const std::string& name : preset_names()) {
+    if (find_preset(name).rules.empty()) continue;
+    Policy preset{.rules = expand_preset(name)};
+    // A wildcard would add hosts, and a second rule for a host that is allowed already would change its conditions.
+    const auto is_new = [&](const Target& each) {
+      return each.kind == Target::Kind::kName && !matcher_.judge(each.name).allowed();
+    };
+    if (std::ranges::all_of(targets_of(preset), is_new)) presets_.try_emplace(name, std::move(preset));
+  }
+}
+
+PolicySource Learner::source() const {
+  PolicySource source = known_;
+  source.any_public_name = true;
+  std::vector<Item> hosts;
+  for (const auto& [name, preset] : presets_) {
+    for (const Target& target : targets_of(preset.policy())) hosts.push_back({target.text()});
+  }
+  if (hosts.empty()) return source;
+  PolicySource inspecting = source;
+  inspecting.text = decode_text(known_.text) + "\n[[rule]]\nrequests = [\"* /**\"]\n" + toml_list("allow", hosts);
+  try {
+    read_policy(inspecting);
+    return inspecting;
+  } catch (const Error&) {  // its rules are written in a way that [[rule]] cannot add to: no preset will fit
+    return source;
+  }
+}
+
+void Learner::add(const LogRecord& record) {
+  if (record.is_gap() || (seen_.size() >= bound::kReportRows && !record.name.empty())) {
+    missed_.insert("some records were lost, so the policy may lack hosts: learn again with --policy");
+    return;
+  }
+  if (!record.allowed && record.reason != "dial_failed") {
+    const std::string port = record.port && record.layer != "dns" ? ":" + Ports(*record.port).text() : "";
+    if (missed_.size() < kMissedShown) missed_.insert(fmt::format("{}{} ({})", record.host(), port, record.reason));
+    return;
+  }
+  const auto name = Name::parse(record.name);
+  if (!name || record.name.find_first_not_of("0123456789.", record.name.rfind('.') + 1) == std::string::npos) return;
+  if (record.layer == "dns" || !record.port) {
+    // A lookup that gave no address fails just as well if the name is not allowed.
+    if (record.address && !matcher_.judge(*name).allowed()) seen_[*name];
+    return;
+  }
+  if (matcher_.judge(*name, *record.port).allowed()) return;
+  Seen& seen = seen_[*name];
+  seen.ports = seen.ports | Ports(*record.port);
+  if (record.method.empty()) return;
+  seen.inspected = true;
+  const auto path = RequestPath::parse(record.path);
+  for (const auto& [preset, matcher] : presets_) {
+    const Verdict verdict = matcher.judge(*name, *record.port);
+    if (verdict.allowed() && !(path && verdict.allows_request(record.method, *path))) seen.unfit.insert(preset);
+  }
+}
+
+bool Learner::fits(const Matcher& preset, const std::string& name) const {
+  return std::ranges::all_of(targets_of(preset.policy()), [&](const Target& target) {
+    const auto found = seen_.find(target.name);
+    if (found == seen_.end()) return false;
+    const Seen& seen = found->second;
+    return seen.inspected && !seen.unfit.contains(name) && (seen.ports - target.ports).empty();
+  });
+}
+
+Learner::Lesson Learner::lesson() const {
+  Lesson lesson{.missed = {missed_.begin(), missed_.end()}};
+  std::set<Name> folded;
+  std::vector<std::pair<std::vector<Target>, std::string>> fitting;
+  for (const auto& [name, preset] : presets_) {
+    if (fits(preset, name)) fitting.emplace_back(targets_of(preset.policy()), name);
+  }
+  std::ranges::stable_sort(fitting, std::greater(), [](const auto& each) { return each.first.size(); });
+  for (const auto& [targets, name] : fitting) {
+    const size_t before = folded.size();
+    for (const Target& target : targets) folded.insert(target.name);
+    if (folded.size() > before) lesson.presets.push_back({name, find_preset(name).why});
+  }
+  for (const auto& [name, seen] : seen_) {
+    if (folded.contains(name)) continue;
+    if (seen.ports.empty())
+      lesson.allow.push_back({name.text() + ":443", "only looked up; remove it if nothing needs that"});
+    for (const Protocol protocol : {Protocol::kTcp, Protocol::kUdp}) {
+      const SmallVector<Ports::Range> ranges = (seen.ports & Ports(protocol, 1, UINT16_MAX)).ranges();
+      for (size_t at = 0; at < ranges.size(); at += 16) {
+        Ports some;
+        for (size_t i = at; i < std::min(at + 16, ranges.size()); ++i)
+          some = some | Ports(protocol, ranges[i].first, ranges[i].last);
+        lesson.allow.push_back({name.text() + ":" + some.text()});
+      }
+    }
+  }
+  std::string text = decode_text(known_.text);
+  if (text.empty())
+    text = "# Written by `namegate learn`: what one run reached. Review it before you rely on it.\nversion = 1\n";
+  if (known_.phase.empty()) {
+    text = with_items(with_items(text, "presets", lesson.presets), "allow", lesson.allow);
+  } else if (!lesson.allow.empty()) {
+    text += fmt::format("\n[[rule]]\nphases = [{}]\n{}", toml_string(known_.phase), toml_list("allow", lesson.allow));
+  }
+  const bool crlf = known_.text.find("\r\n") != std::string::npos;
+  for (const char c : text) lesson.text += c == '\n' && crlf ? "\r\n" : std::string(1, c);
+  return lesson;
+}
+
+}  // namespace ng

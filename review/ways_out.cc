@@ -1,0 +1,72 @@
+#include <algorithm>
+#include <map>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "formats/preset.h"
+#include "review/lint.h"
+#include "review/regions.h"
+
+namespace ng {
+namespace {
+
+std::string way_of(const Verdict& verdict, bool own_account) {
+  const auto patterns = patterns_of(verdict);
+  const auto reads = [](const RequestPattern* each) { return each->method() == "GET" || each->method() == "HEAD"; };
+  std::string how;
+  if (!patterns.empty()) {
+    how = std::ranges::all_of(patterns, reads) ? "What fits in the URL and headers of a read"
+                                               : "Any data, in the requests that the rules list";
+  } else if (own_account) {
+    how = "Any data, in any request";
+  } else {
+    how = verdict.verify == Verify::kAddress ? "Any data, to whatever answers at the address"
+                                             : "Any data, to the host or (inside TLS) another site on its server";
+  }
+  if (own_account) how += ", with the sandbox's own secret or none";
+  uint64_t budget = kUnlimited;
+  for (const Match& match : verdict.matches) budget = std::min(budget, match.rule->max_upload.value_or(kUnlimited));
+  return budget == kUnlimited ? how : fmt::format("{}, up to {}", how, size_text(budget));
+}
+
+}  // namespace
+
+std::vector<WayOut> ways_out(const Policy& policy) {
+  const uint64_t names = policy.limits.wildcard_names;
+  const std::string in_labels =
+      names == kUnlimited ? "Data in the labels of lookups, without limit"
+                          : fmt::format("Data in the labels of lookups: {} names at once, then one a second", names);
+  std::map<std::string, std::set<std::string>> ways;
+  for (const std::string& phase : phases_of({&policy})) {
+    const Matcher matcher(policy, phase);
+    for_each_region({&policy}, [&](const Region& region) {
+      for (const Ports::Range& slice : region.slices) {
+        const Port port = first_port(slice);
+        const Verdict verdict = region.is_named() ? matcher.judge(region.name, port)
+                                                  : matcher.judge(region.address, port, AddressClass::kPublic);
+        if (!verdict.allowed()) continue;
+        const bool own_account =
+            region.is_named() && port.protocol == Protocol::kTcp &&
+            !std::ranges::all_of(matcher.secrets_for(region.name, port), &Secret::foreign_credentials);
+        ways[way_of(verdict, own_account)].insert(region.host.host_text());
+        if (region.is_named() && region.host.kind != Target::Kind::kName)
+          ways[in_labels].insert(region.host.host_text());
+      }
+    });
+  }
+  std::vector<WayOut> all;
+  all.reserve(ways.size());
+  for (const auto& [how, hosts] : ways) all.push_back({how, {hosts.begin(), hosts.end()}});
+  std::set<std::string> presets;
+  for (const Rule& rule : policy.rules) {
+    if (rule.from_preset()) presets.insert(rule.origin);
+  }
+  std::map<std::string, std::vector<std::string>> risks;
+  for (const std::string& origin : presets) {
+    for (const std::string& risk : find_preset(origin.substr(origin.find(' '))).risks) risks[risk].push_back(origin);
+  }
+  for (auto& [risk, origins] : risks) all.push_back({risk, std::move(origins)});
+  return all;
+}
+
+}  // namespace ng

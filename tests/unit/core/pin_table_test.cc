@@ -1,0 +1,163 @@
+#include "firewall/pin_table.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "firewall/rejects.h"
+#include "tests/unit/core/naive.h"
+#include "tests/unit/core/wire.h"
+
+namespace ng {
+namespace {
+
+constexpr Time kStart = Time() + 1000h;
+
+Address numbered(size_t number) {
+  std::string bytes;
+  put_number(bytes, 0x01000000 + number, 4);
+  return *Address::from_bytes(bytes);
+}
+
+class Pins : public testing::Test {
+ protected:
+  bool pin(const char* name, size_t address, Duration lifetime, uint64_t limit = kUnlimited) {
+    return pin_table.pin(*Name::parse(name), numbered(address), web, {now + lifetime}, limit, now);
+  }
+  void pass(Duration time) {
+    kernel.apply(pin_table.take_changes(), now);
+    pin_table.sweep(now += time);
+    kernel.apply(pin_table.take_changes(), now);
+  }
+
+  const Access web{.tls = Ports::web()};
+  Time now = kStart;
+  PinTable pin_table;
+  made::Kernel kernel;
+};
+
+TEST_F(Pins, AShorterPinOfAnotherNameCostsNoKernelCall) {
+  pin("a.test", 1, 60s);
+  pin("a.test", 1, 61s);
+  ASSERT_EQ(pin_table.take_changes().size(), 1);
+  pin("b.test", 1, 5s);
+  EXPECT_TRUE(pin_table.take_changes().empty());
+  EXPECT_EQ(pin_table.elements(numbered(1)).front().expiry, now + 61s);
+}
+
+TEST_F(Pins, TheLimitStopsNewPinsButNotRenewalsAndFreesUpAtExpiry) {
+  EXPECT_TRUE(pin("a.test", 1, 10s, 1));
+  EXPECT_FALSE(pin("a.test", 2, 10s, 1));
+  EXPECT_TRUE(pin("a.test", 1, 20s, 1));
+  pass(21s);
+  EXPECT_TRUE(pin("a.test", 2, 10s, 1));
+  EXPECT_FALSE(pin("a.test", 1, 10s, 1));
+}
+
+TEST_F(Pins, OnlyTheNewestLapsedOnesAreRememberedAndNotForEver) {
+  for (size_t i = 0; i < bound::kLapsedPins + 10; ++i) pin("a.test", i, 1s + std::chrono::microseconds(i));
+  pass(2s);
+  EXPECT_EQ(kernel.lapsed.size(), bound::kLapsedPins);
+  EXPECT_FALSE(pin_table.find(*Name::parse("a.test"), numbered(9)));
+  EXPECT_TRUE(pin_table.find(*Name::parse("a.test"), numbered(10)));
+
+  pin("a.test", 0, 60s);  // forgotten, but the kernel still has it
+  pass(0s);
+  EXPECT_TRUE(kernel.pins_until(pin_table, numbered(0), Port{443}, now + 60s));
+
+  pass(bound::kLapsedFor + 61s);
+  EXPECT_TRUE(kernel.lapsed.empty());
+  EXPECT_TRUE(pin_table.elements(numbered(10)).empty());
+}
+
+TEST_F(Pins, RevokingOneNameLeavesASharedAddressToTheOther) {
+  pin("a.test", 1, 60s);
+  pin("a.test", 2, 60s);
+  pin("b.test", 1, 30s);
+  pin_table =
+      pin_table.revised([&](const Name& name, auto&&...) { return name.text() == "b.test" ? web : Access(); }, now);
+  kernel.apply(pin_table.take_everything(now), now);
+  EXPECT_EQ(kernel.pins, (decltype(kernel.pins){{{0, numbered(1)}, now + 30s + bound::kKernelSlack}}));
+  EXPECT_FALSE(pin_table.find(*Name::parse("a.test"), numbered(1)));
+}
+
+TEST_F(Pins, AnAnswerByWayOfADeniedAliasLendsNoTimeToALaterOne) {
+  const Name name = *Name::parse("a.test");
+  pin_table.pin(name, numbered(1), web, {now + 60s, {*Name::parse("cdn.test")}}, kUnlimited, now);
+  pin("a.test", 1, 10s);
+  EXPECT_EQ(pin_table.find(name, numbered(1))->end(), now + 60s);
+  pin_table = pin_table.revised(
+      [&](auto&&, auto&&, const PinTable::Pin& left) { return left.aliases.empty() ? web : Access(); }, now);
+  EXPECT_EQ(pin_table.find(name, numbered(1))->end(), now + 10s);
+  EXPECT_EQ(pin_table.elements(numbered(1)).front().expiry, now + 10s);
+}
+
+TEST_F(Pins, AgreeWithANaiveListOfEverythingEverPinned) {
+  struct Pinned {
+    Name name;
+    Address address;
+    Port port;
+    Time expiry;
+  };
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const naive::Pick pick = [&](size_t choices) { return random() % choices; };
+    const auto draw = [&] {
+      return Pinned{naive::name(pick), numbered(pick(4)), naive::kPorts[pick(3)], now + seconds(1 + pick(30))};
+    };
+    pin_table = {};
+    kernel = {};
+    std::vector<Pinned> all;
+    for (int step = 0; step < 80; ++step) {
+      for (size_t count = pick(3); count > 0; --count) {
+        const Pinned& next = all.emplace_back(draw());
+        ASSERT_TRUE(pin_table.pin(next.name, next.address, {.open = Ports(next.port)}, {next.expiry}, kUnlimited, now));
+      }
+      pass(seconds(pick(6)));
+      const Pinned probe = draw();
+      Time of_name;
+      Time of_port;
+      for (const Pinned& old : all) {
+        if (old.address == probe.address && old.name == probe.name) of_name = std::max(of_name, old.expiry);
+        if (old.address == probe.address && old.port == probe.port) of_port = std::max(of_port, old.expiry);
+      }
+      const PinTable::Pin* found = pin_table.find(probe.name, probe.address);
+      ASSERT_EQ(found ? found->expiry : Time(), of_name);
+      ASSERT_TRUE(of_port <= now || kernel.pins_until(pin_table, probe.address, probe.port, of_port));
+      ASSERT_FALSE(kernel.pins_until(pin_table, probe.address, probe.port, of_port + bound::kKernelSlack + 1ms));
+    }
+  }
+}
+
+TEST(RejectedPackets, AreReadPastIpOptionsAndIcmpErrorsAreNoAttempt) {
+  std::string packet(32, '\0');
+  packet[0] = 0x46;
+  packet[9] = 17;
+  packet.replace(16, 4, numbered(7).bytes());
+  packet[27] = 123;
+  EXPECT_EQ(read_rejected(packet)->destination, numbered(7));
+  EXPECT_EQ(read_rejected(packet)->port, (Port{123, Protocol::kUdp}));
+  EXPECT_FALSE(read_rejected(packet.substr(0, 27)));
+  packet[9] = 1;
+  packet[24] = 3;
+  EXPECT_FALSE(read_rejected(packet));
+  packet[24] = 8;
+  EXPECT_EQ(read_rejected(packet)->port, std::nullopt);
+}
+
+TEST(RejectedPackets, AreReadPastHopByHopOptions) {
+  std::string packet(60, '\0');
+  packet[0] = 0x60;
+  packet[40] = 6;
+  packet[41] = 1;
+  packet[59] = 22;
+  ASSERT_TRUE(read_rejected(packet));
+  EXPECT_EQ(read_rejected(packet)->port, Port{22});
+  packet[40] = 58;
+  packet[56] = '\x8f';  // a report of multicast groups, which every host sends
+  EXPECT_FALSE(read_rejected(packet));
+}
+
+}  // namespace
+}  // namespace ng
