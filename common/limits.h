@@ -63,16 +63,18 @@ inline constexpr size_t kKnownWildcardNames = 16384;
 inline constexpr uint64_t kWildcardReserve = 16;  // names each wildcard gets even when another has spent the budget
 
 // Firewall
-inline constexpr size_t kPortLists = 256;
-inline constexpr size_t kLapsedPins = 4096;
+inline constexpr size_t kPortLists = 256;      // of address targets
+inline constexpr size_t kPinPortLists = 1024;  // in the kernel; for any more, the relay checks the port
+inline constexpr size_t kLapsedPins = 4096;    // and as many again of restricted hosts
 inline constexpr auto kLapsedFor = 24h;
 inline constexpr auto kKernelSlack = 3s;  // the kernel's pin outlasts the pin table's, which is swept once a second
 inline constexpr size_t kNetlinkBatchBytes = 128 << 10;
 
 // Relay
 inline constexpr size_t kClientHelloBytes = 32 << 10;
+inline constexpr size_t kRequestLineBytes = 8 << 10;  // read to tell HTTP from other text
 inline constexpr auto kGreetingWait = 10s;
-inline constexpr auto kServerFirstWait = 250ms;  // where a port admits both by name and by address
+inline constexpr auto kWebDialDelay = 250ms;  // on ports 80 and 443, before a silent client's server is dialled
 inline constexpr auto kDialWait = 30s;
 inline constexpr auto kUdpIdle = 120s;
 inline constexpr size_t kPipes = 64;  // per worker

@@ -8,22 +8,28 @@ namespace ng {
 Loop::Loop() : epoll_(must(epoll_create1(EPOLL_CLOEXEC), "create an epoll instance")) {}
 
 void Loop::turn() {
-  int wait = -1;
-  if (!timers_.empty()) {
-    const Duration left = std::clamp<Duration>(timers_.begin()->first - Clock::now(), 0s, 1h);
-    wait = static_cast<int>(std::chrono::ceil<milliseconds>(left).count());
+  const Time start = Clock::now();
+  Time wake = start + 1h;
+  for (const Timers* timers : {&deadlines_, &timers_}) {
+    if (!timers->empty()) wake = std::clamp(timers->begin()->first, start, wake);
   }
+  const int wait = static_cast<int>(std::chrono::ceil<milliseconds>(wake - start).count());
   ready_.resize(bound::kWorkPerTurn);
   ready_.resize(std::max(0, epoll_pwait(epoll_.get(), ready_.data(), bound::kWorkPerTurn, wait, nullptr)));
   now_ = Clock::now();
 
+  run_due(deadlines_);
   // Callbacks are copied before the call, because each may destroy its owner.
   for (const epoll_event& event : ready_) {
     if (event.data.ptr) Watch::Callback(static_cast<Watch*>(event.data.ptr)->callback_)(event.events);
   }
   ready_.clear();
-  while (!timers_.empty() && timers_.begin()->first <= now_) {
-    Timer* timer = timers_.begin()->second;
+  run_due(timers_);
+}
+
+void Loop::run_due(Timers& timers) const {
+  while (!timers.empty() && timers.begin()->first <= now_) {
+    Timer* timer = timers.begin()->second;
     timer->cancel();
     std::function<void()>(timer->callback_)();
   }
@@ -51,7 +57,7 @@ void Watch::listen(uint32_t events) {
 
 void Timer::at(Time when) {
   cancel();
-  entry_ = loop_.timers_.emplace(when, this);
+  entry_ = queue_.emplace(when, this);
   armed_ = true;
 }
 
@@ -60,7 +66,7 @@ void Timer::by(Time when) {
 }
 
 void Timer::cancel() {
-  if (std::exchange(armed_, false)) loop_.timers_.erase(entry_);
+  if (std::exchange(armed_, false)) queue_.erase(entry_);
 }
 
 }  // namespace ng

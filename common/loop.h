@@ -14,7 +14,7 @@ namespace ng {
 class Watch;
 class Timer;
 
-// One thread's event loop. A turn runs the ready watches, then the timers that are due.
+// One thread's event loop. A turn runs the deadlines that are due, the ready watches, and then the other timers.
 // A callback may destroy any Watch or Timer, its own included; a destroyed one is never called again.
 class Loop {
  public:
@@ -28,10 +28,15 @@ class Loop {
   friend class Watch;
   friend class Timer;
 
+  using Timers = std::multimap<Time, Timer*>;
+
+  void run_due(Timers& timers) const;
+
   Fd epoll_;
   Time now_ = Clock::now();
   std::vector<epoll_event> ready_;
-  std::multimap<Time, Timer*> timers_;
+  Timers deadlines_;
+  Timers timers_;
 };
 
 // Calls back with the epoll events of a descriptor, which must outlive the watch. Throws Error if epoll is full.
@@ -57,7 +62,11 @@ class Watch {
 
 class Timer {
  public:
-  Timer(Loop& loop, std::function<void()> callback) : loop_(loop), callback_(std::move(callback)) {}
+  // A deadline runs before any byte that is read after its time, however long the process was stopped.
+  enum class Kind : uint8_t { kOrdinary, kDeadline };
+
+  Timer(Loop& loop, std::function<void()> callback, Kind kind = Kind::kOrdinary)
+      : loop_(loop), queue_(kind == Kind::kDeadline ? loop.deadlines_ : loop.timers_), callback_(std::move(callback)) {}
   Timer(const Timer&) = delete;
   ~Timer() { cancel(); }
 
@@ -73,8 +82,9 @@ class Timer {
   friend class Loop;
 
   Loop& loop_;
+  Loop::Timers& queue_;
   std::function<void()> callback_;
-  std::multimap<Time, Timer*>::iterator entry_;
+  Loop::Timers::iterator entry_;
   bool armed_ = false;
 };
 

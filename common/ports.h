@@ -53,15 +53,4 @@ class Ports {
   SmallVector<Range> ranges_;
 };
 
-// The ports on which a pinned address may be reached, by what a flow must show first. A port can be in several.
-struct Access {
-  Ports open;  // nothing: the address is enough
-  Ports tls;   // a ClientHello that names the host
-  Ports http;  // HTTP requests that name the host
-
-  Ports any() const { return open | tls | http; }
-  bool empty() const { return open.empty() && tls.empty() && http.empty(); }
-  auto operator<=>(const Access&) const = default;
-};
-
 }  // namespace ng

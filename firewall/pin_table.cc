@@ -5,79 +5,112 @@
 namespace ng {
 namespace {
 
-// What lapsed no later than the time returned must go, to keep the rest within their bounds.
-Time forget_through(std::vector<Time> lapsed, Time now) {
-  const Time by_age = now - bound::kLapsedFor;
-  if (lapsed.size() <= bound::kLapsedPins) return by_age;
+// What lapsed no later than the time returned must go, to keep the rest within their bound.
+Time forget_through(std::vector<Time> lapsed) {
+  if (lapsed.size() <= bound::kLapsedPins) return Time::min();
   const auto newest_to_go = lapsed.end() - bound::kLapsedPins - 1;
   std::nth_element(lapsed.begin(), newest_to_go, lapsed.end());
-  return std::max(by_age, *newest_to_go);
+  return *newest_to_go;
+}
+
+void erase_where(auto& items, const auto& condition) {
+  items.erase(std::ranges::remove_if(items, condition).begin(), items.end());
 }
 
 }  // namespace
 
-bool PinTable::pin(const Name& name, const Address& address, const Access& access, Pin pin, uint64_t limit, Time now) {
-  const size_t list = std::ranges::find(lists_, access) - lists_.begin();
-  if (list >= bound::kPortLists) return false;
+// Past the bound the kernel hands every port to the relay, which refuses the wrong ones itself.
+size_t PinTable::list_for(const Ports& ports) {
+  if (const auto known = list_numbers_.find(ports); known != list_numbers_.end()) return known->second;
+  const auto [list, is_new] =
+      list_numbers_.emplace(lists_.size() < bound::kPinPortLists ? ports : Ports::all(), lists_.size());
+  if (is_new) lists_.push_back(list->first);
+  return list->second;
+}
+
+PinTable::Outcome PinTable::pin(const Name& name, const Address& address, const Reach& reach, Lease lease,
+                                uint64_t limit, Time now) {
   std::pair key(name, address);
   if (live_ >= limit) {
     const auto known = pins_.find(key);
-    if (known == pins_.end() || !known->second.live) return false;
+    if (known == pins_.end() || !known->second.live) return Outcome::kOverLimit;
   }
-  if (list == lists_.size()) lists_.push_back(access);
-
-  const Time expiry = pin.expiry;
+  const Time expiry = lease.expiry;
   Entry& entry = pins_[std::move(key)];
   if (!std::exchange(entry.live, true)) ++live_;
+  entry.restricted = reach.restricted;
   entry.promised = entry.end();
-  entry.expiry = entry.aliases == pin.aliases ? std::max(entry.expiry, expiry) : expiry;
-  entry.aliases = std::move(pin.aliases);
+  entry.expiry = entry.aliases == lease.aliases ? std::max(entry.expiry, expiry) : expiry;
+  entry.aliases = std::move(lease.aliases);
   sweep_by(expiry);
 
-  SmallVector<Element, 1>& elements = elements_[address];
+  auto& [elements, representatives] = addresses_[address];
+  const size_t list = list_for(reach.ports);
   auto element = std::ranges::find(elements, list, &Element::list);
   const bool is_new = element == elements.end();
   if (is_new) element = elements.insert(element, {.list = list});
-  if (expiry <= element->expiry) return true;
-  element->expiry = expiry;
-  element->holder = name;
-  if (!std::exchange(element->unsent, true)) {
+  if (expiry > std::exchange(element->expiry, std::max(element->expiry, expiry)) &&
+      !std::exchange(element->unsent, true)) {
     changes_.push_back({is_new && now > forgotten_until_ ? Change::Kind::kAdd : Change::Kind::kExtend, list, address});
   }
-  return true;
+
+  auto alike = std::ranges::find(representatives, reach.likeness, &Representative::likeness);
+  const bool is_first = alike == representatives.end();
+  if (is_first) alike = representatives.insert(alike, {reach.likeness, reach.restricted});
+  if (is_first || expiry > alike->pin.expiry) alike->pin = {name, entry.aliases, expiry};
+  return is_first && reach.restricted ? Outcome::kRestricts : Outcome::kPinned;
 }
 
-const PinTable::Pin* PinTable::find(const Name& name, const Address& address) const {
+const PinTable::Lease* PinTable::find(const Name& name, const Address& address) const {
   const auto found = pins_.find(std::pair(name, address));
   return found == pins_.end() ? nullptr : &found->second;
 }
 
-const SmallVector<PinTable::Element, 1>& PinTable::elements(const Address& address) const {
-  static const SmallVector<Element, 1> kNone;
-  const auto found = elements_.find(address);
-  return found == elements_.end() ? kNone : found->second;
+void PinTable::pins_of(const Address& address, const Name& name, std::vector<Pin>& pins) const {
+  const auto found = addresses_.find(address);
+  if (found == addresses_.end()) return;
+  const size_t given = pins.size();
+  const auto is_given = [&](const Name& other) {
+    return std::ranges::count(std::span(pins).first(given), other, &Pin::name) > 0;
+  };
+  if (const Lease* own = name.empty() || is_given(name) ? nullptr : find(name, address)) {
+    pins.push_back({name, own->aliases, own->end()});
+  }
+  for (const Representative& each : found->second.representatives) {
+    if (!is_given(each.pin.name)) pins.push_back(each.pin);
+  }
 }
 
-void PinTable::for_each(const std::function<void(const Name&, const Address&, const Pin&)>& visit) const {
+void PinTable::for_each(const std::function<void(const Name&, const Address&, const Lease&)>& visit) const {
   for (const auto& [key, entry] : pins_) visit(key.first, key.second, entry);
 }
 
 void PinTable::sweep_by(Time time) { next_sweep_ = std::min(next_sweep_.value_or(time), time); }
 
+// A restricted host's pin keeps its address guarded, so it has a quota of its own and no age limit.
 void PinTable::sweep(Time now) {
   next_sweep_.reset();
   std::vector<Time> lapsed;
+  std::vector<Time> lapsed_restricted;
   for (auto& [key, entry] : pins_) {
     entry.live = entry.end() > now;
-    if (!entry.live) lapsed.push_back(entry.end());
-    sweep_by(entry.live ? entry.end() : entry.end() + bound::kLapsedFor);
+    if (!entry.live) (entry.restricted ? lapsed_restricted : lapsed).push_back(entry.end());
+    if (entry.live || !entry.restricted) sweep_by(entry.live ? entry.end() : entry.end() + bound::kLapsedFor);
   }
-  live_ = pins_.size() - lapsed.size();
-  const Time cutoff = forget_through(std::move(lapsed), now);
-  absl::erase_if(pins_, [&](const auto& item) { return item.second.end() <= cutoff; });
+  live_ = pins_.size() - lapsed.size() - lapsed_restricted.size();
+  const Time ordinary_cutoff = std::max(forget_through(std::move(lapsed)), now - bound::kLapsedFor);
+  const Time restricted_cutoff = forget_through(std::move(lapsed_restricted));
+  const auto cutoff_for = [&](bool restricted) { return restricted ? restricted_cutoff : ordinary_cutoff; };
+  absl::erase_if(pins_, [&](const auto& item) { return item.second.end() <= cutoff_for(item.second.restricted); });
 
-  for (auto& [address, elements] : elements_) {
-    for (Element& element : elements) {
+  for (auto& [address, at] : addresses_) {
+    erase_where(at.representatives,
+                [&](const Representative& each) { return each.pin.expiry <= cutoff_for(each.restricted); });
+    const bool restricted = std::ranges::any_of(at.representatives, &Representative::restricted);
+    const Time cutoff = restricted                   ? std::min(ordinary_cutoff, restricted_cutoff)
+                        : at.representatives.empty() ? now
+                                                     : ordinary_cutoff;
+    for (Element& element : at.elements) {
       if (element.expiry <= cutoff) {
         if (element.steered) changes_.push_back({Change::Kind::kUnsteer, element.list, address});
         forgotten_until_ = std::max(forgotten_until_, element.expiry + bound::kKernelSlack + 1s);
@@ -87,19 +120,18 @@ void PinTable::sweep(Time now) {
         changes_.push_back({Change::Kind::kSteer, element.list, address});
       }
     }
-    const auto forgotten = std::ranges::remove_if(elements, [&](const Element& item) { return item.expiry <= cutoff; });
-    elements.erase(forgotten.begin(), forgotten.end());
+    erase_where(at.elements, [&](const Element& element) { return element.expiry <= cutoff; });
   }
-  absl::erase_if(elements_, [](const auto& item) { return item.second.empty(); });
+  absl::erase_if(addresses_, [](const auto& item) { return item.second.elements.empty(); });
 }
 
 std::vector<PinTable::Change> PinTable::take_changes() {
   std::erase_if(changes_, [&](Change& change) {
     if (change.kind != Change::Kind::kAdd && change.kind != Change::Kind::kExtend) return false;
-    const auto found = elements_.find(change.address);
-    if (found == elements_.end()) return true;
-    const auto element = std::ranges::find(found->second, change.list, &Element::list);
-    if (element == found->second.end() || !std::exchange(element->unsent, false)) return true;
+    const auto found = addresses_.find(change.address);
+    if (found == addresses_.end()) return true;
+    const auto element = std::ranges::find(found->second.elements, change.list, &Element::list);
+    if (element == found->second.elements.end() || !std::exchange(element->unsent, false)) return true;
     change.expiry = element->expiry;
     return false;
   });
@@ -109,8 +141,8 @@ std::vector<PinTable::Change> PinTable::take_changes() {
 std::vector<PinTable::Change> PinTable::take_everything(Time now) {
   changes_.clear();
   std::vector<Change> changes;
-  for (auto& [address, elements] : elements_) {
-    for (Element& element : elements) {
+  for (auto& [address, at] : addresses_) {
+    for (Element& element : at.elements) {
       element.unsent = false;
       element.steered = element.expiry <= now;
       changes.push_back(
@@ -120,12 +152,12 @@ std::vector<PinTable::Change> PinTable::take_everything(Time now) {
   return changes;
 }
 
-PinTable PinTable::revised(const std::function<Access(const Name&, const Address&, const Pin&)>& access,
+PinTable PinTable::revised(const std::function<Reach(const Name&, const Address&, const Lease&)>& reach,
                            Time now) const {
   PinTable next;
-  for_each([&](const Name& name, const Address& address, const Pin& pin) {
-    if (const Access left = access(name, address, pin); !left.empty())
-      next.pin(name, address, left, pin, kUnlimited, now);
+  for_each([&](const Name& name, const Address& address, const Lease& lease) {
+    const Reach left = reach(name, address, lease);
+    if (!left.ports.empty()) next.pin(name, address, left, lease, kUnlimited, now);
   });
   next.sweep(now);
   return next;

@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
-#include "common/address.h"
-#include "common/limits.h"
-#include "common/name.h"
-#include "common/ports.h"
+#include "policies/admission.h"
 
 namespace ng {
 
@@ -18,7 +16,7 @@ namespace ng {
 // A pin whose time has passed is remembered, as lapsed, for clients that cache too long.
 class PinTable {
  public:
-  struct Pin {
+  struct Lease {
     Time expiry;
     std::vector<Name> aliases;  // the CNAME targets that led to the address
     // An answer by way of other aliases may have promised longer. Since those are forgotten, and so cannot be judged
@@ -26,15 +24,6 @@ class PinTable {
     Time promised;
 
     Time end() const { return std::max(expiry, promised); }
-  };
-
-  // An address in the kernel's sets for one Access. Pins of several names can share it.
-  struct Element {
-    size_t list = 0;       // index into port_lists()
-    Time expiry;           // the latest of its pins
-    Name holder;           // whose pin that is
-    bool steered = false;  // in the set of lapsed addresses too
-    bool unsent = false;   // a kAdd or kExtend for it awaits take_changes()
   };
 
   struct Change {
@@ -45,14 +34,22 @@ class PinTable {
     Time expiry;
   };
 
-  // Pins a name's address, or extends the pin; never shortens one. False if that would pass `limit` or a bound.
-  bool pin(const Name& name, const Address& address, const Access& access, Pin pin, uint64_t limit, Time now);
+  enum class Outcome : uint8_t {
+    kOverLimit,
+    kPinned,
+    kRestricts,  // pinned, and the first of its kind to bring restrictions to the address
+  };
+
+  // Pins a name's address, or extends the pin; never shortens one.
+  Outcome pin(const Name& name, const Address& address, const Reach& reach, Lease lease, uint64_t limit, Time now);
   // Live or lapsed, by its end(). The pointer lasts until the next change.
-  const Pin* find(const Name& name, const Address& address) const;
-  const SmallVector<Element, 1>& elements(const Address& address) const;
-  const std::vector<Access>& port_lists() const { return lists_; }
+  const Lease* find(const Name& name, const Address& address) const;
+  // Appends the pins that admit() needs for a flow that shows `name`, or none: that name's own, and of each set of
+  // names that the rules treat alike, the one that lasts longest. Names that `pins` has already are left out.
+  void pins_of(const Address& address, const Name& name, std::vector<Pin>& pins) const;
+  const std::vector<Ports>& port_lists() const { return lists_; }
   size_t live_pins() const { return live_; }  // as of the last sweep
-  void for_each(const std::function<void(const Name&, const Address&, const Pin&)>& visit) const;
+  void for_each(const std::function<void(const Name&, const Address&, const Lease&)>& visit) const;
 
   // Lets pins lapse, and forgets the oldest lapsed ones. It has nothing to do before next_sweep().
   void sweep(Time now);
@@ -63,19 +60,42 @@ class PinTable {
   // The changes that fill empty sets. Stands in for take_changes().
   std::vector<Change> take_everything(Time now);
 
-  // The same pins under another policy: those that `access` leaves no port are gone.
-  PinTable revised(const std::function<Access(const Name&, const Address&, const Pin&)>& access, Time now) const;
+  // The same pins under another policy: those that `reach` leaves no port are gone.
+  PinTable revised(const std::function<Reach(const Name&, const Address&, const Lease&)>& reach, Time now) const;
 
  private:
-  struct Entry : Pin {
+  struct Entry : Lease {
     bool live = false;
+    bool restricted = false;
   };
 
+  // An address in the kernel's sets for one list of ports. Pins of several names can share it.
+  struct Element {
+    size_t list = 0;       // index into port_lists()
+    Time expiry;           // the latest of its pins
+    bool steered = false;  // in the set of lapsed addresses too
+    bool unsent = false;   // a kAdd or kExtend for it awaits take_changes()
+  };
+
+  // Stands for all the names of one Reach::likeness at an address, so that a flow costs the same however many they are.
+  struct Representative {
+    size_t likeness = 0;
+    bool restricted = false;
+    Pin pin;
+  };
+
+  struct AtAddress {
+    SmallVector<Element, 1> elements;
+    SmallVector<Representative, 1> representatives;
+  };
+
+  size_t list_for(const Ports& ports);
   void sweep_by(Time time);
 
   absl::flat_hash_map<std::pair<Name, Address>, Entry> pins_;
-  absl::flat_hash_map<Address, SmallVector<Element, 1>> elements_;
-  std::vector<Access> lists_;
+  absl::flat_hash_map<Address, AtAddress> addresses_;
+  std::vector<Ports> lists_;
+  std::map<Ports, size_t> list_numbers_;
   std::vector<Change> changes_;
   size_t live_ = 0;
   std::optional<Time> next_sweep_;

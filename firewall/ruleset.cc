@@ -149,7 +149,7 @@ void Ruleset::write_changes(Batch& batch, const PinTable& pin_table, std::vector
     const std::string set = set_name(timed ? "pins" : "lapsed", family, first_number_ + list);
     if (std::ranges::find(sets_, set) == sets_.end()) {
       add_set(batch, set, family, timed ? Batch::SetKind::kTimed : Batch::SetKind::kPlain);
-      add_port_rules(new_rules_, set, family, pin_table.port_lists()[list].any(), true);
+      add_port_rules(new_rules_, set, family, pin_table.port_lists()[list], true);
       next_number_ = std::max(next_number_, first_number_ + list + 1);
     }
     // Adding an element again does not refresh it, and deleting fails once it has expired. Add, delete, add does

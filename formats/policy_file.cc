@@ -1,6 +1,7 @@
 #include "formats/policy_file.h"
 
 #include <algorithm>
+#include <set>
 #include <span>
 
 #include "common/error.h"
@@ -204,7 +205,17 @@ class Reader {
     });
     line_ = table.line;
     validate_rule(rule);
+    if (rule.max_upload) rule.budget = budget_of(rule);
     policy_.rules.push_back(std::move(rule));
+  }
+
+  // By what the rule means, and not by where it stands or how it is written, so that an update refills no budget.
+  static uint64_t budget_of(const Rule& rule) {
+    std::set<std::string> targets;
+    for (const Target& target : rule.targets) targets.insert(target.host_text() + ":" + target.ports.text());
+    std::string words = std::to_string(*rule.max_upload);
+    for (const std::string& target : targets) words.append("\n").append(target);
+    return budget_key(words);
   }
 
   Keys read_phases(const Node& list) {

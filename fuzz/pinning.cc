@@ -72,7 +72,7 @@ class Pinning {
     const Answer answer = read_answer(made::reply(question.name.text(), records), question);
     const Vetted vetted = vet(question, answer, *matcher_, host_);
     for (size_t i = 0; i < vetted.access.size(); ++i) {
-      const PinTable::Pin pin{now_ + vetted.ttl + kGrace, answer.aliases};
+      const PinTable::Lease pin{now_ + vetted.ttl + kGrace, answer.aliases};
       if (!pin_table_.pin(question.name, vetted.reply.addresses[i], vetted.access[i], pin, kPinLimit, now_)) return;
     }
     kernel_.apply(pin_table_.take_changes(), now_);
@@ -89,7 +89,7 @@ class Pinning {
   void update() {
     matcher_ = std::make_unique<Matcher>(naive::policy(pick_));
     pin_table_ = pin_table_.revised(
-        [&](const Name& name, const Address& address, const PinTable::Pin& pin) {
+        [&](const Name& name, const Address& address, const PinTable::Lease& pin) {
           return matcher_->reach(name, address, classify(address), pin.aliases).access;
         },
         now_);
@@ -100,7 +100,7 @@ class Pinning {
 
   void check_reply(const Question& question, const Reply& reply, const std::vector<Name>& aliases, Time until) const {
     for (const Address& address : reply.addresses) {
-      const PinTable::Pin* pin = pin_table_.find(question.name, address);
+      const PinTable::Lease* pin = pin_table_.find(question.name, address);
       expect(pin && pin->end() > until);
       for (const Port port : naive::kPorts) {
         if (allows({question.name, address, aliases}, port))

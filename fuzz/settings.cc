@@ -46,7 +46,7 @@ void pins(std::string_view bytes) {
   const uint64_t word = 2 * bytes.size();
   expect(ftruncate(file.get(), PinFile::kSize) == 0 && write(file.get(), &word, sizeof word) == sizeof word &&
          write_all(file.get(), bytes));
-  PinFile(file).read([&](const Name& name, const Address& address, const PinTable::Pin& pin) {
+  PinFile(file).read([&](const Name& name, const Address& address, const PinTable::Lease& pin) {
     expect(!name.empty() && bytes.find(address.bytes()) != std::string_view::npos);
     expect(pin.expiry <= Clock::now() + (2 * bound::kPolicyDuration));
   });

@@ -1,12 +1,12 @@
 namegate_library(gate
   SOURCES
-    flows.cc
     gate.cc
     line_queue.cc
     names.cc
     orders.cc
     pin_file.cc
     reporter.cc
+    upload_counts.cc
     wording.cc
     worker.cc
   LINKS firewall resolver relay proxy)

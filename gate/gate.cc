@@ -8,25 +8,15 @@ namespace {
 
 AddressRules address_rules(const Matcher& matcher) {
   AddressRules rules;
-  const auto add = [](AddressRules::Ranges& ranges, const std::vector<Target>& targets) {
-    for (const Target& target : targets) {
-      if (target.kind == Target::Kind::kAddresses) ranges[target.ports].push_back(target.prefix);
-    }
-  };
-  for (const Rule& rule : matcher.policy().rules) {
-    if (matcher.in_force(rule)) add(rules.allow, rule.targets);
-  }
-  // A denied address is never pinned, so only address rules need the exception.
-  if (!rules.allow.empty()) add(rules.deny, matcher.policy().deny);
+  for (const Target* target : matcher.allowed_addresses()) rules.allow[target->ports].push_back(target->prefix);
+  if (rules.allow.empty()) return rules;  // a denied address is never pinned, so only address rules need the exception
+  for (const Target* target : matcher.denied_addresses()) rules.deny[target->ports].push_back(target->prefix);
   return rules;
 }
 
 std::shared_ptr<const Matcher> with_grants(const std::shared_ptr<const Matcher>& base, std::vector<Grant>& grants) {
   std::erase_if(grants, [](const Grant& grant) { return grant.until <= Clock::now(); });
-  if (grants.empty()) return base;
-  Policy policy = base->policy();
-  for (const Grant& grant : grants) policy.rules.push_back({.targets = {grant.target}});
-  return std::make_shared<Matcher>(std::move(policy), base->phase());
+  return grants.empty() ? base : std::make_shared<Matcher>(base, grants);
 }
 
 Host with_egress(Host host, std::vector<Address> egress) {
@@ -42,7 +32,8 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
     : context_(context),
       base_(std::move(matcher)),
       grants_(std::move(grants)),
-      grant_timer_(context.loop, [this] { update(base_, grants_); }),
+      grant_timer_(
+          context.loop, [this] { put_in_force(base_, grants_, /*must=*/true); }, Timer::Kind::kDeadline),
       matcher_(with_grants(base_, grants_)),
       host_(with_egress(context.host, std::move(egress))),
       reporter_(context.loop, context.outputs, id),
@@ -74,10 +65,11 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
 
 void Gate::restore_pins(const Fd& pin_file) {
   const Time now = Clock::now();
-  pin_file_.emplace(pin_file).read([&](const Name& name, const Address& address, PinTable::Pin pin) {
-    const Access access = matcher_->reach(name, address, host_.classify(address), pin.aliases).access;
-    if (!access.empty()) pin_table_.pin(name, address, access, std::move(pin), kUnlimited, now);
+  pin_file_.emplace(pin_file).read([&](const Name& name, const Address& address, PinTable::Lease lease) {
+    const Reach reach = matcher_->reach(name, address, host_.classify(address), lease.aliases);
+    if (!reach.ports.empty()) pin_table_.pin(name, address, reach, std::move(lease), kUnlimited, now);
   });
+  uploads_.keep_in(*pin_file_, matcher_->policy());
   pin_table_.sweep(now);
   pin_file_->rewrite(pin_table_);
   if (const auto next = pin_table_.next_sweep()) sweeper_.by(*next);
@@ -88,27 +80,61 @@ void Gate::watch_grants() {
   for (const Grant& grant : grants_) grant_timer_.by(grant.until);
 }
 
-void Gate::update(std::shared_ptr<const Matcher> base, std::vector<Grant> grants) {
+void Gate::update(std::shared_ptr<const Matcher> matcher, std::vector<Grant> grants) {
+  if (const int error = put_in_force(std::move(matcher), std::move(grants), /*must=*/false)) {
+    throw Error("the kernel did not take the new rules ({}); the old policy stays in force", std::strerror(error));
+  }
+}
+
+// Returns an errno if the kernel refused. The end of a grant `must` hold even then: the relay judges every flow, so
+// the kernel's copy may lag until the next commit builds it afresh.
+int Gate::put_in_force(std::shared_ptr<const Matcher> base, std::vector<Grant> grants, bool must) {
+  if (!unsettled_.empty()) settle();  // answers that were vetted under the old rules
   std::shared_ptr<const Matcher> matcher = with_grants(base, grants);
-  settle();  // answers that were vetted under the old policy
   PinTable pin_table = pin_table_.revised(
-      [&](const Name& name, const Address& address, const PinTable::Pin& pin) {
-        return matcher->reach(name, address, host_.classify(address), pin.aliases).access;
+      [&](const Name& name, const Address& address, const PinTable::Lease& lease) {
+        return matcher->reach(name, address, host_.classify(address), lease.aliases);
       },
       context_.loop.now());
   cache_.clear();
-  if (const int error = ruleset_.install(address_rules(*matcher), pin_table, Clock::now())) {
+  const int error = ruleset_.install(address_rules(*matcher), pin_table, Clock::now());
+  if (error != 0 && !must) {
     ruleset_.install(address_rules(*matcher_), pin_table_, Clock::now());
-    throw Error("the kernel did not take the new rules ({}); the old policy stays in force", std::strerror(error));
+    return error;
   }
+  if (base != base_) uploads_.carry_over(base_->policy(), base->policy());
+  if (base->policy().limits != base_->policy().limits) query_filter_ = QueryFilter(base->policy().limits);
   pin_table_ = std::move(pin_table);
   if (pin_file_) pin_file_->rewrite(pin_table_);
   base_ = std::move(base);
   grants_ = std::move(grants);
-  watch_grants();
   matcher_.swap(matcher);
-  if (matcher_->policy().limits != matcher->policy().limits) query_filter_ = QueryFilter(matcher_->policy().limits);
+  watch_grants();
   relay_->revise();
+  return error;
+}
+
+Admission Gate::admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
+                      Time since) const {
+  pin_table_.pins_of(address, first.name, own);
+  return ng::admit(*matcher_, own, {address, host_.classify(address), port}, first, since);
+}
+
+// The kernel has refused a packet by itself. All that is left is to say why.
+void Gate::on_rejected(const RejectedPacket& packet) {
+  Event event{.reason = Reason::kNotPinned, .address = packet.destination, .port = packet.port};
+  if (!packet.port) {
+    event.detail = "only TCP and UDP pass, so ping does not work";
+    return record(event);
+  }
+  const Admission admission = admit(packet.destination, *packet.port, {}, {}, context_.loop.now());
+  const Reason reason = admission.verdict.reason;
+  if (reason == Reason::kWrongPort || reason == Reason::kDenied || reason == Reason::kForbiddenAddress) {
+    event.reason = reason;
+    event.name = admission.name.text();
+    event.rule = admission.verdict.rule_text();
+  }
+  record(event);
 }
 
 void Gate::host_changed() {
@@ -118,8 +144,8 @@ void Gate::host_changed() {
 
 std::vector<LivePin> Gate::live_pins() const {
   std::vector<LivePin> pins;
-  pin_table_.for_each([&](const Name& name, const Address& address, const PinTable::Pin& pin) {
-    const seconds left = std::chrono::ceil<seconds>(pin.end() - context_.loop.now());
+  pin_table_.for_each([&](const Name& name, const Address& address, const PinTable::Lease& lease) {
+    const seconds left = std::chrono::ceil<seconds>(lease.end() - context_.loop.now());
     if (left <= 0s || pins.size() == bound::kShownRows) return;
     pins.push_back({name.text(), address.text(), static_cast<uint64_t>(left.count())});
   });
@@ -128,13 +154,18 @@ std::vector<LivePin> Gate::live_pins() const {
 
 std::vector<LiveFlow> Gate::live_flows() const {
   std::vector<LiveFlow> flows;
-  relay_->for_each([&](const Passage& passage) {
-    if (passage.ended() || flows.size() == bound::kShownRows) return;
-    const Event::Traffic& traffic = passage.traffic();
-    flows.push_back({passage.name().text(), passage.destination().text(), std::string(text_of(passage.port().protocol)),
+  relay_->for_each([&](const TrackedFlow& flow) {
+    if (flow.ended() || flows.size() == bound::kShownRows) return;
+    const Event::Traffic& traffic = flow.traffic();
+    flows.push_back({flow.name().text(), flow.destination().text(), std::string(text_of(flow.port().protocol)),
                      traffic.source ? traffic.source->text() : "", traffic.sent, traffic.received});
   });
   return flows;
+}
+
+void Gate::close() {
+  grant_timer_.cancel();
+  relay_.reset();
 }
 
 bool Gate::drain() {

@@ -8,6 +8,7 @@
 #include "firewall/ruleset.h"
 #include "gate/pin_file.h"
 #include "gate/reporter.h"
+#include "gate/upload_counts.h"
 #include "proxy/proxy.h"
 #include "relay/relay.h"
 #include "resolver/cache.h"
@@ -29,15 +30,15 @@ struct WorkerContext {
 
 // One sandbox's resolver, firewall, relay and proxy.
 //   names.cc  a question becomes a verdict, an answer, a pin and a reply
-//   flows.cc  a connection is held against those pins
-//   gate.cc   opening, a change of policy, closing
+//   gate.cc   a flow is held against those pins; opening, a change of rules, closing
 class Gate final : private Gatekeeper {
  public:
   // Installs the rules, with those pins of `pin_file`, if there is one, that the policy allows. Throws Error.
   Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const Matcher> matcher, std::vector<Grant> grants,
        std::vector<Address> egress, GateSockets sockets, ProxySetup proxy, const Fd& pin_file);
 
-  // What the new policy does not allow loses its pins and its flows; nothing else is disturbed. Throws Error.
+  // What the new policy does not allow loses its pins and its flows; nothing else is disturbed. The gate ends each
+  // grant by itself. Throws Error.
   void update(std::shared_ptr<const Matcher> matcher, std::vector<Grant> grants);
   void host_changed();
   Proxy& proxy() { return proxy_; }
@@ -48,7 +49,7 @@ class Gate final : private Gatekeeper {
 
   // Once the sandbox is gone: drain() until it returns false, or for long enough, and then close().
   bool drain();
-  void close() { relay_.reset(); }
+  void close();
 
  private:
   struct Unsettled {
@@ -57,6 +58,7 @@ class Gate final : private Gatekeeper {
     std::vector<Lookups::Waiter> waiters;
   };
 
+  int put_in_force(std::shared_ptr<const Matcher> base, std::vector<Grant> grants, bool must);
   void watch_grants();
   void restore_pins(const Fd& pin_file);
 
@@ -66,30 +68,27 @@ class Gate final : private Gatekeeper {
   void settle();
   void fail(const Question& question, Vetted& vetted, Reason reason, std::string detail = "");
   void sweep();
+  bool look_up(const Name& name, Family family, std::function<void()> done) override;
 
-  // flows.cc
   const Matcher& matcher() const override { return *matcher_; }
   const Host& host() const override { return host_; }
   void record(const Event& event) override { reporter_.record(event); }
-  uint64_t& uploaded(const std::string& rule) override;
-  Opening opening(const Address& address, Port port) const override;
-  void admit(const Name& name, Layer layer, const Address& address, Port port,
-             std::function<void(Admission)> done) override;
-  Verdict judge(const Admission& admission, Layer layer, const Address& address, Port port) const override;
-  Admission by_ledger(const Name& name, Layer layer, const Address& address, Port port) const;
-  Admission by_address(const Address& address, Port port) const;
+  uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
+  Admission admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
+                  Time since) const override;
   void on_rejected(const RejectedPacket& packet);
 
   WorkerContext& context_;
-  std::shared_ptr<const Matcher> base_;
+  std::shared_ptr<const Matcher> base_;  // the policy alone, shared with other gates
   std::vector<Grant> grants_;
   Timer grant_timer_;
-  std::shared_ptr<const Matcher> matcher_;
+  std::shared_ptr<const Matcher> matcher_;  // with the grants
   Host host_;
   Reporter reporter_;
 
   PinTable pin_table_;
   std::optional<PinFile> pin_file_;
+  UploadCounts uploads_;
   Ruleset ruleset_;
   Rejects rejects_;
   Timer sweeper_;
@@ -101,7 +100,6 @@ class Gate final : private Gatekeeper {
   std::vector<Unsettled> unsettled_;  // pinned in the pin table, and not yet in the kernel
   Timer settler_;
 
-  std::map<std::string, uint64_t> uploaded_;  // what no pin file counts
   Proxy proxy_;
   std::optional<Relay> relay_;
 };

@@ -31,6 +31,13 @@ void Gate::on_query(Query&& query, const Listener::Client& client) {
   }
 }
 
+bool Gate::look_up(const Name& name, Family family, std::function<void()> done) {
+  const Question question{name, family};
+  const Time now = context_.loop.now();
+  return !cache_.find(question, now) && query_filter_.take_query(now) &&
+         lookups_.start(question, [done = std::move(done)](const Reply&, uint32_t) { done(); });
+}
+
 void Gate::on_answer(const Question& question, Answer answer, std::vector<Lookups::Waiter> waiters) {
   const Time now = context_.loop.now();
   const Policy& policy = matcher_->policy();
@@ -38,13 +45,17 @@ void Gate::on_answer(const Question& question, Answer answer, std::vector<Lookup
   // Only what survives vetting is pinned, and the pin outlasts the reply.
   Vetted vetted = vet(question, answer, *matcher_, host_);
   if (vetted.block) record(*vetted.block);
-  const PinTable::Pin pin{now + vetted.ttl + std::max(policy.grace, 1s), std::move(answer.aliases)};
+  const PinTable::Lease lease{now + vetted.ttl + std::max(policy.grace, 1s), std::move(answer.aliases)};
   for (size_t i = 0; i < vetted.reply.addresses.size(); ++i) {
-    if (!pin_table_.pin(question.name, vetted.reply.addresses[i], vetted.access[i], pin, policy.limits.pins, now)) {
+    const Address address = vetted.reply.addresses[i];
+    const auto outcome = pin_table_.pin(question.name, address, vetted.reach[i], lease, policy.limits.pins, now);
+    if (outcome == PinTable::Outcome::kOverLimit) {
       fail(question, vetted, Reason::kPinLimit);
-    } else if (pin_file_) {
-      pin_file_->add(pin_table_, question.name, vetted.reply.addresses[i]);
+      break;
     }
+    if (pin_file_) pin_file_->add(pin_table_, question.name, address);
+    // A flow that was opened first must not be a way round the name's rules.
+    if (outcome == PinTable::Outcome::kRestricts && relay_) relay_->revise(address);
   }
   unsettled_.push_back({question, std::move(vetted), std::move(waiters)});
   settler_.at_end_of_turn();

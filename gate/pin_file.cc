@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kHalfBytes = bound::kSavedPinBytes - sizeof(uint64_t);
 constexpr size_t kRoomToGrow = 4000;
 
-std::string pin_record(const Name& name, const Address& address, const PinTable::Pin& pin) {
+std::string pin_record(const Name& name, const Address& address, const PinTable::Lease& pin) {
   std::string record;
   const auto put_counted = [&](std::string_view bytes) {
     put_number(record, bytes.size(), 1);
@@ -42,7 +42,7 @@ void PinFile::unmap(char* memory) { munmap(memory, kSize); }
 uint64_t& PinFile::word() const { return *reinterpret_cast<uint64_t*>(memory_.get()); }
 char* PinFile::half(uint64_t index) const { return memory_.get() + sizeof(uint64_t) + (index % 2 * kHalfBytes); }
 
-void PinFile::read(const std::function<void(const Name&, const Address&, PinTable::Pin)>& visit) const {
+void PinFile::read(const std::function<void(const Name&, const Address&, PinTable::Lease)>& visit) const {
   const Time latest = Clock::now() + (2 * bound::kPolicyDuration);
   for (Cursor in({half(word()), std::min<size_t>(word() / 2, kHalfBytes)}); !in.empty();) {
     const uint64_t high = in.u16();
@@ -68,7 +68,7 @@ void PinFile::add(const PinTable& pin_table, const Name& name, const Address& ad
 void PinFile::rewrite(const PinTable& pin_table) {
   const uint64_t other = word() < 2 ? 0 : (word() + 1) % 2;  // an idle gate touches one page
   size_t length = 0;
-  pin_table.for_each([&](const Name& name, const Address& address, const PinTable::Pin& pin) {
+  pin_table.for_each([&](const Name& name, const Address& address, const PinTable::Lease& pin) {
     const std::string record = pin_record(name, address, pin);
     if ((2 * (length + record.size())) + kRoomToGrow > kHalfBytes) return;
     length += record.copy(half(other) + length, record.size());
@@ -77,15 +77,13 @@ void PinFile::rewrite(const PinTable& pin_table) {
   rewrite_at_ = (2 * length) + kRoomToGrow;
 }
 
-uint64_t* PinFile::uploaded(std::string_view rule) {
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, since the next build must arrive at the same
-  for (const char c : rule) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
-  hash |= 1U;
+uint64_t* PinFile::uploaded(uint64_t budget, bool create) {
   auto* const slots = reinterpret_cast<Upload*>(memory_.get() + (2 * bound::kSavedPinBytes));
   for (size_t step = 0; step < bound::kSavedUploads; ++step) {
-    Upload& slot = slots[(hash + step) % bound::kSavedUploads];
-    if (slot.rule == 0) slot.rule = hash;
-    if (slot.rule == hash) return &slot.bytes;
+    Upload& slot = slots[(budget + step) % bound::kSavedUploads];
+    if (slot.budget == 0 && !create) break;
+    if (slot.budget == 0) slot.budget = budget;
+    if (slot.budget == budget) return &slot.bytes;
   }
   return nullptr;
 }

@@ -11,7 +11,7 @@ namespace ng {
 // max_upload, so that a restart refills no budget.
 class PinFile {
   struct Upload {
-    uint64_t rule;  // a hash, or 0 if the slot is free
+    uint64_t budget;  // 0 if the slot is free
     uint64_t bytes;
   };
 
@@ -20,11 +20,12 @@ class PinFile {
 
   explicit PinFile(const Fd& file);  // of kSize bytes, zeros at first. Throws Error
 
-  void read(const std::function<void(const Name&, const Address&, PinTable::Pin)>& visit) const;
+  void read(const std::function<void(const Name&, const Address&, PinTable::Lease)>& visit) const;
   // Call once the pin table holds the pin.
   void add(const PinTable& pin_table, const Name& name, const Address& address);
   void rewrite(const PinTable& pin_table);
-  uint64_t* uploaded(std::string_view rule);  // null if the file has no room for another counter
+  // The counter of a Rule::budget. Null if it has none, and `create` is false or the file is full.
+  uint64_t* uploaded(uint64_t budget, bool create = true);
 
  private:
   static void unmap(char* memory);

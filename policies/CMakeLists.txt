@@ -1,5 +1,6 @@
 namegate_library(policies
   SOURCES
+    admission.cc
     matcher.cc
     request.cc
     target.cc

@@ -1,11 +1,23 @@
 #include "policies/matcher.h"
 
+#include <absl/hash/hash.h>
+
 #include <algorithm>
 
 namespace ng {
 namespace {
 
-using MatchTiers = SmallVector<const SmallVector<Match>*>;
+// Among the targets that cover one host, the higher is the more specific.
+size_t specificity(const Match& match) {
+  const Target& target = *match.target;
+  if (target.kind == Target::Kind::kAddresses) return target.prefix.length();
+  return target.name.text().size();  // a wildcard's is shorter than any name below it, and any_public_name has none
+}
+
+Matches most_specific(const Matches& sorted) {
+  const auto is_less = [&](const Match& match) { return specificity(match) < specificity(sorted.front()); };
+  return {sorted.begin(), std::ranges::find_if(sorted, is_less)};
+}
 
 Verify verify_of(const Match& match, Port port) {
   if (match.rule->verify) return *match.rule->verify;
@@ -15,22 +27,19 @@ Verify verify_of(const Match& match, Port port) {
   return match.rule->requests ? Verify::kEither : Verify::kAddress;
 }
 
-Verdict decide(const MatchTiers& allow, const MatchTiers& deny, Port port) {
-  for (const auto* tier : deny) {
-    for (const Match& match : *tier) {
-      if (match.target->ports.contains(port)) return {Reason::kDenied, {match}};
-    }
+Verdict decide(const Matches& allow, const Matches& deny, Port port) {
+  for (const Match& match : deny) {
+    if (match.target->ports.contains(port)) return {Reason::kDenied, {match}};
   }
-  for (const auto* tier : allow) {
-    Verdict verdict{Reason::kAllowed};
-    for (const Match& match : *tier) {
-      if (!match.target->ports.contains(port)) continue;
-      verdict.matches.push_back(match);
-      verdict.verify = std::max(verdict.verify, verify_of(match, port));
-    }
-    if (!verdict.matches.empty()) return verdict;
+  if (allow.empty()) return {};
+  Verdict verdict{Reason::kAllowed};
+  for (const Match& match : allow) {
+    if (!match.target->ports.contains(port)) continue;
+    if (!verdict.matches.empty() && specificity(match) < specificity(verdict.matches.front())) break;
+    verdict.matches.push_back(match);
+    verdict.verify = std::max(verdict.verify, verify_of(match, port));
   }
-  return allow.empty() ? Verdict{} : Verdict{Reason::kWrongPort, *allow.front()};
+  return verdict.matches.empty() ? Verdict{Reason::kWrongPort, most_specific(allow)} : verdict;
 }
 
 bool opens_private(const Match& match, const Address& address) {
@@ -50,28 +59,24 @@ Verdict with_class(Verdict verdict, const Address& address, AddressClass address
   return verdict;
 }
 
-// Cuts the ports of `allow` into runs that no target, and no default of `verify`, tells apart.
-SmallVector<Ports::Range> uniform_runs(const MatchTiers& allow, const MatchTiers& deny,
-                                       const std::vector<Secret>& secrets) {
-  SmallVector<int, 16> cuts{80, 81, 443, 444, 65536};
-  const auto cut_at = [&](const Ports& ports) {
-    for (const Ports::Range& range : ports.ranges()) cuts.insert(cuts.end(), {range.first, range.last + 1});
-  };
-  Ports allowed;
-  for (const auto* tier : allow) {
-    for (const Match& match : *tier) {
-      allowed = allowed | match.target->ports;
-      cut_at(match.target->ports);
+Ports ports_of(const Matches& matches) {
+  Ports ports;
+  for (const Match& match : matches) ports = ports | match.target->ports;
+  return ports;
+}
+
+// Cuts the ports of `allow` into runs that no target tells apart.
+SmallVector<Ports::Range> uniform_runs(const Matches& allow, const Matches& deny) {
+  SmallVector<int, 16> cuts{65536};
+  for (const Matches* matches : {&allow, &deny}) {
+    for (const Match& match : *matches) {
+      for (const Ports::Range& range : match.target->ports.ranges())
+        cuts.insert(cuts.end(), {range.first, range.last + 1});
     }
-  }
-  for (const auto* tier : deny) {
-    for (const Match& match : *tier) cut_at(match.target->ports);
-  }
-  for (const Secret& secret : secrets) {
-    for (const Target& host : secret.hosts) cut_at(host.ports);
   }
   std::ranges::sort(cuts);
   SmallVector<Ports::Range> runs;
+  const Ports allowed = ports_of(allow);
   for (const Ports::Range& range : allowed.ranges()) {
     for (int first = range.first; first <= range.last; first = runs.back().last + 1) {
       const int last = std::min<int>(range.last, *std::ranges::upper_bound(cuts, first) - 1);
@@ -81,12 +86,12 @@ SmallVector<Ports::Range> uniform_runs(const MatchTiers& allow, const MatchTiers
   return runs;
 }
 
-Ports ports_of(const MatchTiers& tiers) {
-  Ports ports;
-  for (const auto* tier : tiers) {
-    for (const Match& match : *tier) ports = ports | match.target->ports;
-  }
-  return ports;
+void append(const Matches& more, Matches& found) { found.insert(found.end(), more.begin(), more.end()); }
+
+Policy as_rules(std::span<const Grant> grants) {
+  Policy policy;
+  for (const Grant& grant : grants) policy.rules.push_back({.targets = {grant.target}});
+  return policy;
 }
 
 }  // namespace
@@ -121,26 +126,27 @@ void Matcher::Index::add(Match match) {
   }
 }
 
-Matcher::Tiers Matcher::Index::find(const Name& name) const {
-  Tiers tiers;
+void Matcher::Index::find(const Name& name, Matches& found) const {
   const std::string& text = name.text();
-  if (const auto exact = names_.find(text); exact != names_.end()) tiers.push_back(&exact->second);
+  if (const auto exact = names_.find(text); exact != names_.end()) append(exact->second, found);
   for (size_t dot = text.find('.'); dot != std::string::npos && !wildcards_.empty(); dot = text.find('.', dot + 1)) {
     const auto wildcard = wildcards_.find(absl::string_view(text).substr(dot + 1));
-    if (wildcard != wildcards_.end()) tiers.push_back(&wildcard->second);
+    if (wildcard != wildcards_.end()) append(wildcard->second, found);
   }
-  if (!any_name_.empty() && !name.empty()) tiers.push_back(&any_name_);
-  return tiers;
+  if (!name.empty()) append(any_name_, found);
 }
 
-Matcher::Tiers Matcher::Index::find(const Address& address) const {
-  Tiers tiers;
+void Matcher::Index::find(const Address& address, Matches& found) const {
   for (const int length : prefix_lengths_) {
     if (length > address.bits()) continue;
-    const auto found = prefixes_.find(Prefix(address, length));
-    if (found != prefixes_.end()) tiers.push_back(&found->second);
+    if (const auto range = prefixes_.find(Prefix(address, length)); range != prefixes_.end())
+      append(range->second, found);
   }
-  return tiers;
+}
+
+void Matcher::Index::list_addresses(std::vector<const Target*>& found) const {
+  for (const auto& [prefix, matches] : prefixes_)
+    std::ranges::transform(matches, std::back_inserter(found), &Match::target);
 }
 
 Matcher::Matcher(Policy policy, std::string phase) : policy_(std::move(policy)), phase_(std::move(phase)) {
@@ -151,84 +157,116 @@ Matcher::Matcher(Policy policy, std::string phase) : policy_(std::move(policy)),
   for (const Target& target : policy_.deny) deny_.add({&target});
 }
 
+Matcher::Matcher(std::shared_ptr<const Matcher> base, std::span<const Grant> grants)
+    : Matcher(as_rules(grants), base->phase()) {
+  base_ = std::move(base);  // NOLINT(cppcoreguidelines-prefer-member-initializer): the constructor delegates
+}
+
 bool Matcher::in_force(const Rule& rule) const {
   return rule.phases.empty() || std::ranges::find(rule.phases, phase_) != rule.phases.end();
 }
 
-Matcher::Tiers Matcher::denials(const Name& name, const Address& address, std::span<const Name> aliases) const {
-  if (policy_.deny.empty()) return {};
-  Tiers tiers = deny_.find(name);
-  const auto add = [&](const Tiers& more) { tiers.insert(tiers.end(), more.begin(), more.end()); };
-  for (const Name& alias : aliases) add(deny_.find(alias));
-  add(deny_.find(address));
-  if (const auto inside = address.embedded()) add(deny_.find(*inside));
-  return tiers;
+std::vector<const Target*> Matcher::allowed_addresses() const {
+  std::vector<const Target*> found;
+  if (base_) base_->allow_.list_addresses(found);
+  allow_.list_addresses(found);
+  return found;
+}
+
+std::vector<const Target*> Matcher::denied_addresses() const {
+  std::vector<const Target*> found;
+  deny().list_addresses(found);
+  return found;
+}
+
+Matches Matcher::allowances(const auto& host) const {
+  Matches found;
+  if (base_) base_->allow_.find(host, found);
+  allow_.find(host, found);
+  if (base_) std::ranges::stable_sort(found, std::greater(), specificity);
+  return found;
+}
+
+Matches Matcher::denials(const Name& name) const {
+  Matches found;
+  deny().find(name, found);
+  return found;
+}
+
+Matches Matcher::denials(const Name& name, const Address& address, std::span<const Name> aliases) const {
+  if (policy().deny.empty()) return {};
+  Matches found = denials(name);
+  for (const Name& alias : aliases) deny().find(alias, found);
+  deny().find(address, found);
+  if (const auto inside = address.embedded()) deny().find(*inside, found);
+  return found;
 }
 
 const Target* Matcher::wholly_denied(const Name& name) const {
-  const Tiers deny = deny_.find(name);
-  return !deny.empty() && ports_of(deny) == Ports::all() ? deny.front()->front().target : nullptr;
+  const Matches deny = denials(name);
+  return !deny.empty() && ports_of(deny) == Ports::all() ? deny.front().target : nullptr;
 }
 
 Verdict Matcher::judge(const Name& name) const {
-  const Tiers allow = allow_.find(name);
-  const Tiers deny = deny_.find(name);
+  const Matches allow = allowances(name);
+  const Matches deny = denials(name);
   const Ports denied = ports_of(deny);
   Verdict verdict;
-  for (const auto* tier : allow) {
-    for (const Match& match : *tier) {
-      if (denied.empty() || !(match.target->ports - denied).empty()) verdict.matches.push_back(match);
-    }
+  for (const Match& match : allow) {
+    if (denied.empty() || !(match.target->ports - denied).empty()) verdict.matches.push_back(match);
   }
   if (!verdict.matches.empty()) {
     verdict.reason = Reason::kAllowed;
   } else if (!deny.empty() && (!allow.empty() || denied == Ports::all())) {
-    verdict = {Reason::kDenied, *deny.front()};
+    verdict = {Reason::kDenied, most_specific(deny)};
   }
   return verdict;
 }
 
-Verdict Matcher::judge(const Name& name, Port port) const { return decide(allow_.find(name), deny_.find(name), port); }
+Verdict Matcher::judge(const Name& name, Port port) const { return decide(allowances(name), denials(name), port); }
 
 Verdict Matcher::judge(const Name& name, Port port, const Address& address, AddressClass address_class,
                        std::span<const Name> aliases) const {
-  return with_class(decide(allow_.find(name), denials(name, address, aliases), port), address, address_class);
+  return with_class(decide(allowances(name), denials(name, address, aliases), port), address, address_class);
 }
 
 Verdict Matcher::judge(const Address& address, Port port, AddressClass address_class) const {
-  return with_class(decide(allow_.find(address), denials({}, address, {}), port), address, address_class);
+  return with_class(decide(allowances(address), denials({}, address, {}), port), address, address_class);
 }
 
-Matcher::Reach Matcher::reach(const Name& name, const Address& address, AddressClass address_class,
-                              std::span<const Name> aliases) const {
-  const Tiers allow = allow_.find(name);
-  const Tiers deny = denials(name, address, aliases);
+Reach Matcher::reach(const Name& name, const Address& address, AddressClass address_class,
+                     std::span<const Name> aliases) const {
+  const Matches allow = allowances(name);
+  const Matches deny = denials(name, address, aliases);
   Reach reach;
-  for (const Ports::Range& run : uniform_runs(allow, deny, policy_.secrets)) {
-    const Port port{run.first, run.protocol};
-    const Verdict verdict = with_class(decide(allow, deny, port), address, address_class);
+  const auto note = [&](const auto&... traits) { reach.likeness = absl::HashOf(reach.likeness, traits...); };
+  for (const Ports::Range& run : uniform_runs(allow, deny)) {
+    const Verdict verdict = with_class(decide(allow, deny, {run.first, run.protocol}), address, address_class);
     if (!verdict.allowed()) {
       reach.reason = verdict.reason;
       continue;
     }
-    const auto add_to = [&](Ports& ports) { ports = ports | Ports(run.protocol, run.first, run.last); };
-    const Verify verify = verdict.verify;
-    if (verify == Verify::kAddress) add_to(reach.access.open);
-    if (run.protocol == Protocol::kUdp) continue;  // a datagram can show no name
-    if (verify == Verify::kHost || verify == Verify::kEither) add_to(reach.access.http);
-    // A secret's host is listened to for a ClientHello on any port, or the secret could never be added there.
-    if (verify == Verify::kAddress ? !secrets_for(name, port).empty() : verify != Verify::kHost) {
-      add_to(reach.access.tls);
+    reach.ports = reach.ports | Ports(run.protocol, run.first, run.last);
+    for (const Match& match : verdict.matches) {
+      note(run.protocol, run.first, run.last, match.rule);
+      reach.restricted |= match.rule->requests || match.rule->max_upload;
     }
   }
-  if (!reach.access.empty()) reach.reason = Reason::kAllowed;
+  for (const Secret& secret : policy().secrets) {
+    for (const Target& host : secret.hosts) {
+      if (!host.covers(name)) continue;
+      note(&host);
+      reach.restricted = true;
+    }
+  }
+  if (!reach.ports.empty()) reach.reason = Reason::kAllowed;
   return reach;
 }
 
 std::vector<const Secret*> Matcher::secrets_for(const Name& name, Port port) const {
   std::vector<const Secret*> secrets;
   const auto serves = [&](const Target& host) { return host.covers(name) && host.ports.contains(port); };
-  for (const Secret& secret : policy_.secrets) {
+  for (const Secret& secret : policy().secrets) {
     if (std::ranges::any_of(secret.hosts, serves)) secrets.push_back(&secret);
   }
   return secrets;

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,11 +18,12 @@ struct Match {
   const Target* target = nullptr;
   const Rule* rule = nullptr;  // none for a `deny` entry
 };
+using Matches = SmallVector<Match>;
 
 struct Verdict {
   Reason reason = Reason::kNotAllowed;
   // If allowed: all the matches that count, the most specific ones. Otherwise those that explain the refusal, if any.
-  SmallVector<Match> matches;
+  Matches matches;
   Verify verify = Verify::kAddress;
 
   bool allowed() const { return reason == Reason::kAllowed; }
@@ -31,15 +33,28 @@ struct Verdict {
   bool allows_request(std::string_view method, const RequestPath& path) const;
 };
 
+// What to pin for a name at one address.
+struct Reach {
+  Ports ports;                          // all those on which it is allowed
+  Reason reason = Reason::kNotAllowed;  // kAllowed, unless `ports` is empty
+  bool restricted = false;              // `requests`, `max_upload` or a secret may apply to it
+  size_t likeness = 0;                  // equal for names that get the same verdict, from the same rules, on every port
+};
+
 // A policy in one phase, indexed so that a lookup costs the same at any size. DNS, SNI, Host and `explain` all ask it.
 class Matcher {
  public:
   explicit Matcher(Policy policy, std::string phase = "");
+  // The same policy with grants, each like a rule of its own. Shares the index of `base`, which must have no grants.
+  Matcher(std::shared_ptr<const Matcher> base, std::span<const Grant> grants);
   Matcher(const Matcher&) = delete;
 
-  const Policy& policy() const { return policy_; }
+  const Policy& policy() const { return base_ ? base_->policy_ : policy_; }  // without the grants
   const std::string& phase() const { return phase_; }
   bool in_force(const Rule& rule) const;
+  // The entries in force that allow addresses outright, and those that deny some.
+  std::vector<const Target*> allowed_addresses() const;
+  std::vector<const Target*> denied_addresses() const;
 
   // May the name be looked up? It may if it is allowed on some port. The most specific match comes first.
   Verdict judge(const Name& name) const;
@@ -50,12 +65,6 @@ class Matcher {
                 std::span<const Name> aliases = {}) const;
   // May this address be reached without a lookup?
   Verdict judge(const Address& address, Port port, AddressClass address_class) const;
-
-  // Every port on which the four-argument judge() allows this name at this address: what to pin.
-  struct Reach {
-    Access access;
-    Reason reason = Reason::kNotAllowed;  // kAllowed, unless `access` is empty
-  };
   Reach reach(const Name& name, const Address& address, AddressClass address_class,
               std::span<const Name> aliases = {}) const;
 
@@ -65,14 +74,13 @@ class Matcher {
   std::vector<const Secret*> secrets_for(const Name& name, Port port) const;
 
  private:
-  using Matches = SmallVector<Match>;
-  using Tiers = SmallVector<const Matches*>;  // the most specific first
-
   class Index {
    public:
     void add(Match match);
-    Tiers find(const Name& name) const;
-    Tiers find(const Address& address) const;
+    // Both append, the most specific first.
+    void find(const Name& name, Matches& found) const;
+    void find(const Address& address, Matches& found) const;
+    void list_addresses(std::vector<const Target*>& found) const;
 
    private:
     absl::flat_hash_map<std::string, Matches> names_;
@@ -82,9 +90,13 @@ class Matcher {
     Matches any_name_;
   };
 
-  Tiers denials(const Name& name, const Address& address, std::span<const Name> aliases) const;
+  const Index& deny() const { return base_ ? base_->deny_ : deny_; }
+  Matches allowances(const auto& host) const;
+  Matches denials(const Name& name) const;
+  Matches denials(const Name& name, const Address& address, std::span<const Name> aliases) const;
 
-  Policy policy_;
+  std::shared_ptr<const Matcher> base_;
+  Policy policy_;  // with a base: only the grants
   std::string phase_;
   Index allow_;
   Index deny_;

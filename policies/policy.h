@@ -44,6 +44,13 @@ struct Secret {
   int line = 0;
 };
 
+// A Rule::budget, from words that describe it. Never 0, and the same in every build, since the daemon stores it.
+inline uint64_t budget_key(std::string_view words) {
+  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
+  for (const char c : words) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+  return hash | 1U;
+}
+
 struct Policy {
   std::string path;  // of its file, if it has one
   std::vector<Rule> rules;

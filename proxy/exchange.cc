@@ -47,7 +47,7 @@ void Exchange::admit() {
     return;
   }
   stage_ = Stage::kAdmitting;
-  flow.admit(host_, Layer::kHttp, [this](Reason reason) {
+  flow.admit(host_, [this](Reason reason) {
     stage_ = Stage::kAdmitted;
     if (is_block(reason)) answer({reason});
     context_.wake();

@@ -1,9 +1,10 @@
 namegate_library(relay
   SOURCES
     client_hello.cc
-    greeting.cc
-    passage.cc
+    first_bytes.cc
     relay.cc
     splice.cc
+    tcp.cc
+    tracked_flow.cc
     udp.cc
   LINKS policies)

@@ -19,9 +19,6 @@ struct ClientHello {
 // never changes the result, and neither does what follows the ClientHello's last record.
 ClientHello read_client_hello(std::string_view bytes);
 
-// Whether a server could take a stream that begins so for TLS: any type of record, or a hello in SSL 2's format.
-inline bool may_open_tls(uint8_t first) { return (first >= 20 && first <= 24) || first >= 0x80; }
-
 // A fatal alert that fits a refusal.
 std::string tls_alert(Reason reason);
 

@@ -16,7 +16,7 @@ class Carrier {
   virtual ~Carrier() = default;
   // Whether bytes that the sandbox has sent may still be on their way out: the end of a run waits for those, briefly.
   virtual bool sending() const { return false; }
-  // The policy has changed, and still allows the flow.
+  // The rules or the pins have changed, and the flow may go on.
   virtual void revise() {}
 };
 
@@ -32,10 +32,10 @@ class Flow {
   virtual const Verdict& verdict() const = 0;
   virtual const Matcher& matcher() const = 0;
 
-  // Asks whether this sandbox may reach `name`, seen at `layer`, at the destination. If so the flow is that name's from
-  // then on; if not the block is recorded. The name it already has stays admitted, whatever became of its pin.
+  // Asks whether a plain HTTP request for `host` may go to the destination. If so the flow is that name's from then on;
+  // if not the block is recorded. The name it already has stays admitted, whatever became of its pin.
   // `done` runs before this returns or, after a fresh lookup, in a later turn; never once the flow has ended.
-  virtual void admit(const Name& name, Layer layer, std::function<void(Reason)> done) = 0;
+  virtual void admit(const Name& host, std::function<void(Reason)> done) = 0;
 
   // A non-blocking socket that is connecting to the destination from the sandbox's egress address. A flow may hold one
   // at a time. Empty, with the cause recorded, if there can be none.

@@ -3,9 +3,6 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
-#include "relay/greeting.h"
-#include "relay/splice.h"
-
 namespace ng {
 namespace {
 
@@ -24,8 +21,8 @@ void tune_listener(int listener) {
 
 Relay::Relay(Loop& loop, Gatekeeper& gatekeeper, Inspector& proxy, RelayResources& resources)
     : shared_{loop, gatekeeper,
-              [this](Passage& passage) {
-                ended_.push_back(&passage);
+              [this](TrackedFlow& flow) {
+                ended_.push_back(&flow);
                 reaper_.at_end_of_turn();
               }},
       proxy_(proxy),
@@ -33,33 +30,39 @@ Relay::Relay(Loop& loop, Gatekeeper& gatekeeper, Inspector& proxy, RelayResource
       limits_(gatekeeper.matcher().policy().limits),
       openings_(limits_.connections_per_second, limits_.connections_per_second),
       reaper_(loop, [this] {
-        for (const Passage* passage : std::exchange(ended_, {})) resources_.flows -= passages_.erase(passage);
+        for (const TrackedFlow* flow : std::exchange(ended_, {})) resources_.flows -= flows_.erase(flow);
       }) {}
 
-Relay::~Relay() { resources_.flows -= passages_.size(); }
+Relay::~Relay() { resources_.flows -= flows_.size(); }
 
-Passage* Relay::open(const Endpoint& destination, Protocol protocol) {
+TrackedFlow* Relay::open(const Endpoint& destination, Protocol protocol) {
   // No gate may have more flows than are left for the others and itself, so none can starve its neighbours.
-  const bool affordable = passages_.size() + resources_.flows < resources_.flow_budget;
-  if (passages_.size() >= limits_.connections || !affordable || !openings_.take(shared_.loop.now())) {
+  const bool affordable = flows_.size() + resources_.flows < resources_.flow_budget;
+  if (flows_.size() >= limits_.connections || !affordable || !openings_.take(shared_.loop.now())) {
     shared_.gatekeeper.record({.reason = Reason::kConnectionLimit,
                                .address = destination.address,
                                .port = Port{destination.port, protocol},
                                .detail = affordable ? "" : std::string(kShortOfDescriptors)});
     return nullptr;
   }
-  auto passage = std::make_unique<Passage>(shared_, destination, protocol);
-  Passage* key = passage.get();
-  passages_.emplace(key, std::move(passage));
+  auto flow = std::make_unique<TrackedFlow>(shared_, destination, protocol);
+  TrackedFlow* key = flow.get();
+  flows_.emplace(key, std::move(flow));
   ++resources_.flows;
   return key;
 }
 
-Passage* Relay::open(const Fd& client) {
-  const auto destination = local_endpoint(client.get());
-  Passage* passage = destination ? open(*destination, Protocol::kTcp) : nullptr;
-  if (!passage) abort_connection(client.get());
-  return passage;
+// `addressed` is the socket whose own address says where the flow is going.
+void Relay::carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start) {
+  const auto destination = local_endpoint(addressed);
+  TrackedFlow* flow = destination ? open(*destination, Protocol::kTcp) : nullptr;
+  if (!flow) return abort_connection(addressed);
+  flow->attempt([&] {
+    auto carrier = std::make_unique<TcpCarrier>(*flow, resources_.pipes, proxy_, std::move(client));
+    TcpCarrier& tcp = *carrier;
+    flow->carrier = std::move(carrier);
+    start(tcp);
+  });
 }
 
 void Relay::accept_from(Fd listener, std::function<void(Fd)> on_connection) {
@@ -71,10 +74,8 @@ void Relay::accept_from(Fd listener, std::function<void(Fd)> on_connection) {
 
 void Relay::listen(Fd tcp, Fd udp, Fd raw_udp) {
   accept_from(std::move(tcp), [this](Fd client) {
-    if (Passage* passage = open(client)) {
-      const Opening opening = shared_.gatekeeper.opening(passage->destination().address, passage->port());
-      greet(*passage, std::move(client), opening, resources_.pipes, proxy_);
-    }
+    const int addressed = client.get();
+    carry(addressed, std::move(client), [](TcpCarrier& carrier) { carrier.start(); });
   });
   udp_.emplace_back(shared_.loop, std::move(udp), std::move(raw_udp),
                     [this](const Endpoint& destination) { return open(destination, Protocol::kUdp); });
@@ -82,10 +83,8 @@ void Relay::listen(Fd tcp, Fd udp, Fd raw_udp) {
 
 void Relay::open_host_port(Fd listener) {
   accept_from(std::move(listener), [this](Fd client) {
-    if (Passage* passage = open(client)) {
-      passage->take_as_door();
-      passage->attempt([&] { splice_through(*passage, resources_.pipes, std::move(client)); });
-    }
+    const int addressed = client.get();
+    carry(addressed, std::move(client), [](TcpCarrier& carrier) { carrier.join(); });
   });
 }
 
@@ -98,13 +97,9 @@ void Relay::join_published() {
   std::vector<Fd> sockets;
   char byte = 0;
   if (receive_with_fds(published_.get(), &byte, 1, sockets, MSG_DONTWAIT) == 0) return published_watch_.reset();
-  Passage* passage = sockets.size() == 2 ? open(sockets[0]) : nullptr;
-  if (!passage) return;
+  if (sockets.size() != 2) return;
   for (const Fd& socket : sockets) fcntl(socket.get(), F_SETFL, O_NONBLOCK);
-  passage->take_as_door();
-  passage->attempt([&] {
-    passage->carrier = splice_sockets(*passage, resources_.pipes, std::move(sockets[1]), std::move(sockets[0]), "");
-  });
+  carry(sockets[0].get(), std::move(sockets[1]), [&](TcpCarrier& carrier) { carrier.join(std::move(sockets[0])); });
 }
 
 void Relay::revise() {
@@ -112,20 +107,26 @@ void Relay::revise() {
   if (std::exchange(limits_, limits) != limits) {
     openings_ = TokenBucket(limits.connections_per_second, limits.connections_per_second);
   }
-  for (const auto& [key, passage] : passages_) passage->revise();
+  for (const auto& [key, flow] : flows_) flow->revise();
+}
+
+void Relay::revise(const Address& address) {
+  for (const auto& [key, flow] : flows_) {
+    if (flow->destination().address == address) flow->revise();
+  }
 }
 
 bool Relay::drain() {
   bool more = false;
   for (Acceptor& acceptor : acceptors_) more |= acceptor.accept();
   for (UdpRelay& udp : udp_) udp.receive();
-  return more || std::ranges::any_of(passages_, [](const auto& item) {
+  return more || std::ranges::any_of(flows_, [](const auto& item) {
            return !item.second->ended() && item.second->carrier && item.second->carrier->sending();
          });
 }
 
-void Relay::for_each(const std::function<void(const Passage&)>& visit) const {
-  for (const auto& [key, passage] : passages_) visit(*passage);
+void Relay::for_each(const std::function<void(const TrackedFlow&)>& visit) const {
+  for (const auto& [key, flow] : flows_) visit(*flow);
 }
 
 }  // namespace ng

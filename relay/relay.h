@@ -3,8 +3,7 @@
 #include <list>
 
 #include "common/acceptor.h"
-#include "relay/passage.h"
-#include "relay/pipes.h"
+#include "relay/tcp.h"
 #include "relay/udp.h"
 
 namespace ng {
@@ -28,17 +27,19 @@ class Relay {
 
   // Call after the gatekeeper's matcher has changed, and before the old one is destroyed.
   void revise();
+  // Call when the address has gained a pin that restricts it.
+  void revise(const Address& address);
   // Takes what is waiting in the kernel. True if bytes from the sandbox are still on their way out.
   bool drain();
-  void for_each(const std::function<void(const Passage&)>& visit) const;
+  void for_each(const std::function<void(const TrackedFlow&)>& visit) const;
 
  private:
-  Passage* open(const Endpoint& destination, Protocol protocol);
-  Passage* open(const Fd& client);
+  TrackedFlow* open(const Endpoint& destination, Protocol protocol);
+  void carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start);
   void accept_from(Fd listener, std::function<void(Fd)> on_connection);
   void join_published();
 
-  Passage::Shared shared_;
+  TrackedFlow::Shared shared_;
   Inspector& proxy_;
   RelayResources& resources_;
   Limits limits_;
@@ -47,9 +48,9 @@ class Relay {
   std::list<UdpRelay> udp_;
   Fd published_;
   std::optional<Watch> published_watch_;
-  std::vector<const Passage*> ended_;
+  std::vector<const TrackedFlow*> ended_;
   Timer reaper_;
-  absl::flat_hash_map<const Passage*, std::unique_ptr<Passage>> passages_;
+  absl::flat_hash_map<const TrackedFlow*, std::unique_ptr<TrackedFlow>> flows_;
 };
 
 }  // namespace ng

@@ -1,6 +1,7 @@
 #include "relay/udp.h"
 
 #include "common/cursor.h"
+#include "relay/first_bytes.h"
 
 namespace ng {
 namespace {
@@ -13,40 +14,49 @@ using DatagramBuffer = std::array<char, 64 << 10>;
 
 }  // namespace
 
-class UdpRelay::Exchange final : public Carrier {
+class UdpRelay::UdpCarrier final : public Carrier {
  public:
-  Exchange(UdpRelay& owner, Passage& passage, const Key& key)
-      : owner_(owner), passage_(passage), key_(key), idle_(passage.loop(), [this] { passage_.end(); }) {
-    owner_.exchanges_[key_] = this;
+  UdpCarrier(UdpRelay& owner, TrackedFlow& flow, const Key& key)
+      : owner_(owner), flow_(flow), key_(key), idle_(flow.loop(), [this] { flow_.end(); }) {
+    owner_.carriers_[key_] = this;
     idle_.after(bound::kUdpIdle);
   }
-  ~Exchange() override { owner_.exchanges_.erase(key_); }
+  ~UdpCarrier() override { owner_.carriers_.erase(key_); }
 
-  void start() {
-    passage_.admit({}, Layer::kPacket, [this](Reason) {
-      origin_ = passage_.dial();
-      if (!origin_) return passage_.end();
-      watch_.emplace(passage_.loop(), origin_.get(), EPOLLIN, [this](uint32_t) { bring_back(); });
+  // Any datagram can be the one that opens QUIC.
+  void forward(std::string_view bytes) {
+    if (flow_.ended()) return;
+    const FirstBytes first = read_datagram(bytes);
+    if (!deciding_ && kind_ != first.kind && kind_ != FirstBytes::Kind::kQuic) flow_.attempt([&] { decide(first); });
+    if (deciding_) {
+      if (held_.size() < kHeldDatagrams && bytes.size() <= kHeldBytes) held_.emplace_back(bytes);
+    } else if (flow_.may_send(bytes.size())) {
+      idle_.after(bound::kUdpIdle);
+      send(origin_.get(), bytes.data(), bytes.size(), 0);
+    } else {
+      flow_.end();
+    }
+  }
+
+ private:
+  void decide(const FirstBytes& first) {
+    kind_ = first.kind;
+    deciding_ = true;
+    flow_.decide(first, [this](Admission::Action action, Reason) {
+      deciding_ = false;
+      if (action == Admission::Action::kSplice && !origin_) origin_ = flow_.dial();
+      if (action != Admission::Action::kSplice || !origin_) return flow_.end();
+      if (!watch_) watch_.emplace(flow_.loop(), origin_.get(), EPOLLIN, [this](uint32_t) { bring_back(); });
       for (const std::string& bytes : std::exchange(held_, {})) forward(bytes);
     });
   }
 
-  void forward(std::string_view bytes) {
-    if (!origin_) {
-      if (held_.size() < kHeldDatagrams && bytes.size() <= kHeldBytes) held_.emplace_back(bytes);
-      return;
-    }
-    idle_.after(bound::kUdpIdle);
-    if (passage_.may_send(bytes.size())) send(origin_.get(), bytes.data(), bytes.size(), 0);
-  }
-
- private:
   void bring_back() {
     const auto& [source, destination] = key_;
     DatagramBuffer buffer;
     Datagram reply;
     reply.address(destination.address, SocketAddress(Endpoint{source.address}));
-    for (int i = 0; i < bound::kWorkPerTurn && !passage_.ended(); ++i) {
+    for (int i = 0; i < bound::kWorkPerTurn && !flow_.ended(); ++i) {
       const ssize_t size = recv(origin_.get(), &buffer[kUdpHeaderSize], buffer.size() - kUdpHeaderSize, 0);
       if (size < 0) return;
       const size_t total = kUdpHeaderSize + size;
@@ -57,17 +67,19 @@ class UdpRelay::Exchange final : public Carrier {
       header.copy(buffer.data(), kUdpHeaderSize);
       const msghdr message = reply.to_send(std::span(buffer).first(total));
       sendmsg(owner_.raw_.get(), &message, 0);
-      passage_.count_received(size);
+      flow_.count_received(size);
       idle_.after(bound::kUdpIdle);
     }
   }
 
   UdpRelay& owner_;
-  Passage& passage_;
+  TrackedFlow& flow_;
   Key key_;
   Fd origin_;
   std::optional<Watch> watch_;
   Timer idle_;
+  FirstBytes::Kind kind_ = FirstBytes::Kind::kNone;
+  bool deciding_ = false;
   std::vector<std::string> held_;
 };
 
@@ -91,13 +103,12 @@ void UdpRelay::receive() {
     const auto destination = destination_of(message);
     if (!destination) continue;
     const Key key(datagram.peer.endpoint(), *destination);
-    if (!exchanges_.contains(key)) {
-      Passage* passage = open_(*destination);
-      if (!passage) continue;
-      passage->carrier = std::make_unique<Exchange>(*this, *passage, key);
-      exchanges_[key]->start();
+    if (!carriers_.contains(key)) {
+      TrackedFlow* flow = open_(*destination);
+      if (!flow) continue;
+      flow->carrier = std::make_unique<UdpCarrier>(*this, *flow, key);
     }
-    exchanges_[key]->forward({buffer.data(), static_cast<size_t>(size)});
+    carriers_[key]->forward({buffer.data(), static_cast<size_t>(size)});
   }
 }
 

@@ -121,12 +121,12 @@ Vetted vet(const Question& question, const Answer& answer, const Matcher& matche
   vetted.reply.rcode = answer.status == Answer::Status::kNoSuchName ? Rcode::kNxDomain : Rcode::kNoError;
   vetted.ttl = std::min(answer.ttl, matcher.policy().max_ttl);
   for (const Address& address : answer.addresses) {
-    Matcher::Reach reach = matcher.reach(question.name, address, host.classify(address), answer.aliases);
-    if (reach.access.empty()) {
+    Reach reach = matcher.reach(question.name, address, host.classify(address), answer.aliases);
+    if (reach.ports.empty()) {
       block(reach.reason).address = address;
     } else if (host.reaches(address)) {
       vetted.reply.addresses.push_back(address);
-      vetted.access.push_back(std::move(reach.access));
+      vetted.reach.push_back(std::move(reach));
     }
   }
   if (!vetted.reply.addresses.empty()) {

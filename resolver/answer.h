@@ -41,7 +41,7 @@ Answer read_answer(std::string_view reply, const Question& question, Answer so_f
 // What a sandbox may have of an answer.
 struct Vetted {
   Reply reply;
-  SmallVector<Access> access;  // to pin, for each of the reply's addresses
+  SmallVector<Reach> reach;  // what to pin, for each of the reply's addresses
   seconds ttl{};
   std::optional<Event> block;  // the reason, if anything was withheld
 };

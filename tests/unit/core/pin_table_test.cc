@@ -87,7 +87,7 @@ TEST_F(Pins, AnAnswerByWayOfADeniedAliasLendsNoTimeToALaterOne) {
   pin("a.test", 1, 10s);
   EXPECT_EQ(pin_table.find(name, numbered(1))->end(), now + 60s);
   pin_table = pin_table.revised(
-      [&](auto&&, auto&&, const PinTable::Pin& left) { return left.aliases.empty() ? web : Access(); }, now);
+      [&](auto&&, auto&&, const PinTable::Lease& left) { return left.aliases.empty() ? web : Access(); }, now);
   EXPECT_EQ(pin_table.find(name, numbered(1))->end(), now + 10s);
   EXPECT_EQ(pin_table.elements(numbered(1)).front().expiry, now + 10s);
 }
@@ -122,7 +122,7 @@ TEST_F(Pins, AgreeWithANaiveListOfEverythingEverPinned) {
         if (old.address == probe.address && old.name == probe.name) of_name = std::max(of_name, old.expiry);
         if (old.address == probe.address && old.port == probe.port) of_port = std::max(of_port, old.expiry);
       }
-      const PinTable::Pin* found = pin_table.find(probe.name, probe.address);
+      const PinTable::Lease* found = pin_table.find(probe.name, probe.address);
       ASSERT_EQ(found ? found->expiry : Time(), of_name);
       ASSERT_TRUE(of_port <= now || kernel.pins_until(pin_table, probe.address, probe.port, of_port));
       ASSERT_FALSE(kernel.pins_until(pin_table, probe.address, probe.port, of_port + bound::kKernelSlack + 1ms));

@@ -26,7 +26,7 @@ class PinFileTest : public testing::Test {
 
   std::map<Name, Time> read_back() const {
     std::map<Name, Time> pins;
-    PinFile(file_).read([&](const Name& name, const Address& address, const PinTable::Pin& pin) {
+    PinFile(file_).read([&](const Name& name, const Address& address, const PinTable::Lease& pin) {
       EXPECT_EQ(address, address_);
       EXPECT_EQ(pin.aliases, std::vector{name});
       pins[name] = std::max(pins[name], pin.expiry);
@@ -73,7 +73,7 @@ TEST_F(PinFileTest, DoesNotGrowWithRenewals) {
   PinFile saved(file_);
   for (int turn = 0; turn < 5000; ++turn) pin(saved, turn);
   size_t records = 0;
-  saved.read([&](const Name&, const Address&, const PinTable::Pin&) { ++records; });
+  saved.read([&](const Name&, const Address&, const PinTable::Lease&) { ++records; });
   EXPECT_LT(records, 400);
 }
 

@@ -22,13 +22,13 @@ class FakeFlow : public Flow {
   const Verdict& verdict() const override { return verdict_; }
   const Matcher& matcher() const override { return matcher_; }
 
-  void admit(const Name& name, Layer layer, std::function<void(Reason)> done) override {
+  void admit(const Name& name, std::function<void(Reason)> done) override {
     const Verdict verdict = matcher_.judge(name, {destination_.port});
     if (verdict.allowed()) {
       name_ = name;
       verdict_ = verdict;
     } else {
-      record({.layer = layer, .reason = verdict.reason, .name = name.text()});
+      record({.layer = Layer::kHttp, .reason = verdict.reason, .name = name.text()});
     }
     if (!admits_later) return done(verdict.reason);
     finish_admitting = [done, reason = verdict.reason] { done(reason); };

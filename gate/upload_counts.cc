@@ -1,0 +1,58 @@
+#include "gate/upload_counts.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+namespace ng {
+namespace {
+
+std::map<uint64_t, const Rule*> by_budget(const Policy& policy) {
+  std::map<uint64_t, const Rule*> rules;
+  for (const Rule& rule : policy.rules) {
+    if (rule.max_upload) rules[rule.budget] = &rule;
+  }
+  return rules;
+}
+
+}  // namespace
+
+void UploadCounts::keep_in(PinFile& file, const Policy& policy) {
+  file_ = &file;
+  for (const Rule& rule : policy.rules) {
+    if (!rule.max_upload) continue;
+    // The first release named a counter so. Its count moves to the new name.
+    const std::string words =
+        fmt::format("{} {} {}", rule.targets.front().text(), rule.targets.size(), *rule.max_upload);
+    if (const uint64_t* older = file.uploaded(budget_key(words), /*create=*/false))
+      count(rule) = std::max(count(rule), *older);
+  }
+}
+
+uint64_t& UploadCounts::count(const Rule& rule) {
+  uint64_t* const lasting = file_ ? file_->uploaded(rule.budget) : nullptr;
+  return lasting ? *lasting : counts_[rule.budget];
+}
+
+void UploadCounts::carry_over(const Policy& before, const Policy& after) {
+  const auto old_rules = by_budget(before);
+  const auto new_rules = by_budget(after);
+  std::map<std::string, std::set<const Rule*>> replaced;  // by host
+  for (const auto& [budget, rule] : old_rules) {
+    if (new_rules.contains(budget) || count(*rule) == 0) continue;
+    for (const Target& target : rule->targets) replaced[target.host_text()].insert(rule);
+  }
+  for (const auto& [budget, rule] : new_rules) {
+    if (old_rules.contains(budget)) continue;
+    std::set<const Rule*> forebears;
+    for (const Target& target : rule->targets) {
+      if (const auto found = replaced.find(target.host_text()); found != replaced.end())
+        forebears.insert(found->second.begin(), found->second.end());
+    }
+    uint64_t spent = 0;
+    for (const Rule* old : forebears) spent += *rule->max_upload <= *old->max_upload ? count(*old) : 0;
+    if (spent > 0) count(*rule) = std::max(count(*rule), spent);
+  }
+}
+
+}  // namespace ng

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <span>
+
+#include "policies/matcher.h"
+
+namespace ng {
+
+// A name for which this sandbox was given an address.
+struct Pin {
+  Name name;
+  std::vector<Name> aliases;  // the CNAME targets that led there
+  Time expiry;
+};
+
+struct Destination {
+  Address address;
+  AddressClass address_class = AddressClass::kForbidden;
+  Port port;
+};
+
+// What a client has sent so far, as far as a decision can turn on it. relay/first_bytes.h reads it.
+struct FirstBytes {
+  enum class Kind : uint8_t {
+    kNone,
+    kTls,        // a ClientHello
+    kMethod,     // so far, the start of a usual HTTP method
+    kHttp,       // a request line of HTTP/1
+    kQuic,       // a datagram that opens QUIC
+    kAmbiguous,  // a server might take it for TLS or HTTP, and we can read no name from it
+    kOther,
+  };
+
+  Kind kind = Kind::kNone;
+  bool complete = false;          // no more bytes can change this
+  Name name;                      // the server name, or the Host of a request that the proxy has read
+  Reason flaw = Reason::kNotTls;  // why there is no name
+  std::string shown;              // what stood in place of a name, printable
+};
+
+struct Admission {
+  enum class Action : uint8_t {
+    kRefuse,
+    kWait,     // hold the client's bytes. If the verdict allows, the server may speak meanwhile
+    kSplice,   // pass the bytes on unread
+    kInspect,  // the proxy reads them. For plain HTTP it asks again with each request's Host
+  };
+
+  Action action = Action::kRefuse;
+  Verdict verdict;                  // with kPinLapsed, a fresh lookup of `name` may change the answer
+  Layer layer = Layer::kPacket;     // kPacket: by address, whatever name the flow has shown
+  Name name;                        // whose flow it is; empty under an address rule
+  std::vector<Pin> pins;            // those that admit it
+  SmallVector<const Rule*> capped;  // the rules whose max_upload counts its bytes
+};
+
+// The one decision on a flow. New flows, updates, `explain` and `check` all come here.
+// `pins` are the address's, live or lapsed; of several for one name, the first counts. A pin is live for a flow if it
+// had not expired by `since`, when the flow began. No clock enters, so waiting never earns a weaker rule.
+Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destination& destination,
+                const FirstBytes& first, Time since);
+
+}  // namespace ng

@@ -1,0 +1,148 @@
+#include "relay/tcp.h"
+
+#include "common/socket.h"
+#include "relay/client_hello.h"
+#include "relay/first_bytes.h"
+
+namespace ng {
+
+TcpCarrier::TcpCarrier(TrackedFlow& flow, Pipes& pipes, Inspector& proxy, Fd client)
+    : flow_(flow),
+      pipes_(pipes),
+      proxy_(proxy),
+      client_(flow.loop(), std::move(client), [this] { flow_.attempt([this] { advance(); }); }),
+      dials_late_(Ports::web().contains(flow.port())),
+      deadline_(flow.loop(), [this] { time_out(); }),
+      retry_(flow.loop(), [this] {
+        dials_late_ = false;
+        if (!deciding_ && !flow_.ended()) flow_.attempt([this] { decide(); });
+      }) {}
+
+void TcpCarrier::start() {
+  client_.readable = true;
+  read();
+  decide();
+}
+
+void TcpCarrier::join(Fd origin) {
+  flow_.take_as_door();
+  first_.complete = true;
+  if (connect(std::move(origin))) splice_->release();
+}
+
+void TcpCarrier::advance() {
+  while (!flow_.ended() && !deciding_ && !session_ && !first_.complete && read()) decide();
+  if (splice_) splice_->pump();
+}
+
+// Whether there was anything new.
+bool TcpCarrier::read() {
+  if (!client_.readable) return false;
+  std::array<char, 16 << 10> chunk;
+  const ssize_t size = recv(client_.socket.get(), chunk.data(), chunk.size(), 0);
+  if (size < 0 && would_block()) return client_.readable = false;
+  client_.deaf |= size < 0;
+  bytes_.append(chunk.data(), std::max<ssize_t>(size, 0));
+  first_ = read_first_bytes(bytes_, size <= 0);
+  return true;
+}
+
+void TcpCarrier::decide() {
+  deciding_ = true;
+  // A client that leaves without a word has tried nothing worth a record.
+  if (bytes_.empty() && first_.complete && !flow_.verdict().allowed()) first_.kind = FirstBytes::Kind::kNone;
+  flow_.decide(first_, [this](Admission::Action action, Reason reason) {
+    deciding_ = false;
+    if (action != Admission::Action::kWait) {
+      deadline_.cancel();
+      retry_.cancel();
+    }
+    switch (action) {  // clang-format off
+      case Admission::Action::kRefuse: return refuse(reason);
+      case Admission::Action::kWait: wait(); break;
+      case Admission::Action::kSplice: splice(); break;
+      case Admission::Action::kInspect: return inspect();
+    }  // clang-format on
+    if (client_.readable && !first_.complete) client_.look_again();
+  });
+}
+
+void TcpCarrier::wait() {
+  if (first_.complete) return flow_.end();
+  const bool open = flow_.verdict().allowed();
+  if (!open || bytes_.size() > passed_) deadline_.by(flow_.loop().now() + bound::kGreetingWait);
+  if (!open || !bytes_.empty()) return;
+  // The server may be the one to speak first. Web servers never are, and need not hear of a flow that is then refused.
+  if (dials_late_) return retry_.by(flow_.loop().now() + bound::kWebDialDelay);
+  connect();
+}
+
+bool TcpCarrier::connect(Fd origin) {
+  if (splice_) return true;
+  if (!origin) origin = flow_.dial();
+  if (origin) {
+    splice_.emplace(flow_, pipes_, client_, std::move(origin));
+  } else {
+    abort_connection(client_.socket.get());
+    flow_.end();
+  }
+  return splice_.has_value();
+}
+
+void TcpCarrier::splice() {
+  if (!connect()) return;
+  splice_->send(std::string_view(bytes_).substr(std::exchange(passed_, bytes_.size())));
+  if (first_.complete) {
+    std::string().swap(bytes_);
+    splice_->release();
+  }
+  splice_->pump();
+}
+
+// Gives back the origin's socket if nothing has passed either way.
+Fd TcpCarrier::stop_splicing() {
+  Fd unused = splice_ ? splice_->withdraw() : Fd();
+  splice_.reset();
+  return unused;
+}
+
+// An origin that has had some of the bytes had no whole line of them, and is reset. The proxy gets them all.
+void TcpCarrier::inspect() {
+  flow_.keep_dialled(stop_splicing());
+  const auto take_over = first_.kind == FirstBytes::Kind::kTls ? &Inspector::terminate_tls : &Inspector::read_http;
+  session_ = (proxy_.*take_over)(flow_, client_.give_up(), std::move(bytes_));
+}
+
+void TcpCarrier::refuse(Reason reason) {
+  const bool in_tls = first_.kind == FirstBytes::Kind::kTls || first_.flaw == Reason::kBadClientHello;
+  if (in_tls && flow_.traffic().received == 0) {
+    stop_splicing();
+    const std::string alert = tls_alert(reason);
+    send(client_.socket.get(), alert.data(), alert.size(), MSG_NOSIGNAL);
+  } else {
+    abort_connection(client_.socket.get());
+  }
+  flow_.end();
+}
+
+void TcpCarrier::time_out() {
+  if (flow_.ended()) return;
+  const bool tls = first_.kind == FirstBytes::Kind::kTls;
+  // Where the server has spoken first, slowness is not what keeps this from being a TLS handshake.
+  const Reason reason = tls && flow_.traffic().received > 0 ? Reason::kNoSni : Reason::kTooSlow;
+  flow_.record({.layer = tls ? Layer::kTls : bytes_.empty() ? Layer::kPacket : Layer::kHttp, .reason = reason});
+  refuse(reason);
+}
+
+// A ClientHello that has not even left yet is no data worth waiting for.
+bool TcpCarrier::sending() const {
+  if (session_) return session_->sending();
+  return splice_ && splice_->sending() && (splice_->connected() || first_.kind != FirstBytes::Kind::kTls);
+}
+
+void TcpCarrier::revise() {
+  if (session_) return session_->revise();
+  if (!first_.complete) retry_.at_end_of_turn();
+}
+
+}  // namespace ng
