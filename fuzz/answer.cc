@@ -15,7 +15,7 @@ void fuzz(std::string_view input) {
     const Answer answer = read_answer(input, question);
     const Vetted vetted = vet(question, answer, kMatcher, kHost);
     expect(answer.aliases.size() <= bound::kCnameHops && answer.addresses.size() <= bound::kAnswerAddresses);
-    expect(vetted.ttl >= 0s && vetted.ttl <= 300s && vetted.access.size() == vetted.reply.addresses.size());
+    expect(vetted.ttl >= 0s && vetted.ttl <= 300s && vetted.reach.size() == vetted.reply.addresses.size());
     for (const Address& address : vetted.reply.addresses) {
       expect(vetted.reply.rcode == Rcode::kNoError && address.family() == family);
       expect(classify(address) == AddressClass::kPublic && address.text() != "9.9.9.9");

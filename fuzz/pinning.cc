@@ -71,9 +71,11 @@ class Pinning {
 
     const Answer answer = read_answer(made::reply(question.name.text(), records), question);
     const Vetted vetted = vet(question, answer, *matcher_, host_);
-    for (size_t i = 0; i < vetted.access.size(); ++i) {
+    for (size_t i = 0; i < vetted.reach.size(); ++i) {
       const PinTable::Lease pin{now_ + vetted.ttl + kGrace, answer.aliases};
-      if (!pin_table_.pin(question.name, vetted.reply.addresses[i], vetted.access[i], pin, kPinLimit, now_)) return;
+      const auto outcome =
+          pin_table_.pin(question.name, vetted.reply.addresses[i], vetted.reach[i], pin, kPinLimit, now_);
+      if (outcome == PinTable::Outcome::kOverLimit) return;
     }
     kernel_.apply(pin_table_.take_changes(), now_);
     check_reply(question, vetted.reply, aliases, now_ + vetted.ttl);
@@ -90,7 +92,7 @@ class Pinning {
     matcher_ = std::make_unique<Matcher>(naive::policy(pick_));
     pin_table_ = pin_table_.revised(
         [&](const Name& name, const Address& address, const PinTable::Lease& pin) {
-          return matcher_->reach(name, address, classify(address), pin.aliases).access;
+          return matcher_->reach(name, address, classify(address), pin.aliases);
         },
         now_);
     cache_.clear();
@@ -112,7 +114,7 @@ class Pinning {
   void check_kernel() const {
     expect(pin_table_.live_pins() <= kPinLimit);
     for (const auto& [key, expiry] : kernel_.pins) {
-      const Ports ports = pin_table_.port_lists()[key.first].any();
+      const Ports ports = pin_table_.port_lists()[key.first];
       for (const Port port : naive::kPorts) {
         expect(!ports.contains(port) || std::ranges::any_of(resolved_, [&](const Resolved& resolved) {
           return resolved.address == key.second && resolved.until + bound::kKernelSlack >= expiry &&

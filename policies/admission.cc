@@ -128,13 +128,15 @@ Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destina
   Admission nameless = by_address(matcher, pins, destination, demands, since);
   if (first.kind == Kind::kQuic) return datagram(matcher, pins, destination, std::move(nameless));
   if (!demands.reads_name || destination.port.protocol == Protocol::kUdp) return nameless;
-  const bool open = nameless.verdict.allowed() || nameless.verdict.reason == Reason::kPinLapsed;
+  const bool lapsed = nameless.verdict.reason == Reason::kPinLapsed;
+  const bool open = nameless.verdict.allowed() || lapsed;
 
   if (!first.name.empty()) {
     Admission named = by_name(matcher, pins, destination, first, since);
     const Reason reason = named.verdict.reason;
     // A secret is added only by name, so its host's lapsed pin is worth a lookup even where the address would do.
-    const bool renew = reason == Reason::kPinLapsed && !matcher.secrets_for(first.name, destination.port).empty();
+    const bool renew =
+        reason == Reason::kPinLapsed && (lapsed || !matcher.secrets_for(first.name, destination.port).empty());
     const bool binds = !open || demands.needs_name || reason == Reason::kAllowed || reason == Reason::kDenied || renew;
     return binds ? named : nameless;
   }
@@ -150,7 +152,8 @@ Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destina
     if (open && !demands.needs_name) return nameless;
     return refusal(layer, demands.takes_tls ? first.flaw : Reason::kBadRequest);
   }
-  if (open ? first.kind == Kind::kHttp && demands.needs_name : demands.takes_http) {
+  const bool http = first.kind == Kind::kHttp || first.kind == Kind::kMethod;
+  if (open ? http && (demands.needs_name || (lapsed && demands.takes_http)) : demands.takes_http) {
     return {.action = Action::kInspect, .layer = Layer::kHttp};
   }
   if (!open) return refusal(layer, first.flaw == Reason::kBadClientHello ? first.flaw : Reason::kNotTls);

@@ -142,6 +142,7 @@ bool TcpCarrier::sending() const {
 
 void TcpCarrier::revise() {
   if (session_) return session_->revise();
+  if (!flow_.verdict().allowed()) flow_.keep_dialled(stop_splicing());
   if (!first_.complete) retry_.at_end_of_turn();
 }
 

@@ -110,7 +110,8 @@ void TrackedFlow::revise() {
     const bool inspects = next.action == Admission::Action::kInspect;
     // The proxy can go on reading what it no longer has to. But it stands in for a TLS server only by name.
     const bool fits = inspected_ ? first_.kind != FirstBytes::Kind::kTls || next.layer == Layer::kTls : !inspects;
-    if (!fits || !next.verdict.allowed()) {
+    const bool may_show_name = next.action == Admission::Action::kWait && traffic_.sent + traffic_.received == 0;
+    if (!fits || !(next.verdict.allowed() || may_show_name)) {
       record({.reason = Reason::kRevoked});
       next = {};
       end();

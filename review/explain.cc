@@ -10,21 +10,27 @@
 namespace ng {
 namespace {
 
+// For "some public address": one from the ranges for documentation, in a family that no address rule covers whole.
+Destination stand_in(const Matcher& matcher, Port port) {
+  const Address v4 = *Address::parse("192.0.2.1");
+  const Address v6 = *Address::parse("2001:db8::1");
+  const auto is_covered = [&](const Address& address) {
+    const Reason reason = matcher.judge(address, port, AddressClass::kPublic).reason;
+    return reason == Reason::kAllowed || reason == Reason::kDenied;
+  };
+  return {is_covered(v4) && !is_covered(v6) ? v6 : v4, AddressClass::kPublic, port};
+}
+
 Explanation explain_port(const Matcher& matcher, const Host& host, const Inquiry& inquiry, Port port) {
-  Explanation answer{.ports = Ports(port)};
-  Verdict& verdict = answer.verdict;
   const Target& target = inquiry.target;
-  if (target.kind == Target::Kind::kAddresses) {
-    verdict = matcher.judge(target.prefix.first(), port, host.classify(target.prefix.first()));
-    return answer;
-  }
-  const auto& address = inquiry.resolves_to;
-  verdict =
-      address ? matcher.judge(target.name, port, *address, host.classify(*address)) : matcher.judge(target.name, port);
-  if (!verdict.allowed()) return answer;
-  if (inquiry.scheme == "http" && verdict.verify == Verify::kSni) verdict.reason = Reason::kNotTls;
-  if (inquiry.scheme == "https" && verdict.verify == Verify::kHost) verdict.reason = Reason::kBadRequest;
-  if (verdict.allowed() && !inquiry.method.empty() && verdict.limits_requests()) {
+  const auto address = target.kind == Target::Kind::kAddresses ? target.prefix.first() : inquiry.resolves_to;
+  std::optional<Destination> destination;
+  if (address) destination = {*address, host.classify(*address), port};
+  const Admission admission = rehearse(matcher, target.name, port, destination, inquiry.scheme);
+  Explanation answer{.ports = Ports(port), .verdict = admission.verdict};
+  if (admission.action != Admission::Action::kInspect) return answer;
+  Verdict& verdict = answer.verdict;
+  if (!inquiry.method.empty() && verdict.limits_requests()) {
     const auto path = RequestPath::parse(inquiry.path);
     if (!path) verdict.reason = Reason::kBadPath;
     if (path && !verdict.allows_request(inquiry.method, *path)) verdict.reason = Reason::kRequestNotAllowed;
@@ -32,13 +38,38 @@ Explanation explain_port(const Matcher& matcher, const Host& host, const Inquiry
       if (path && !answer.pattern && pattern->matches(inquiry.method, *path)) answer.pattern = pattern;
     }
   }
-  const bool may_be_tls =
-      port.protocol == Protocol::kTcp && inquiry.scheme != "http" && verdict.verify != Verify::kHost;
-  if (verdict.allowed() && may_be_tls) answer.secrets = matcher.secrets_for(target.name, port);
+  if (verdict.allowed() && admission.layer == Layer::kTls) answer.secrets = matcher.secrets_for(target.name, port);
   return answer;
 }
 
 }  // namespace
+
+Admission rehearse(const Matcher& matcher, const Name& name, Port port, const std::optional<Destination>& destination,
+                   std::string_view scheme) {
+  const Destination to = destination ? *destination : stand_in(matcher, port);
+  if (name.empty()) {
+    Admission admission = admit(matcher, {}, to, {FirstBytes::Kind::kOther, true}, {});
+    if (admission.verdict.reason == Reason::kNotPinned) admission.verdict.reason = Reason::kNotAllowed;
+    return admission;
+  }
+  Verdict of_name = matcher.judge(name, port, to.address, to.address_class);
+  const bool is_answered = of_name.allowed() || !matcher.reach(name, to.address, to.address_class).ports.empty();
+  if (!is_answered) return {.verdict = std::move(of_name), .layer = Layer::kDns};
+
+  const std::array pins{Pin{.name = name, .expiry = Time::max()}};
+  const bool plain = scheme == "http" || (scheme.empty() && of_name.verify == Verify::kHost);
+  const FirstBytes first =
+      plain ? FirstBytes{FirstBytes::Kind::kHttp, true} : FirstBytes{FirstBytes::Kind::kTls, true, name};
+  Admission admission = admit(matcher, pins, to, first, {});
+  if (plain && admission.action == Admission::Action::kInspect) {
+    admission = admit(matcher, pins, to, {FirstBytes::Kind::kHttp, true, name}, {});
+  }
+  if (admission.verdict.matches.empty()) {
+    of_name.reason = admission.verdict.reason;
+    admission.verdict = std::move(of_name);
+  }
+  return admission;
+}
 
 Inquiry Inquiry::parse(std::string_view text) {
   Inquiry inquiry;

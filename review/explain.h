@@ -5,9 +5,15 @@
 #include <string_view>
 #include <vector>
 
-#include "policies/matcher.h"
+#include "policies/admission.h"
 
 namespace ng {
+
+// What a gate does when a new sandbox looks a name up, connects to the answer and shows the name: in plain HTTP if the
+// scheme is "http", in TLS if it is "https", and otherwise as the port expects. Without a name there is no lookup, and
+// without a destination the answer is some public address.
+Admission rehearse(const Matcher& matcher, const Name& name, Port port, const std::optional<Destination>& destination,
+                   std::string_view scheme = "");
 
 // What `explain` is asked: one host on some ports, and for a URL, one request.
 struct Inquiry {

@@ -4,6 +4,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "formats/preset.h"
+#include "review/explain.h"
 #include "review/lint.h"
 #include "review/regions.h"
 
@@ -42,8 +43,9 @@ std::vector<WayOut> ways_out(const Policy& policy) {
     for_each_region({&policy}, [&](const Region& region) {
       for (const Ports::Range& slice : region.slices) {
         const Port port = first_port(slice);
-        const Verdict verdict = region.is_named() ? matcher.judge(region.name, port)
-                                                  : matcher.judge(region.address, port, AddressClass::kPublic);
+        std::optional<Destination> to;
+        if (!region.is_named()) to = {region.address, AddressClass::kPublic, port};
+        const Verdict verdict = rehearse(matcher, region.name, port, to).verdict;
         if (!verdict.allowed()) continue;
         const bool own_account =
             region.is_named() && port.protocol == Protocol::kTcp &&

@@ -92,14 +92,12 @@ TEST(Matching, AgreesWithANaiveMatcherInAnyOrderOfRules) {
       const Name name = naive::name(pick);
       const Address address = naive::address(pick);
       const std::vector<Name> aliases(pick(2), naive::name(pick));
-      const Access access = matcher.reach(name, address, classify(address), aliases).access;
+      const Ports reached = matcher.reach(name, address, classify(address), aliases).ports;
       for (const Port port : naive::kPorts) {
         const auto expected = naive::judge(policy, name, port, address, aliases);
         const Verdict verdict = matcher.judge(name, port, address, classify(address), aliases);
         ASSERT_EQ(verdict.allowed() ? std::optional(verdict.verify) : std::nullopt, expected);
-        ASSERT_EQ(access.open.contains(port), expected == Verify::kAddress);
-        ASSERT_EQ(access.tls.contains(port), expected == Verify::kSni);
-        ASSERT_EQ(access.http.contains(port), expected == Verify::kHost);
+        ASSERT_EQ(reached.contains(port), expected.has_value());
         ASSERT_TRUE(!expected || matcher.judge(name).allowed());
         allowed += expected ? 1 : 0;
       }

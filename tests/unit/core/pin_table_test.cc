@@ -22,7 +22,8 @@ Address numbered(size_t number) {
 class Pins : public testing::Test {
  protected:
   bool pin(const char* name, size_t address, Duration lifetime, uint64_t limit = kUnlimited) {
-    return pin_table.pin(*Name::parse(name), numbered(address), web, {now + lifetime}, limit, now);
+    return pin_table.pin(*Name::parse(name), numbered(address), web, {now + lifetime}, limit, now) !=
+           PinTable::Outcome::kOverLimit;
   }
   void pass(Duration time) {
     kernel.apply(pin_table.take_changes(), now);
@@ -30,7 +31,13 @@ class Pins : public testing::Test {
     kernel.apply(pin_table.take_changes(), now);
   }
 
-  const Access web{.tls = Ports::web()};
+  std::vector<Pin> pins_of(size_t address) const {
+    std::vector<Pin> pins;
+    pin_table.pins_of(numbered(address), {}, pins);
+    return pins;
+  }
+
+  const Reach web{Ports::web()};
   Time now = kStart;
   PinTable pin_table;
   made::Kernel kernel;
@@ -42,7 +49,7 @@ TEST_F(Pins, AShorterPinOfAnotherNameCostsNoKernelCall) {
   ASSERT_EQ(pin_table.take_changes().size(), 1);
   pin("b.test", 1, 5s);
   EXPECT_TRUE(pin_table.take_changes().empty());
-  EXPECT_EQ(pin_table.elements(numbered(1)).front().expiry, now + 61s);
+  EXPECT_EQ(pins_of(1).front().expiry, now + 61s);
 }
 
 TEST_F(Pins, TheLimitStopsNewPinsButNotRenewalsAndFreesUpAtExpiry) {
@@ -67,7 +74,36 @@ TEST_F(Pins, OnlyTheNewestLapsedOnesAreRememberedAndNotForEver) {
 
   pass(bound::kLapsedFor + 61s);
   EXPECT_TRUE(kernel.lapsed.empty());
-  EXPECT_TRUE(pin_table.elements(numbered(10)).empty());
+  EXPECT_TRUE(pins_of(10).empty());
+}
+
+TEST_F(Pins, ARestrictedHostIsNotForgottenForAgeOrForOtherNames) {
+  const Reach restricted{.ports = Ports::web(), .restricted = true, .likeness = 1};
+  const auto pin_restricted = [&] {
+    return pin_table.pin(*Name::parse("r.test"), numbered(0), restricted, {now + 1s}, kUnlimited, now);
+  };
+  EXPECT_EQ(pin_restricted(), PinTable::Outcome::kRestricts);
+  EXPECT_EQ(pin_restricted(), PinTable::Outcome::kPinned);
+  for (size_t i = 0; i < bound::kLapsedPins + 10; ++i) pin("a.test", i, 2s + std::chrono::microseconds(i));
+  pass(3s);
+  pass(bound::kLapsedFor + 1h);
+  ASSERT_EQ(pins_of(0).size(), 1);
+  EXPECT_EQ(pins_of(0).front().name.text(), "r.test");
+}
+
+TEST_F(Pins, NamesThatTheRulesTreatAlikeCostAFlowAsMuchAsOne) {
+  for (int i = 1; i <= 100; ++i) pin(("n" + std::to_string(i) + ".test").c_str(), 1, seconds(i));
+  ASSERT_EQ(pins_of(1).size(), 1);
+  EXPECT_EQ(pins_of(1).front().name.text(), "n100.test");
+}
+
+TEST_F(Pins, PastTheBoundOnListsOfPortsEveryPortGoesToTheRelay) {
+  for (uint16_t port = 1; port <= bound::kPinPortLists + 50; ++port) {
+    pin_table.pin(*Name::parse("a.test"), numbered(port), {Ports(Port{port})}, {now + 60s}, kUnlimited, now);
+    pass(0s);
+    ASSERT_TRUE(kernel.pins_until(pin_table, numbered(port), Port{port}, now + 60s));
+  }
+  EXPECT_EQ(pin_table.port_lists().size(), bound::kPinPortLists + 1);
 }
 
 TEST_F(Pins, RevokingOneNameLeavesASharedAddressToTheOther) {
@@ -75,7 +111,7 @@ TEST_F(Pins, RevokingOneNameLeavesASharedAddressToTheOther) {
   pin("a.test", 2, 60s);
   pin("b.test", 1, 30s);
   pin_table =
-      pin_table.revised([&](const Name& name, auto&&...) { return name.text() == "b.test" ? web : Access(); }, now);
+      pin_table.revised([&](const Name& name, auto&&...) { return name.text() == "b.test" ? web : Reach(); }, now);
   kernel.apply(pin_table.take_everything(now), now);
   EXPECT_EQ(kernel.pins, (decltype(kernel.pins){{{0, numbered(1)}, now + 30s + bound::kKernelSlack}}));
   EXPECT_FALSE(pin_table.find(*Name::parse("a.test"), numbered(1)));
@@ -87,9 +123,9 @@ TEST_F(Pins, AnAnswerByWayOfADeniedAliasLendsNoTimeToALaterOne) {
   pin("a.test", 1, 10s);
   EXPECT_EQ(pin_table.find(name, numbered(1))->end(), now + 60s);
   pin_table = pin_table.revised(
-      [&](auto&&, auto&&, const PinTable::Lease& left) { return left.aliases.empty() ? web : Access(); }, now);
+      [&](auto&&, auto&&, const PinTable::Lease& left) { return left.aliases.empty() ? web : Reach(); }, now);
   EXPECT_EQ(pin_table.find(name, numbered(1))->end(), now + 10s);
-  EXPECT_EQ(pin_table.elements(numbered(1)).front().expiry, now + 10s);
+  EXPECT_EQ(pins_of(1).front().expiry, now + 10s);
 }
 
 TEST_F(Pins, AgreeWithANaiveListOfEverythingEverPinned) {
@@ -112,7 +148,7 @@ TEST_F(Pins, AgreeWithANaiveListOfEverythingEverPinned) {
     for (int step = 0; step < 80; ++step) {
       for (size_t count = pick(3); count > 0; --count) {
         const Pinned& next = all.emplace_back(draw());
-        ASSERT_TRUE(pin_table.pin(next.name, next.address, {.open = Ports(next.port)}, {next.expiry}, kUnlimited, now));
+        pin_table.pin(next.name, next.address, {Ports(next.port)}, {next.expiry}, kUnlimited, now);
       }
       pass(seconds(pick(6)));
       const Pinned probe = draw();

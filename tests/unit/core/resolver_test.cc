@@ -63,7 +63,7 @@ TEST_F(Resolving, ADenialHoldsAtEveryHop) {
     return vetted({cname("a.test", hop), cname(hop, "cdn.test"), a("cdn.test", "1.1.1.1")});
   };
   EXPECT_EQ(by_way_of("bad.test").reply.rcode, Rcode::kNxDomain);
-  EXPECT_EQ(by_way_of("half.test").access.at(0).any().text(), "80");
+  EXPECT_EQ(by_way_of("half.test").reach.at(0).ports.text(), "80");
 }
 
 TEST_F(Resolving, AChainGoesOnInAnotherReplyButNeverInALoop) {

@@ -60,7 +60,7 @@ struct Kernel {
   bool pins_until(const PinTable& pin_table, const Address& address, Port port, Time until) const {
     return std::ranges::any_of(pins, [&](const auto& item) {
       const auto& [list, pinned] = item.first;
-      return pinned == address && item.second >= until && pin_table.port_lists()[list].any().contains(port);
+      return pinned == address && item.second >= until && pin_table.port_lists()[list].contains(port);
     });
   }
 
