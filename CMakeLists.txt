@@ -45,6 +45,8 @@ endforeach()
 
 include(cmake/install.cmake)
 
+# For programs with tests/unit/model/testbed.cc in them, which can stop std::chrono::steady_clock.
+set(wrap_clock LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv)
 if(NAMEGATE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

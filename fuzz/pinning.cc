@@ -59,17 +59,17 @@ class Pinning {
     std::vector<Name> aliases;
     std::vector<std::string> records;
     if (const Name alias = naive::name(pick_); pick_(2) == 1 && alias != end) {
-      records.push_back(made::cname(end.text(), alias.text(), ttl));
+      records.push_back(wire::cname(end.text(), alias.text(), ttl));
       aliases = {end = alias};
     }
     for (size_t count = pick_(4); count > 0; --count) {
       const Name owner = pick_(2) == 0 ? end : naive::name(pick_);
       const Address address = naive::address(pick_);
-      records.push_back(made::a(owner.text(), address.text(), ttl));
+      records.push_back(wire::a(owner.text(), address.text(), ttl));
       if (owner == end) resolved_.push_back({question.name, address, aliases, now_ + seconds(ttl) + kGrace});
     }
 
-    const Answer answer = read_answer(made::reply(question.name.text(), records), question);
+    const Answer answer = read_answer(wire::reply(question.name.text(), records), question);
     const Vetted vetted = vet(question, answer, *matcher_, host_);
     for (size_t i = 0; i < vetted.reach.size(); ++i) {
       const PinTable::Lease pin{now_ + vetted.ttl + kGrace, answer.aliases};
@@ -136,7 +136,7 @@ class Pinning {
   Cache cache_;
   std::map<Name, std::vector<Name>> cached_aliases_;
   PinTable pin_table_;
-  made::Kernel kernel_;
+  wire::Kernel kernel_;
   std::vector<Question> pending_;
   std::vector<Resolved> resolved_;
 };

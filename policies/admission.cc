@@ -127,13 +127,17 @@ Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destina
   const Demands demands = demands_of(matcher, pins, destination);
   Admission nameless = by_address(matcher, pins, destination, demands, since);
   if (first.kind == Kind::kQuic) return datagram(matcher, pins, destination, std::move(nameless));
-  if (!demands.reads_name || destination.port.protocol == Protocol::kUdp) return nameless;
+  if (destination.port.protocol == Protocol::kUdp || (!demands.reads_name && first.name.empty())) return nameless;
   const bool lapsed = nameless.verdict.reason == Reason::kPinLapsed;
   const bool open = nameless.verdict.allowed() || lapsed;
 
   if (!first.name.empty()) {
     Admission named = by_name(matcher, pins, destination, first, since);
     const Reason reason = named.verdict.reason;
+    if (!demands.reads_name) {
+      named.layer = Layer::kPacket;
+      return reason == Reason::kAllowed ? named : nameless;
+    }
     // A secret is added only by name, so its host's lapsed pin is worth a lookup even where the address would do.
     const bool renew =
         reason == Reason::kPinLapsed && (lapsed || !matcher.secrets_for(first.name, destination.port).empty());

@@ -8,6 +8,10 @@ namegate_sources(unit_tests
     core/pin_table_test.cc
     core/resolver_test.cc
     daemon/pin_file_test.cc
+    model/comparison.cc
+    model/model.cc
+    model/model_test.cc
+    model/testbed.cc
     policies/draft_test.cc
     policies/reader_test.cc
     policies/review_test.cc
@@ -24,4 +28,5 @@ target_compile_definitions(unit_tests PRIVATE NAMEGATE_SOURCE_DIR="${PROJECT_SOU
 # Optimising the tests themselves costs far more time than it saves. The code under test keeps its flags.
 target_compile_options(unit_tests PRIVATE "$<$<CONFIG:Release>:-O0;-U_FORTIFY_SOURCE>")
 target_link_libraries(unit_tests PRIVATE ${folders} GTest::gmock GTest::gtest_main)
+target_link_options(unit_tests PRIVATE ${wrap_clock})
 add_test(NAME unit COMMAND unit_tests)

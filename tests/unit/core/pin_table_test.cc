@@ -40,7 +40,7 @@ class Pins : public testing::Test {
   const Reach web{Ports::web()};
   Time now = kStart;
   PinTable pin_table;
-  made::Kernel kernel;
+  wire::Kernel kernel;
 };
 
 TEST_F(Pins, AShorterPinOfAnotherNameCostsNoKernelCall) {

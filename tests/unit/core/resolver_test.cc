@@ -11,8 +11,8 @@
 namespace ng {
 namespace {
 
-using made::a;
-using made::cname;
+using wire::a;
+using wire::cname;
 using namespace std::string_literals;
 
 class Resolving : public testing::Test {
@@ -20,7 +20,7 @@ class Resolving : public testing::Test {
   static Query query(const std::string& name) { return *parse_query(write_query(7, *Name::parse(name), Family::kV4)); }
 
   Vetted vetted(const std::vector<std::string>& answers, const std::vector<std::string>& additional = {}) const {
-    return vet(question, read_answer(made::reply("a.test", answers, additional), question), matcher, host);
+    return vet(question, read_answer(wire::reply("a.test", answers, additional), question), matcher, host);
   }
   static std::string addresses(const Vetted& result) {
     std::string text;
@@ -67,27 +67,27 @@ TEST_F(Resolving, ADenialHoldsAtEveryHop) {
 }
 
 TEST_F(Resolving, AChainGoesOnInAnotherReplyButNeverInALoop) {
-  const Answer first = read_answer(made::reply("a.test", {cname("a.test", "cdn.test")}), question);
+  const Answer first = read_answer(wire::reply("a.test", {cname("a.test", "cdn.test")}), question);
   ASSERT_EQ(first.status, Answer::Status::kUnfinished);
-  EXPECT_EQ(read_answer(made::reply("cdn.test", {a("cdn.test", "1.1.1.1")}), question, first).addresses.size(), 1);
-  EXPECT_EQ(read_answer(made::reply("x.test", {a("cdn.test", "1.1.1.1")}), question, first).addresses.size(), 0);
+  EXPECT_EQ(read_answer(wire::reply("cdn.test", {a("cdn.test", "1.1.1.1")}), question, first).addresses.size(), 1);
+  EXPECT_EQ(read_answer(wire::reply("x.test", {a("cdn.test", "1.1.1.1")}), question, first).addresses.size(), 0);
   EXPECT_EQ(vetted({cname("a.test", "b.test"), cname("b.test", "a.test")}).reply.rcode, Rcode::kServFail);
 }
 
 TEST_F(Resolving, ALongChainOfCompressionPointersIsNotFollowed) {
   const auto through = [&](int pointers) {
-    const size_t first = made::reply("a.test", {made::record("a.test", 10, 0, "")}).size();
+    const size_t first = wire::reply("a.test", {wire::record("a.test", 10, 0, "")}).size();
     std::string chain = "\xc0\x0c";
     for (int i = 0; i < pointers; ++i) put_number(chain, 0xc000 + first + (size_t{2} * i), 2);
     const std::string fields = a("a.test", "1.1.1.1").substr(question.name.labels().size());
-    return addresses(vetted({made::record("a.test", 10, 0, chain), chain.substr(chain.size() - 2) + fields}));
+    return addresses(vetted({wire::record("a.test", 10, 0, chain), chain.substr(chain.size() - 2) + fields}));
   };
   EXPECT_EQ(through(200), "1.1.1.1 ");
   EXPECT_EQ(through(300), "");
 }
 
 TEST_F(Resolving, SignaturesInAReplyLeaveNothingInMemory) {
-  const std::vector<std::string> signatures(100, made::record("key.test", 250, 0, ""));
+  const std::vector<std::string> signatures(100, wire::record("key.test", 250, 0, ""));
   const size_t before = mallinfo2().uordblks;
   for (int i = 0; i < 200; ++i) ASSERT_EQ(addresses(vetted({a("a.test", "1.1.1.1")}, signatures)), "1.1.1.1 ");
   EXPECT_LT(mallinfo2().uordblks, before + (512 << 10));

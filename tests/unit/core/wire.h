@@ -10,7 +10,7 @@
 #include "resolver/message.h"
 #include "resolver/upstream_message.h"
 
-namespace ng::made {
+namespace ng::wire {
 
 inline std::string record(const std::string& owner, uint16_t type, uint32_t ttl, std::string_view data) {
   std::string out = Name::parse(owner)->labels();
@@ -68,4 +68,4 @@ struct Kernel {
   std::set<Key> lapsed;
 };
 
-}  // namespace ng::made
+}  // namespace ng::wire

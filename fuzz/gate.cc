@@ -1,0 +1,31 @@
+// A real Gate on the real kernel, against the model of the manual and `explain`. The input picks the scenario.
+
+#include "common/cursor.h"
+#include "fuzz/fuzz.h"
+#include "tests/unit/model/comparison.h"
+
+namespace ng {
+namespace {
+
+model::Testbed& testbed() {
+  static model::Testbed testbed;
+  return testbed;
+}
+
+}  // namespace
+
+void fuzz(std::string_view input) {
+  Cursor in(input);
+  const size_t steps = std::min<size_t>(input.size() / 5, 100);
+  const model::Outcome outcome = model::compare(testbed(), [&](size_t choices) { return in.u8() % choices; }, steps);
+  if (!outcome.disagreement.empty()) std::fprintf(stderr, "%s\n", outcome.disagreement.c_str());
+  expect(outcome.disagreement.empty());
+}
+
+}  // namespace ng
+
+// Before libFuzzer starts a thread.
+extern "C" __attribute__((visibility("default"))) int LLVMFuzzerInitialize(int*, char***) {
+  ng::testbed();
+  return 0;
+}

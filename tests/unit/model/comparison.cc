@@ -1,0 +1,400 @@
+#include "tests/unit/model/comparison.h"
+
+#include <set>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "formats/policy_file.h"
+#include "gate/gate.h"
+#include "proxy/tls/authority.h"
+#include "review/explain.h"
+#include "tests/unit/core/wire.h"
+#include "tests/unit/model/model.h"
+#include "tests/unit/model/random_policy.h"
+
+namespace ng::model {
+namespace {
+
+// No sum of these is a whole number of seconds, so no step falls on the very moment at which something ends.
+constexpr std::array<Duration, 5> kWaits{100'013us, 600'013us, 600'013us, 2'500'013us, 11'000'013us};
+constexpr size_t kMostFlows = 20;  // whose first messages, together, fit in kMaxUpload
+
+struct Disagreement : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+void insist(bool holds, const std::string& otherwise) {
+  if (!holds) throw Disagreement(otherwise);
+}
+
+// A connection of the sandbox's.
+struct Client {
+  Attempt attempt;
+  Fd socket;
+  std::string marker;
+  std::string message;
+  size_t sent = 0;
+  std::string received;
+  bool ended = false;
+
+  Fate fate = Fate::kRefused;  // from its first byte on
+  size_t changes = 0;          // how many there had been by then
+  bool may_time_out = false;   // it has been waiting for something that the gate need not wait for for ever
+  bool may_end = false;
+  std::set<bool> named;  // whether its name admitted it, at each step
+
+  bool has_spoken() const { return sent == message.size(); }
+};
+
+class Scenario {
+ public:
+  Scenario(Testbed& testbed, const naive::Pick& pick, Outcome& outcome)
+      : testbed_(testbed), pick_(pick), seen_(outcome.seen), text_(pick) {
+    static const Authority kAuthority = make_authority(std::nullopt);
+    context_.host = {.routed = {Prefix::parse("0.0.0.0/0")}, .treat_as_public = {Prefix::parse("198.18.0.0/15")}};
+    context_.upstream.set_servers({testbed.upstream()});
+    context_.relay.flow_budget = 1000;
+    for (const std::string_view name : kNames) {
+      const size_t layout = pick(4);  // most share the first address
+      if (layout != 3) zone_[*Name::parse(name)].push_back(*Address::parse(kAddresses[0]));
+      if (layout >= 2) zone_[*Name::parse(name)].push_back(*Address::parse(kAddresses[1]));
+    }
+    compile();
+    gate_.emplace(context_, "model", matcher_, grants_, std::vector<Address>(), testbed.gate_sockets(),
+                  ProxySetup{kAuthority.certificate, kAuthority.key, {{"TOKEN", "ng_placeholder", "the real value"}}},
+                  Fd());
+  }
+
+  void step() {
+    constexpr std::array kSteps{&Scenario::look_up, &Scenario::look_up, &Scenario::look_up,  &Scenario::open,
+                                &Scenario::open,    &Scenario::open,    &Scenario::open,     &Scenario::speak,
+                                &Scenario::speak,   &Scenario::wait,    &Scenario::wait,     &Scenario::update,
+                                &Scenario::update,  &Scenario::grant,   &Scenario::datagram, &Scenario::move_hosts};
+    (this->*kSteps[pick_(kSteps.size())])();
+    settle();
+    check_clients();
+  }
+
+  // Last, since it spends the budgets: each spliced flow tries to send more than any max_upload.
+  void upload() {
+    for (Client& client : clients_) {
+      if (!client.has_spoken() || client.fate != Fate::kSpliced || client.may_end) continue;
+      std::set<bool> capped;
+      for (const bool named : client.named) {
+        capped.insert(named ? model_.is_capped_by_name(client.attempt) : model_.is_capped_by_address(client.attempt));
+      }
+      check_upload(client, capped, std::string(1000, 'u'));
+    }
+    Client client = new_client(Protocol::kUdp);
+    if (model_.fate(client.attempt, lapsed()) == Fate::kRefused) return;
+    client.sent = send(client.socket.get(), client.message.data(), client.message.size(), 0);
+    settle();  // only a few datagrams are held while a lapsed pin is looked up
+    check_upload(client, {model_.is_capped_by_address(client.attempt)}, client.message + std::string(1000, 'u'));
+  }
+
+  const std::string& story() const { return story_; }
+
+ private:
+  template <typename... Args>
+  void tell(fmt::format_string<Args...> format, Args&&... args) {
+    story_ += fmt::format(format, std::forward<Args>(args)...) + "\n";
+  }
+
+  Lapsed lapsed() const { return hosts_moved_ ? Lapsed::kIsOver : Lapsed::kIsRenewed; }
+
+  void compile() {
+    tell("policy:\n{}", text_.text());
+    matcher_ = std::make_shared<Matcher>(read_policy({.text = text_.text()}));
+    set_rules();
+  }
+
+  void set_rules() {
+    model_.set_rules(matcher_->policy(), grants_);
+    rules_changed_ = true;
+    ++changes_;
+  }
+
+  std::vector<Address> upstream_answer(const Name& name) {
+    insist(model_.may_ask_upstream(name), "upstream was asked about " + name.text());
+    const std::vector<Address> addresses = hosts_moved_ ? std::vector{*Address::parse("198.18.9.9")} : zone_[name];
+    vetted_.clear();
+    for (const Address& address : addresses) {
+      if (model_.answered(name, address, Clock::now())) vetted_.insert(address);
+    }
+    tell("  (upstream answers for {})", name.text());
+    ++changes_;
+    return addresses;
+  }
+
+  // Runs the gate, the servers and the clients until none has anything left to do.
+  void settle() {
+    constexpr int kQuietRounds = 6;
+    Timer wake(context_.loop, [] {});
+    for (int quiet = 0, round = 0; quiet < kQuietRounds; ++round) {
+      insist(round < 1000, "the gate does not come to rest");
+      Testbed::pass(1ns);
+      wake.at_end_of_turn();
+      context_.loop.turn();
+      quiet = testbed_.serve(std::bind_front(&Scenario::upstream_answer, this)) ? 0 : quiet + 1;
+    }
+    for (Client& client : clients_) client.ended |= !receive_into(client.socket, client.received);
+  }
+
+  // The steps
+
+  void look_up() {
+    const Name name = looked_up_ = *Name::parse(kNames[pick_(kNames.size())]);
+    tell("look up {}", name.text());
+    const Fd socket = testbed_.connect(cable::gate_address(Family::kV4), {cable::kDnsPort, Protocol::kUdp});
+    const std::string query = write_query(1, name, Family::kV4);
+    vetted_.clear();
+    const size_t before = changes_;
+    send(socket.get(), query.data(), query.size(), 0);
+    settle();
+    std::string reply;
+    receive_into(socket, reply);
+    const Answer answer = read_answer(reply, {name, Family::kV4});
+    insist(!reply.empty() && (changes_ > before) == model_.may_ask_upstream(name), "the lookup was not answered");
+    insist(std::set(answer.addresses.begin(), answer.addresses.end()) == vetted_, "the answer has other addresses");
+  }
+
+  void open() {
+    if (opened_ >= kMostFlows) return;
+    if (pick_(2) == 1) look_up();
+    Client& client = clients_.emplace_back(new_client(Protocol::kTcp));
+    const bool may_get_in = model_.by_address(client.attempt, lapsed()) || model_.reads_names(client.attempt);
+    settle();
+    insist(client.ended != may_get_in, client.marker + (may_get_in ? " was turned away" : " was let in"));
+    check_clients();
+    if (may_get_in && pick_(3) != 0) say(clients_.back());
+  }
+
+  void speak() {
+    const auto client = std::ranges::find(clients_, false, &Client::has_spoken);
+    if (client != clients_.end()) say(*client);
+  }
+
+  void datagram() {
+    if (opened_ >= kMostFlows) return;
+    const Client client = new_client(Protocol::kUdp);
+    const bool passes = model_.fate(client.attempt, lapsed()) == Fate::kSpliced;
+    send(client.socket.get(), client.message.data(), client.message.size(), 0);
+    settle();
+    insist(testbed_.delivered(client.marker) == (passes ? client.message : ""), passes ? "it was lost" : "it got out");
+    ++seen_[passes ? "datagram passed" : "datagram refused"];
+  }
+
+  void wait() {
+    const Duration time = kWaits[pick_(kWaits.size())];
+    tell("wait {} ms", time / 1ms);
+    Testbed::pass(time);
+    if (std::erase_if(grants_, [](const Grant& grant) { return grant.until <= Clock::now(); }) > 0) set_rules();
+  }
+
+  void update() {
+    text_.change();
+    compile();
+    gate_->update(matcher_, grants_);
+  }
+
+  void grant() {
+    const std::string target = text_.target();
+    const seconds length(1 + pick_(5));
+    tell("grant {} for {} s", target, length.count());
+    grants_.push_back({parse_target(target), Clock::now() + length});
+    set_rules();
+    gate_->update(matcher_, grants_);
+  }
+
+  void move_hosts() {
+    hosts_moved_ = !hosts_moved_ && pick_(2) == 0;
+    tell("upstream gives {} addresses", hosts_moved_ ? "other" : "the usual");
+    ++changes_;
+  }
+
+  // Clients
+
+  Client new_client(Protocol protocol) {
+    constexpr std::array kSpeeches{Speech::kTls,  Speech::kTls,         Speech::kTls,   Speech::kHttp, Speech::kHttp,
+                                   Speech::kHttp, Speech::kNamelessTls, Speech::kHttp2, Speech::kOther};
+    Client client{.marker = fmt::format("flow-{:04}", opened_++)};
+    Attempt& attempt = client.attempt;
+    attempt = {*Address::parse(kAddresses[pick_(4) / 3]), {443, protocol}, Clock::now()};
+    if (protocol == Protocol::kTcp) attempt.port = {std::array<uint16_t, 3>{80, 443, 8443}[pick_(3)]};
+    attempt.speech = protocol == Protocol::kTcp ? kSpeeches[pick_(kSpeeches.size())]
+                                                : std::array{Speech::kQuic, Speech::kOther}[pick_(2)];
+    if (attempt.speech == Speech::kTls || attempt.speech == Speech::kHttp) {
+      attempt.name = *Name::parse(kNames[pick_(kNames.size())]);
+      if (!looked_up_.empty() && pick_(3) != 0) attempt.name = looked_up_;
+      attempt.request = kRequests[pick_(kRequests.size())];
+      check_explain(attempt);
+    }
+    client.message = message_for(attempt, client.marker);
+    client.socket = testbed_.connect(attempt.address, attempt.port);
+    constexpr std::array kWords{"TLS", "nameless TLS", "HTTP", "HTTP/2", "something else", "QUIC"};
+    tell("{} goes to {}:{}, to say {} {} {}", client.marker, attempt.address.text(), Ports(attempt.port).text(),
+         kWords[static_cast<size_t>(attempt.speech)], attempt.name.text(), attempt.request);
+    return client;
+  }
+
+  static std::string message_for(const Attempt& attempt, const std::string& marker) {
+    switch (attempt.speech) {
+      case Speech::kTls:
+      case Speech::kNamelessTls:
+        return Testbed::client_hello(attempt.name, marker);
+      case Speech::kHttp:  // with blanks that the proxy does not pass on
+        return fmt::format("{} HTTP/1.1\r\nHost: {}:{}\r\nx-flow:   {}\r\n\r\n", attempt.request, attempt.name.text(),
+                           attempt.port.number, marker);
+      case Speech::kHttp2:
+        return "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + marker;
+      case Speech::kQuic:
+        return std::string("\xc0\0\0\0\1", 5) + marker;
+      case Speech::kOther:
+        break;
+    }
+    return "SSH-2.0-" + marker + "\r\n";
+  }
+
+  // Sends the start of the client's message, or all that is left of it.
+  void say(Client& client) {
+    const bool starts = client.sent == 0;
+    const bool undisturbed = starts || client.changes == changes_;
+    if (starts || !undisturbed) client.fate = model_.fate(client.attempt, lapsed());
+    const bool refused =
+        client.fate == Fate::kRefused || (client.fate == Fate::kProxied && client.attempt.speech == Speech::kHttp &&
+                                          !model_.allows_request(client.attempt));
+    const size_t size = starts && pick_(3) == 0 ? 1 + pick_(2) : client.message.size() - client.sent;
+    tell("{} sends {} bytes", client.marker, size);
+    send(client.socket.get(), &client.message[client.sent], size, MSG_NOSIGNAL);
+    client.sent += size;
+    settle();
+    client.changes = changes_;
+    client.may_time_out |= !client.has_spoken() || client.fate == Fate::kProxied;
+    if (!client.has_spoken()) return;
+
+    // Whatever happened between the pieces, nothing gets out that should not.
+    const std::string delivered = testbed_.delivered(client.marker);
+    insist(!refused || delivered.empty(), "it should have been refused, and got out");
+    insist(client.fate == Fate::kSpliced || delivered != client.message,
+           "it should have been read, and got out unread");
+    const bool is_exact = undisturbed && !client.may_end;
+    if (is_exact) check_answer(client, refused, delivered);
+    if (refused || !is_exact) std::erase_if(clients_, [&](const Client& each) { return &each == &client; });
+  }
+
+  void check_answer(const Client& client, bool refused, const std::string& delivered) {
+    if (refused) {
+      insist(client.ended || client.received.starts_with("HTTP/1.1 4"), "it was not told of its refusal");
+      ++seen_[client.fate == Fate::kRefused ? "flow refused" : "request refused"];
+    } else if (client.fate == Fate::kSpliced) {
+      insist(delivered == client.message, "it should have been spliced");
+      ++seen_["spliced"];
+    } else if (client.attempt.speech == Speech::kTls) {
+      insist(client.received.starts_with("\x16\x03"), "the gate should have answered the ClientHello");
+      ++seen_["terminated"];
+    } else {
+      insist(!delivered.empty() && client.received.starts_with("HTTP/1.1 200"), "the request should have passed");
+      ++seen_["request passed"];
+    }
+  }
+
+  // After every step, each open flow has been ended if it must be, and left alone if it may go on.
+  void check_clients() {
+    for (Client& client : clients_) {
+      const Attempt& attempt = client.attempt;
+      bool must_end = false;
+      if (client.sent == 0) {
+        const bool open = model_.by_address(attempt, Lapsed::kIsOver);
+        const bool may_go_on = open || model_.reads_names(attempt);
+        client.may_time_out |= !open;
+        client.may_end |= !may_go_on;
+        must_end = !may_go_on && !model_.by_address(attempt, lapsed());
+      } else if (client.has_spoken()) {
+        client.named.insert(attempt.speech == Speech::kTls && model_.by_name(attempt, Lapsed::kIsOver));
+        const bool may_go_on = model_.may_go_on(attempt, client.fate);
+        client.may_end |= !may_go_on;
+        must_end = !may_go_on && (rules_changed_ || model_.is_guarded(attempt));
+        if (rules_changed_ && may_go_on && !client.ended) ++seen_["outlived a change of rules"];
+        if (must_end) ++seen_[rules_changed_ ? "ended by a change of rules" : "ended by a lookup"];
+      }
+      client.may_end |= client.may_time_out && Clock::now() - attempt.began >= bound::kGreetingWait;
+      insist(!must_end || client.ended, client.marker + " should have been ended");
+      const bool is_midway = client.sent > 0 && !client.has_spoken();  // say() will check
+      insist(!client.ended || client.may_end || is_midway, client.marker + " should have been left alone");
+    }
+    std::erase_if(clients_,
+                  [](const Client& client) { return client.ended && (client.sent == 0 || client.has_spoken()); });
+    rules_changed_ = false;
+  }
+
+  void check_upload(const Client& client, const std::set<bool>& capped, const std::string& chunk) {
+    tell("{} uploads", client.marker);
+    size_t sent = client.sent;
+    for (; sent <= kMaxUpload; sent += chunk.size())
+      send(client.socket.get(), chunk.data(), chunk.size(), MSG_NOSIGNAL);
+    settle();
+    const size_t delivered = testbed_.delivered(client.marker).size();
+    insist(delivered == sent || delivered <= kMaxUpload, "more than max_upload got out");
+    insist(capped.contains(delivered < sent), delivered < sent ? "the upload was cut" : "max_upload did not hold");
+    ++seen_[delivered < sent ? "upload cut" : "upload whole"];
+  }
+
+  // `explain` speaks of a new sandbox that looks the name up and sends the request.
+  void check_explain(const Attempt& attempt) {
+    Model fresh;
+    fresh.set_rules(matcher_->policy(), grants_);
+    const bool passes = fresh.answered(attempt.name, attempt.address, attempt.began) &&
+                        fresh.fate(attempt, Lapsed::kIsOver) != Fate::kRefused && fresh.allows_request(attempt);
+    const auto words = split(attempt.request, ' ');
+    const std::string question =
+        fmt::format("{} {}://{}:{}{}", words[0], attempt.speech == Speech::kTls ? "https" : "http", attempt.name.text(),
+                    attempt.port.number, words[1]);
+    Inquiry inquiry = Inquiry::parse(question);
+    inquiry.resolves_to = attempt.address;
+    const Matcher matcher(matcher_, grants_);
+    insist(explain(matcher, context_.host, inquiry).at(0).verdict.allowed() == passes,
+           fmt::format("explain {} {} at {}", passes ? "denies" : "allows", question, attempt.address.text()));
+    ++seen_[passes ? "explain allowed" : "explain denied"];
+  }
+
+  Testbed& testbed_;
+  const naive::Pick& pick_;
+  std::map<std::string, size_t>& seen_;
+  std::string story_;
+
+  RandomPolicy text_;
+  std::shared_ptr<const Matcher> matcher_;
+  std::vector<Grant> grants_;
+  std::map<Name, std::vector<Address>> zone_;
+  bool hosts_moved_ = false;
+  Name looked_up_;  // last
+
+  Model model_;
+  std::set<Address> vetted_;  // of upstream's last answer
+  bool rules_changed_ = false;
+  size_t changes_ = 0;  // of rules, pins or upstream's answers
+
+  WorkerContext context_;
+  std::optional<Gate> gate_;
+  std::list<Client> clients_;
+  size_t opened_ = 0;
+};
+
+}  // namespace
+
+Outcome compare(Testbed& testbed, const naive::Pick& pick, size_t steps) {
+  Outcome outcome;
+  {
+    Scenario scenario(testbed, pick, outcome);
+    try {
+      for (size_t i = 0; i < steps; ++i) scenario.step();
+      scenario.upload();
+    } catch (const Disagreement& disagreement) {
+      outcome.disagreement = scenario.story() + "BUT " + disagreement.what();
+    }
+  }
+  testbed.forget();
+  return outcome;
+}
+
+}  // namespace ng::model

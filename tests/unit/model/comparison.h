@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tests/unit/core/naive.h"
+#include "tests/unit/model/testbed.h"
+
+namespace ng::model {
+
+struct Outcome {
+  std::string disagreement;            // with the steps that led there; empty if there was none
+  std::map<std::string, size_t> seen;  // how often each kind of result was confirmed
+};
+
+// Plays one scenario to a real Gate, to the model and to `explain`: policies, lookups of names that share addresses,
+// updates, grants, the passing of time, and flows whose first bytes come whole, in pieces, late or never.
+Outcome compare(Testbed& testbed, const naive::Pick& pick, size_t steps);
+
+}  // namespace ng::model

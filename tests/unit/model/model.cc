@@ -1,0 +1,179 @@
+#include "tests/unit/model/model.h"
+
+#include "tests/unit/core/naive.h"
+
+namespace ng::model {
+namespace {
+
+// 0 if the target does not cover the name or, without a name, the address.
+size_t weight(const Target& target, const Name& name, const std::optional<Address>& address, Port port) {
+  if (!target.ports.contains(port)) return 0;
+  if (!name.empty()) return naive::specificity(target, name);
+  const bool covers = address && target.kind == Target::Kind::kAddresses && target.prefix.contains(*address);
+  return covers ? 1 + target.prefix.length() : 0;
+}
+
+Verify usual_verify(const Rule& rule, const Name& name, Port port) {
+  if (name.empty()) return Verify::kAddress;
+  if (port == Port{443}) return Verify::kSni;
+  if (port == Port{80}) return Verify::kHost;
+  return rule.requests ? Verify::kEither : Verify::kAddress;
+}
+
+Attempt over_tcp(Attempt attempt) {
+  attempt.port.protocol = Protocol::kTcp;
+  return attempt;
+}
+
+}  // namespace
+
+// `deny` wins. Otherwise the most specific targets that hold the port count, all of them.
+Model::Allowance Model::allowance(const Name& name, const std::optional<Address>& address, Port port) const {
+  for (const Target& denial : policy_.deny) {
+    if (weight(denial, name, address, port) + weight(denial, {}, address, port) > 0) return {.denied = true};
+  }
+  size_t most = 1;
+  Allowance found;
+  for (const Rule& rule : policy_.rules) {
+    for (const Target& target : rule.targets) {
+      const size_t own = rule.phases.empty() ? weight(target, name, address, port) : 0;
+      if (own > most) found.rules.clear();
+      if (own >= most) found.rules.push_back(&rule);
+      most = std::max(most, own);
+    }
+  }
+  for (const Rule* rule : found.rules) {
+    found.verify = std::max(found.verify, rule->verify.value_or(usual_verify(*rule, name, port)));
+    found.has_requests |= rule->requests.has_value();
+    found.has_cap |= rule->max_upload.has_value();
+    found.has_cap_by_name |= rule->max_upload && rule->verify != Verify::kAddress;
+  }
+  for (const Secret& secret : policy_.secrets) {
+    for (const Target& host : secret.hosts) {
+      if (name.empty() || weight(host, name, address, port) == 0) continue;
+      found.has_secret = true;
+      found.refuses_other_credentials |= !secret.foreign_credentials;
+    }
+  }
+  return found;
+}
+
+bool Model::has_a_port(const Name& name, const std::optional<Address>& address) const {
+  const std::array<Port, 4> ports{{{80}, {443}, {8443}, {443, Protocol::kUdp}}};  // all that the comparison writes
+  return std::ranges::any_of(ports, [&](Port port) { return !allowance(name, address, port).rules.empty(); });
+}
+
+void Model::set_rules(const Policy& policy, const std::vector<Grant>& grants) {
+  policy_ = policy;
+  for (const Grant& grant : grants) policy_.rules.push_back({.targets = {grant.target}});
+  std::erase_if(pins_, [&](const auto& pin) { return !has_a_port(pin.first.first, pin.first.second); });
+}
+
+bool Model::may_ask_upstream(const Name& name) const { return has_a_port(name, std::nullopt); }
+
+bool Model::answered(const Name& name, const Address& address, Time now) {
+  if (!has_a_port(name, address)) return false;
+  Time& expiry = pins_[{name, address}];
+  expiry = std::max(expiry, now + policy_.grace);  // upstream's TTL is always 0
+  return true;
+}
+
+bool Model::any_host(const Attempt& attempt, const std::function<bool(const Allowance&, Time)>& condition) const {
+  return std::ranges::any_of(pins_, [&](const auto& pin) {
+    const auto& [name, address] = pin.first;
+    const Allowance host = allowance(name, address, attempt.port);
+    return address == attempt.address && !host.rules.empty() && condition(host, pin.second);
+  });
+}
+
+bool Model::reads_names(const Attempt& attempt) const {
+  return any_host(attempt, [](const Allowance& host, Time) {
+    return host.verify != Verify::kAddress || host.has_secret || host.has_cap;
+  });
+}
+
+bool Model::needs_proxy(const Attempt& attempt) const {
+  return any_host(attempt,
+                  [](const Allowance& host, Time) { return host.has_requests || host.refuses_other_credentials; });
+}
+
+bool Model::is_guarded(const Attempt& attempt) const {
+  return needs_proxy(attempt) || any_host(attempt, [](const Allowance& host, Time) { return host.has_cap_by_name; });
+}
+
+bool Model::by_address(const Attempt& attempt, Lapsed lapsed) const {
+  return !allowance({}, attempt.address, attempt.port).rules.empty() ||
+         any_host(attempt, [&](const Allowance& host, Time expiry) {
+           return host.verify == Verify::kAddress && (expiry > attempt.began || lapsed == Lapsed::kIsRenewed);
+         });
+}
+
+bool Model::by_name(const Attempt& attempt, Lapsed lapsed) const {
+  const auto pin = pins_.find({attempt.name, attempt.address});
+  if (pin == pins_.end() || (pin->second <= attempt.began && lapsed == Lapsed::kIsOver)) return false;
+  const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
+  return !host.rules.empty() && host.verify != (attempt.speech == Speech::kTls ? Verify::kHost : Verify::kSni);
+}
+
+// For a flow whose name the gate has read. Unless the address is guarded, its being open makes up for the name, except
+// for one that is denied, or a secret's host that has moved away.
+bool Model::accepts_name(const Attempt& attempt, Lapsed lapsed) const {
+  if (by_name(attempt, lapsed)) return true;
+  if (is_guarded(attempt) || !by_address(attempt, lapsed)) return false;
+  const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
+  return !(host.denied && reads_names(attempt)) && !(host.has_secret && by_name(attempt, Lapsed::kIsRenewed));
+}
+
+Fate Model::fate(const Attempt& attempt, Lapsed lapsed) const {
+  const Fate unread = by_address(attempt, lapsed) ? Fate::kSpliced : Fate::kRefused;
+  switch (attempt.speech) {
+    case Speech::kTls: {
+      if (!accepts_name(attempt, lapsed)) return Fate::kRefused;
+      const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
+      return by_name(attempt, lapsed) && (host.has_requests || host.has_secret) ? Fate::kProxied : Fate::kSpliced;
+    }
+    case Speech::kHttp: {
+      const bool takes_http = any_host(attempt, [](const Allowance& host, Time) {
+        return host.verify == Verify::kHost || host.verify == Verify::kEither;
+      });
+      const bool is_read = is_guarded(attempt) || (takes_http && !by_address(attempt, Lapsed::kIsOver));
+      if (!is_read) return unread;
+      return accepts_name(attempt, lapsed) ? Fate::kProxied : Fate::kRefused;
+    }
+    case Speech::kNamelessTls:
+      return is_guarded(attempt) ? Fate::kRefused : unread;
+    case Speech::kHttp2:
+    case Speech::kQuic:
+      return needs_proxy(over_tcp(attempt)) ? Fate::kRefused : unread;
+    case Speech::kOther:
+      break;
+  }
+  return unread;
+}
+
+// What was spliced cannot start to be read. What is read may go on being read.
+bool Model::may_go_on(const Attempt& attempt, Fate carried) const {
+  if (carried == Fate::kSpliced) return fate(attempt, Lapsed::kIsOver) == Fate::kSpliced;
+  return attempt.speech == Speech::kTls ? by_name(attempt, Lapsed::kIsOver) : accepts_name(attempt, Lapsed::kIsOver);
+}
+
+bool Model::allows_request(const Attempt& attempt) const {
+  const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
+  if (!host.has_requests || !by_name(attempt, Lapsed::kIsRenewed)) return true;
+  return std::ranges::any_of(host.rules, [&](const Rule* rule) {
+    return rule->requests && std::ranges::count(*rule->requests, attempt.request, &RequestPattern::text) > 0;
+  });
+}
+
+bool Model::is_capped_by_name(const Attempt& attempt) const {
+  return allowance(attempt.name, attempt.address, attempt.port).has_cap;
+}
+
+// A flow with no name counts against every host that it could be for.
+bool Model::is_capped_by_address(const Attempt& attempt) const {
+  const auto has_cap = [](const Allowance& host, Time) { return host.has_cap; };
+  return allowance({}, attempt.address, attempt.port).has_cap || any_host(attempt, has_cap) ||
+         (attempt.speech == Speech::kQuic && any_host(over_tcp(attempt), has_cap));
+}
+
+}  // namespace ng::model

@@ -1,0 +1,66 @@
+#pragma once
+
+// A real gate's surroundings, on the real kernel, in one thread:
+//
+//    sandbox's namespace         gate's namespace          this process's namespace, with no route out
+//   Testbed::connect() ──veth── Testbed::gate_sockets()    the origins, on every address; upstream DNS
+//
+// The clock stands still but for pass().
+
+#include <functional>
+#include <list>
+
+#include "common/cable.h"
+#include "common/clock.h"
+#include "common/name.h"
+#include "common/ports.h"
+
+namespace ng::model {
+
+class Testbed {
+ public:
+  using Zone = std::function<std::vector<Address>(const Name&)>;
+
+  // Moves the process, which must have one thread, into namespaces of its own for good. Throws Error.
+  Testbed();
+
+  GateSockets gate_sockets() const;
+  Endpoint upstream() const;
+  // A non-blocking socket of the sandbox's.
+  Fd connect(const Address& address, Port port) const;
+
+  static void pass(Duration time);
+  // Has the origins and upstream take what has reached them, and answer it. False if there was nothing.
+  bool serve(const Zone& zone);
+  // All that the origins got on the connection that carried `marker`, or in the datagrams that did.
+  std::string delivered(std::string_view marker) const;
+  void forget();
+
+  // A ClientHello that has `marker` in its random bytes.
+  static std::string client_hello(const Name& name, std::string_view marker);
+
+ private:
+  struct Connection {
+    Fd socket;
+    std::string bytes;
+    bool answered = false;
+  };
+
+  void await_packets() const;
+  bool answer_query(const Zone& zone) const;
+
+  Fd home_;
+  Fd gate_;
+  Fd sandbox_;
+  Fd barrier_;
+  Fd upstream_;
+  Fd udp_origin_;
+  std::vector<Fd> tcp_origins_;
+  std::list<Connection> connections_;
+  std::vector<std::string> datagrams_;
+};
+
+// Appends what a non-blocking socket has to `bytes`. False once it is closed or reset.
+bool receive_into(const Fd& socket, std::string& bytes);
+
+}  // namespace ng::model
