@@ -6,4 +6,4 @@ namegate_library(firewall
     rejects.cc
     ruleset.cc
     statement.cc
-  LINKS common PkgConfig::nftnl)
+  LINKS policies PkgConfig::nftnl)

@@ -3,6 +3,7 @@ add_executable(unit_tests)
 namegate_sources(unit_tests
   SOURCES
     core/address_test.cc
+    core/admission_test.cc
     core/client_hello_test.cc
     core/matcher_test.cc
     core/pin_table_test.cc
