@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/socket.h"
 #include "common/text.h"
-#include "daemon/control.h"
+#include "daemon/control_socket.h"
 #include "formats/policy_file.h"
 #include "formats/syntax.h"
 #include "io/file.h"
@@ -117,39 +117,45 @@ int run_sandbox(RunOptions& options) {
   for (const char byte : random_bytes(4)) id += fmt::format("{:02x}", static_cast<uint8_t>(byte));
 
   // The worker confines itself while the launcher reads and builds.
-  WorkerProcess worker;
   Loop loop;
-  const HostWatch host_watch(loop, [&] { worker.call(survey_host(options.host)); });
+  std::string death;
+  WorkerProcess worker(loop, [&](const std::string& why) { death = why; });
+  worker.fork();
+  const HostWatch host_watch(loop, [&] { worker.send(survey_host(options.host)); });
   order::SetHost survey = survey_host(options.host);
-  const std::vector<Address> egress = egress_addresses(options.host.egress_ip, survey.host);
+  std::vector<Address> egress = egress_addresses(options.host.egress_ip, survey.host);
   worker.send(std::move(survey));
   std::optional<Policy> policy = read_policy(options.source);
   if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
   Reporting reporting(options);
   worker.send(reporting.outputs());
   Provision provision(*policy, options.host.secret_from);
+  GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
   std::optional<ControlSocket> control;
-  if (!options.control_socket.empty()) {
-    control.emplace(loop, options.control_socket, id, Terms::first(options.source, *policy), worker, egress);
-  }
-  Rules rules{pack_policy(*std::exchange(policy, std::nullopt)), options.source.phase};
+  if (!options.control_socket.empty()) control.emplace(loop, options.control_socket, gate);
 
   Sandbox sandbox(sandbox_spec(options, provision));
-  worker.call(order::Open{id, std::move(rules), egress, sandbox.take_sockets(), provision.setup()});
-  const Watch death(loop, worker.fd(), EPOLLIN, [&](uint32_t) {
-    const std::optional<Receipt> last = receive_receipt(worker.fd());
-    throw Error("the worker died{}, so nothing more can get out; the command was killed",
-                last ? fmt::format(" ({})", printable(last->error)) : "");
-  });
+  std::optional<std::string> refusal;
+  gate.open(
+      worker, std::move(egress), [&] { return GateHandle::Parts{sandbox.take_sockets(), provision.setup()}; },
+      [&](const std::string& error) { refusal = error; });
+  while (!refusal) loop.turn();
+  if (!refusal->empty()) throw Error("{}", *refusal);
 
   // Only now, with the rules in place, does the command start.
   std::optional<int> status;
   sandbox.start(loop, [&](int result) { status = result; });
   reporting.start();
-  provision.keep_fresh(loop, [&](const SecretValue& secret) { worker.call(order::SetSecret{id, secret}); });
-  while (!status) loop.turn();
+  if (control) control->start();
+  provision.keep_fresh(loop, [&](const SecretValue& secret) { gate.set_secrets({secret}); });
+  while (!status && death.empty()) loop.turn();
+  if (!death.empty()) throw Error("{}, so nothing more can get out; the command was killed", death);
 
-  const Totals totals = worker.call(order::Finish{id}).totals;
+  std::optional<Receipt> last;
+  worker.send(order::Finish{id}, [&](Receipt receipt) { last = std::move(receipt); });
+  while (!last) loop.turn();
+  if (!last->error.empty()) throw Error("{}", last->error);
+  const Totals& totals = last->totals;
   reporting.finish(totals);
   if (*status != 0 || !options.fail_on_block || totals.blocks == 0) return *status;
   say(fmt::format("--fail-on-block: the command succeeded, but {} refused", plural(totals.blocks, "attempt")));

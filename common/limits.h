@@ -118,18 +118,29 @@ inline constexpr auto kCarrierWait = 5s;
 inline constexpr int kListenBacklog = 16384;
 
 // Reporting
-inline constexpr auto kLogWait = 2s;      // at the end of a run, for each of the worker and the launcher
-inline constexpr auto kWorkerWait = 30s;  // for a receipt
-inline constexpr size_t kNotices = 50;    // for each reason
+inline constexpr auto kLogWait = 2s;    // at the end of a run, for each of the worker and the launcher
+inline constexpr size_t kNotices = 50;  // for each reason
 inline constexpr size_t kRepeatingEvents = 1024;
 inline constexpr size_t kUnsentLogBytes = 2 << 20;  // per worker; no share of it gets more than half
 
+// Between the launcher and one worker
+inline constexpr auto kWorkerWait = 30s;  // for a receipt; then the worker is killed
+inline constexpr auto kWorkerPing = 1s;
+inline constexpr size_t kOrdersInFlight = 4;
+inline constexpr size_t kQueuedOrders = 65536;
+inline constexpr size_t kOrderBytes = 256 << 20;
+inline constexpr size_t kReceiptBytes = 1 << 20;
+inline constexpr size_t kInspectReceiptBytes = 100 << 20;  // room for kShownRows pins and as many flows
+
 // Daemon
-inline constexpr size_t kApiConnections = 256;
+inline constexpr size_t kApiConnections = 256;  // that are being read or written
+inline constexpr size_t kApiCalls = 4096;       // with those that wait for their answer
 inline constexpr size_t kApiRequestBytes = 2 * kPolicyBytes;
 inline constexpr auto kApiRequestWait = 10s;  // for a client to send its request, and to take the answer
 inline constexpr auto kApiAnswerWait = 120s;
-inline constexpr size_t kWorkers = 256;
+inline constexpr size_t kWorkers = 256;  // beyond that, only a tenant that has none gets one
+inline constexpr auto kWorkerIdle = 5s;  // before a tenant's worker goes
+inline constexpr auto kCountWait = 2s;   // for the workers' part of the metrics
 inline constexpr size_t kGrants = 256;
 inline constexpr size_t kShownRows = 100000;             // of pins, and of flows
 inline constexpr size_t kSavedPinBytes = 16 << 20;       // twice over; only what is used takes memory

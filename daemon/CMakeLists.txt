@@ -1,19 +1,20 @@
 namegate_library(daemon
   SOURCES
-    attached.cc
+    attached_sandbox.cc
+    call_queue.cc
     client.cc
     cni/configuration.cc
     cni/plugin.cc
-    control.cc
+    control_socket.cc
     fleet.cc
+    gate_handle.cc
     metrics.cc
-    mint.cc
+    minted_secrets.cc
+    permissions.cc
     request.cc
     server.cc
-    steered.cc
     store.cc
     tenants.cc
-    terms.cc
   HEAVY
     messages.cc
   LINKS launcher)

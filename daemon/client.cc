@@ -1,7 +1,7 @@
 #include "daemon/client.h"
 
 #include "common/socket.h"
-#include "daemon/incoming.h"
+#include "daemon/message_reader.h"
 
 namespace ng::api {
 namespace {
@@ -46,7 +46,7 @@ std::string Client::call(std::string_view method, const std::string& path, const
     rest.remove_prefix(sent);
   }
 
-  Incoming reply(Http1Reader::Kind::kResponse);
+  MessageReader reply(Http1Reader::Kind::kResponse);
   while (!reply.done()) {
     std::array<char, 16 << 10> chunk;
     const ssize_t size = recv(connection.get(), chunk.data(), chunk.size(), 0);

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "daemon/attached.h"
+#include "daemon/attached_sandbox.h"
+#include "daemon/call_queue.h"
 
 namespace ng {
 
@@ -13,7 +14,8 @@ class Fleet {
     WorkerPool::Options pool;
   };
 
-  // Takes up the sandboxes that an earlier daemon left. Throws Error, and then has changed none of them.
+  // Takes up the sandboxes that an earlier daemon left, and turns the loop until each gate is open or stays shut.
+  // Throws Error, and then has changed none of them.
   Fleet(Loop& loop, const Options& options);
 
   void on_call(const api::Call& call);
@@ -22,28 +24,28 @@ class Fleet {
   void stop();
 
  private:
+  using Sandboxes = std::map<std::string, std::unique_ptr<AttachedSandbox>>;
+
+  void on_turn(const api::Call& call);
   void attach(const api::Call& call);
+  void reopen(AttachedSandbox& sandbox);
   // `then` runs once nothing is left of the sandbox.
-  void remove(const std::string& id, BackgroundTasks::Then then);
-  void release(const std::string& id);
-  void on_worker_change(const WorkerPool::Post& post);
+  void remove(const std::string& id, BackgroundTasks::Then then = [](const std::string&) {});
+  void on_worker_change(const WorkerPool::Slot& slot);
   void check_some();
-  std::string metrics();
+  std::string metrics(const Counters& counters) const;
 
   Store store_;
   WorkerPool pool_;
   Tenants tenants_;
   BackgroundTasks programs_;
   BackgroundTasks removals_;
-  Site site_;
+  FleetContext context_;
 
-  std::map<std::string, std::unique_ptr<Attached>> sandboxes_;
-  // An id is busy while its sandbox is being built or removed, and calls about it wait their turn.
-  struct Busy {
-    std::unique_ptr<Attached> unfinished;
-    std::vector<api::Call> waiting;
-  };
-  std::map<std::string, Busy> busy_;
+  Sandboxes sandboxes_;
+  Sandboxes unlisted_;  // being built or removed
+  api::CallQueue calls_;
+  size_t reopening_ = 0;
   std::string last_checked_;
   Timer checker_;
 };

@@ -85,7 +85,7 @@ void fields(state::Sandbox& m, auto& field) {
   field("request", m.request, true);
   field("netns_inode", m.netns_inode, true);
   field("grants", m.grants, true);
-  field("vouched", m.vouched, true);
+  field("vouched", m.ca_names, true);
   field("ca_certificate", m.ca_certificate);
   field("placeholders", m.placeholders, true);
 }

@@ -6,12 +6,17 @@
 #include "common/socket.h"
 #include "common/text.h"
 #include "daemon/client.h"
-#include "daemon/incoming.h"
+#include "daemon/message_reader.h"
 
 namespace ng::api {
 namespace {
 
 Fd unix_socket() { return Fd(must(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket")); }
+
+Fd open_folder_of(const std::string& path) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
+  return Fd(must(open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), "listen on " + path));
+}
 
 Fd listen_at(const std::string& path, std::optional<gid_t> group) {
   const sockaddr_un address = socket_address(path);
@@ -75,42 +80,53 @@ struct Server::Connection : std::enable_shared_from_this<Connection> {
   Fd socket;
   Timer deadline;
   std::optional<Watch> watch;
-  Incoming request{Http1Reader::Kind::kRequest};
+  MessageReader request{Http1Reader::Kind::kRequest};
   size_t received = 0;
   Buffer unsent;
 };
 
-Server::Server(Loop& loop, std::string path, std::optional<gid_t> group, std::function<void(const Call&)> on_call)
+Server::Server(Loop& loop, const std::string& path, std::optional<gid_t> group)
     : loop_(loop),
-      path_(std::move(path)),
-      on_call_(std::move(on_call)),
-      listener_(listen_at(path_, group)),
-      throttler_(loop, [this] { throttle(); }) {
-  throttle();
+      folder_(open_folder_of(path)),
+      name_(path.substr(path.rfind('/') + 1)),
+      listener_(listen_at(path, group)),
+      socket_file_(must(openat(folder_.get(), name_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC), "listen on " + path)),
+      sweeper_(loop, [this] { sweep(); }) {}
+
+Server::~Server() {
+  struct stat ours{};
+  struct stat found{};
+  if (fstat(socket_file_.get(), &ours) != 0 || fstatat(folder_.get(), name_.c_str(), &found, AT_SYMLINK_NOFOLLOW) != 0)
+    return;
+  if (found.st_dev == ours.st_dev && found.st_ino == ours.st_ino) unlinkat(folder_.get(), name_.c_str(), 0);
 }
 
-Server::~Server() { unlink(path_.c_str()); }
+void Server::start(std::function<void(const Call&)> on_call) {
+  on_call_ = std::move(on_call);
+  sweep();
+}
 
-void Server::throttle() {
-  if (connections_.size() >= bound::kApiConnections) return acceptor_.reset();
+// Calls that wait for their answer have a bound of their own, so that those about a stuck worker keep no others out.
+void Server::sweep() {
+  std::erase_if(connections_, [](const auto& each) { return !each->socket; });
+  const size_t active = std::ranges::count_if(connections_, [](const auto& each) { return each->watch.has_value(); });
+  if (active >= bound::kApiConnections || connections_.size() >= bound::kApiCalls) return acceptor_.reset();
   if (acceptor_) return;
   Fd copy(fcntl(listener_.get(), F_DUPFD_CLOEXEC, 0));
-  if (!copy) return throttler_.after(50ms);
+  if (!copy) return sweeper_.after(50ms);
   acceptor_.emplace(loop_, std::move(copy), [this](Fd socket) { accept(std::move(socket)); });
 }
 
 void Server::accept(Fd socket) {
-  auto owner = std::make_shared<Connection>(*this, std::move(socket));
-  Connection& connection = *owner;
-  connections_[&connection] = std::move(owner);
+  Connection& connection = *connections_.emplace_back(std::make_shared<Connection>(*this, std::move(socket)));
   connection.watch.emplace(loop_, connection.socket.get(), EPOLLIN,
                            [this, &connection](uint32_t) { read(connection); });
   connection.deadline.at(Clock::now() + bound::kApiRequestWait);
-  throttler_.at_end_of_turn();
+  sweeper_.at_end_of_turn();
 }
 
 void Server::read(Connection& connection) {
-  Incoming& request = connection.request;
+  MessageReader& request = connection.request;
   for (std::array<char, 16 << 10> chunk; !request.done();) {
     const ssize_t size = recv(connection.socket.get(), chunk.data(), chunk.size(), 0);
     if (size < 0 && would_block()) return;
@@ -123,6 +139,7 @@ void Server::read(Connection& connection) {
   }
   connection.watch.reset();
   connection.deadline.cancel();
+  sweeper_.at_end_of_turn();
 
   Call call{.method = request.head().method, .body = std::string(request.body())};
   call.answer = [this, weak = connection.weak_from_this()](int status, const std::string& body) {
@@ -160,9 +177,11 @@ void Server::write(Connection& connection) {
   if (connection.unsent.empty() || (sent < 0 && !would_block())) close(connection);
 }
 
-void Server::close(const Connection& connection) {
-  connections_.erase(&connection);
-  throttler_.at_end_of_turn();
+void Server::close(Connection& connection) {
+  connection.watch.reset();
+  connection.deadline.cancel();
+  connection.socket.reset();
+  sweeper_.at_end_of_turn();
 }
 
 }  // namespace ng::api

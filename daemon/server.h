@@ -24,6 +24,17 @@ struct Call {
   [[noreturn]] void refuse() const;
 };
 
+// Runs `step`, whose failure would not be the request's fault.
+decltype(auto) as_server_error(const auto& step) {
+  try {
+    return step();
+  } catch (const Failure&) {
+    throw;
+  } catch (const Error& error) {
+    throw Failure(500, error.what());
+  }
+}
+
 inline constexpr std::string_view kListRoute = "/v1/sandboxes";
 inline constexpr std::string_view kSandboxRoute = "/v1/sandboxes/{id}";
 inline constexpr std::string_view kGrantsRoute = "/v1/sandboxes/{id}/grants";
@@ -33,8 +44,11 @@ inline constexpr std::string_view kMetricsRoute = "/v1/metrics";
 class Server {
  public:
   // The socket is open to its owner and to `group`. It takes the place of one that nobody listens on. Throws Error.
-  Server(Loop& loop, std::string path, std::optional<gid_t> group, std::function<void(const Call&)> on_call);
-  ~Server();  // removes the socket
+  Server(Loop& loop, const std::string& path, std::optional<gid_t> group);
+  ~Server();  // removes the socket from its folder, wherever that is by now, and never another file
+
+  // Until then, clients wait in the backlog.
+  void start(std::function<void(const Call&)> on_call);
 
  private:
   struct Connection;
@@ -43,16 +57,18 @@ class Server {
   void read(Connection& connection);
   void answer(Connection& connection, int status, const std::string& body);
   void write(Connection& connection);
-  void close(const Connection& connection);
-  void throttle();
+  void close(Connection& connection);
+  void sweep();
 
   Loop& loop_;
-  std::string path_;
   std::function<void(const Call&)> on_call_;
+  Fd folder_;
+  std::string name_;
   Fd listener_;
+  Fd socket_file_;
   std::optional<Acceptor> acceptor_;  // none while there are too many connections: the rest wait in the backlog
-  Timer throttler_;
-  std::map<const Connection*, std::shared_ptr<Connection>> connections_;
+  Timer sweeper_;
+  std::vector<std::shared_ptr<Connection>> connections_;
 };
 
 }  // namespace ng::api

@@ -20,7 +20,7 @@ struct Sandbox : Versioned {
   api::Attach request;  // with the policy and phase now in force, and without the secrets' values
   uint64_t netns_inode = 0;
   std::vector<Grant> grants;
-  std::vector<std::string> vouched;
+  std::vector<std::string> ca_names;
   std::string ca_certificate;
   std::map<std::string, std::string> placeholders;
 };

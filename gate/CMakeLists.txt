@@ -1,5 +1,6 @@
 namegate_library(gate
   SOURCES
+    frame_socket.cc
     gate.cc
     line_queue.cc
     names.cc

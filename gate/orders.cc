@@ -4,13 +4,9 @@
 #include "gate/orders.h"
 
 #include "common/cursor.h"
-#include "common/error.h"
-#include "common/socket.h"
 
 namespace ng {
 namespace {
-
-constexpr size_t kLargestMessage = 256 << 20;
 
 // The fields of each message, for writing and reading alike.
 auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
@@ -36,7 +32,7 @@ auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams); }
 auto fields(order::SetRoots& v) { return std::tie(v.pem); }
 auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file); }
 auto fields(order::Update& v) { return std::tie(v.id, v.rules); }
-auto fields(order::SetSecret& v) { return std::tie(v.id, v.secret); }
+auto fields(order::SetSecrets& v) { return std::tie(v.id, v.secrets); }
 auto fields(order::LogGrant& v) { return std::tie(v.id, v.target, v.seconds); }
 auto fields(order::Inspect& v) { return std::tie(v.id); }
 auto fields(order::Close& v) { return std::tie(v.id); }
@@ -56,7 +52,7 @@ struct Packer {
   }
   void operator()(Fd& fd) {
     put_number(bytes, fd ? 1 : 0, 1);
-    if (fd) fds.push_back(fd.get());
+    if (fd) fds.push_back(std::move(fd));
   }
   template <List Items>
   void operator()(Items& items) {
@@ -82,7 +78,7 @@ struct Packer {
   }
 
   std::string bytes;
-  std::vector<int> fds;
+  std::vector<Fd> fds;
 };
 
 struct Unpacker {
@@ -92,7 +88,9 @@ struct Unpacker {
   }
   template <List Items>
   void operator()(Items& items) {
-    for (uint32_t count = in.number(4); count > 0 && in.ok(); --count) (*this)(items.emplace_back());
+    uint32_t count = in.number(4);
+    if (count > most_items) in.take(SIZE_MAX);
+    for (; count > 0 && in.ok(); --count) (*this)(items.emplace_back());
   }
   template <typename Value>
   void operator()(std::optional<Value>& value) {
@@ -114,52 +112,24 @@ struct Unpacker {
 
   Cursor in;
   std::vector<Fd> fds;
+  size_t most_items = SIZE_MAX;  // in one list
   size_t next_fd = 0;
 };
 
-void send_packed(int socket, auto& message) {
+Frame pack_message(auto& message) {
   Packer packer;
   packer(message);
-  std::string frame;
-  put_number(frame, packer.bytes.size(), 4);
-  frame += packer.bytes;
-  for (std::string_view rest = frame; !rest.empty();) {
-    const ssize_t sent = send_with_fds(socket, rest, packer.fds);
-    if (sent < 0 && errno == EINTR) continue;
-    rest.remove_prefix(must(sent, "reach the worker"));
-    packer.fds.clear();
-  }
-}
-
-bool receive_exactly(int socket, std::string& bytes, std::vector<Fd>& fds) {
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t size = receive_with_fds(socket, &bytes[done], bytes.size() - done, fds);
-    if (size < 0 && errno == EINTR) continue;
-    if (size <= 0) return false;
-    done += size;
-  }
-  return true;
-}
-
-template <typename Message>
-std::optional<Message> receive_packed(int socket) {
-  std::vector<Fd> fds;
-  std::string bytes(4, '\0');
-  if (!receive_exactly(socket, bytes, fds) || Cursor(bytes).number(4) > kLargestMessage) return std::nullopt;
-  bytes.resize(Cursor(bytes).number(4));
-  if (!receive_exactly(socket, bytes, fds)) return std::nullopt;
-  Unpacker unpacker{Cursor(bytes), std::move(fds)};
-  Message message;
-  unpacker(message);
-  if (!unpacker.in.ok() || !unpacker.in.empty()) return std::nullopt;
-  return message;
+  Frame frame{.fds = std::move(packer.fds)};
+  put_number(frame.bytes, packer.bytes.size(), Frame::kHeaderBytes);
+  frame.bytes += packer.bytes;
+  return frame;
 }
 
 }  // namespace
 
-std::string pack_policy(Policy policy) {
+std::string pack_policy(const Policy& policy) {
   Packer packer;
-  packer(policy);
+  packer(const_cast<Policy&>(policy));  // it takes only descriptors, and a policy has none
   return std::move(packer.bytes);
 }
 
@@ -169,9 +139,19 @@ Policy unpack_policy(std::string_view packed) {
   return policy;
 }
 
-void send_message(int socket, Order& order) { send_packed(socket, order); }
-void send_message(int socket, Receipt& receipt) { send_packed(socket, receipt); }
-std::optional<Order> receive_order(int socket) { return receive_packed<Order>(socket); }
-std::optional<Receipt> receive_receipt(int socket) { return receive_packed<Receipt>(socket); }
+Frame pack(Order order) { return pack_message(order); }
+Frame pack(Receipt receipt) { return pack_message(receipt); }
+
+template <typename Message>
+std::optional<Message> unpack(Frame frame) {
+  Unpacker unpacker{Cursor(Cursor(frame.bytes).counted(Frame::kHeaderBytes)), std::move(frame.fds)};
+  if (std::is_same_v<Message, Receipt>) unpacker.most_items = bound::kShownRows;
+  Message message;
+  unpacker(message);
+  if (!unpacker.in.ok() || !unpacker.in.empty() || unpacker.next_fd != unpacker.fds.size()) return std::nullopt;
+  return message;
+}
+template std::optional<Order> unpack(Frame);
+template std::optional<Receipt> unpack(Frame);
 
 }  // namespace ng

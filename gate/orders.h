@@ -4,6 +4,7 @@
 
 #include "common/cable.h"
 #include "common/host.h"
+#include "gate/frame_socket.h"
 #include "gate/reporter.h"
 #include "policies/policy.h"
 #include "proxy/setup.h"
@@ -11,7 +12,7 @@
 namespace ng {
 
 // A compiled policy as it travels. Gates whose policies pack to the same bytes share one index.
-std::string pack_policy(Policy policy);
+std::string pack_policy(const Policy& policy);
 Policy unpack_policy(std::string_view packed);
 
 // What one sandbox may do.
@@ -23,6 +24,8 @@ struct Rules {
 
 // All that a launcher can say to a worker. Each order gets one Receipt, in turn.
 namespace order {
+
+struct Ping {};
 
 struct SetOutputs {
   Fd log;  // non-blocking pipes, or none
@@ -54,9 +57,9 @@ struct Update {
   Rules rules;
 };
 
-struct SetSecret {
+struct SetSecrets {
   std::string id;
-  SecretValue secret;
+  std::vector<SecretValue> secrets;
 };
 
 struct LogGrant {
@@ -77,8 +80,8 @@ struct Close {
   std::string id;
 };
 
-// Closes every gate, flushes the outputs, and exits. If it names a gate, as at the end of a run, what that sandbox sent
-// last gets out first, and the receipt has its totals.
+// The last order: closes every gate and flushes the outputs. If it names a gate, as at the end of a run, what that
+// sandbox sent last gets out first, and the receipt has its totals.
 struct Finish {
   std::string id;
 };
@@ -86,8 +89,8 @@ struct Finish {
 }  // namespace order
 
 using Order =
-    std::variant<order::SetOutputs, order::SetHost, order::SetRoots, order::Open, order::Update, order::SetSecret,
-                 order::LogGrant, order::Inspect, order::Count, order::Close, order::Finish>;
+    std::variant<order::Ping, order::SetOutputs, order::SetHost, order::SetRoots, order::Open, order::Update,
+                 order::SetSecrets, order::LogGrant, order::Inspect, order::Count, order::Close, order::Finish>;
 
 struct Receipt {
   std::string error;  // empty on success
@@ -97,10 +100,10 @@ struct Receipt {
   Counters counters;
 };
 
-// Blocking, on a stream socket. Sending throws Error; receiving gives none once the other side has gone.
-void send_message(int socket, Order& order);
-void send_message(int socket, Receipt& receipt);
-std::optional<Order> receive_order(int socket);
-std::optional<Receipt> receive_receipt(int socket);
+Frame pack(Order order);
+Frame pack(Receipt receipt);
+// An Order or a Receipt; none if the frame is malformed.
+template <typename Message>
+std::optional<Message> unpack(Frame frame);
 
 }  // namespace ng

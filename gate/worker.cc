@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "common/error.h"
+#include "common/socket.h"
 #include "gate/gate.h"
 #include "gate/orders.h"
 
@@ -26,8 +27,7 @@ size_t claim_descriptors() {
 class Worker {
  public:
   Worker(Fd control, size_t flow_budget)
-      : control_(std::move(control)),
-        watch_(context_.loop, control_.get(), EPOLLIN, [this](uint32_t) { take_order(); }),
+      : launcher_(context_.loop, std::move(control), [this] { take_order(); }),
         finisher_(context_.loop, [this] { go_on_finishing(); }) {
     context_.relay.flow_budget = flow_budget;
   }
@@ -37,16 +37,17 @@ class Worker {
   }
 
  private:
+  // The launcher has only a few orders unanswered at a time, which bounds the receipts that wait for it.
   void take_order() {
-    std::optional<Order> order = receive_order(control_.get());
-    if (!order) _exit(0);
-    receipt_ = {};
+    std::optional<Frame> frame = launcher_.receive(bound::kOrderBytes);
+    if (launcher_.error()) _exit(0);
+    if (!frame) return;
     try {
-      std::visit([this](auto& what) { obey(what); }, *order);
+      std::visit([this](auto&& what) { obey(what); }, unpack<Order>(*std::move(frame)).value());
     } catch (const Error& error) {
       receipt_.error = error.what();
     }
-    if (!finishing_) send_message(control_.get(), receipt_);
+    if (!finishing_) launcher_.send(pack(std::exchange(receipt_, {})));
   }
 
   Gate& gate(const std::string& id) {
@@ -63,6 +64,8 @@ class Worker {
     if (!matcher) known = matcher = std::make_shared<Matcher>(unpack_policy(rules.policy), rules.phase);
     return matcher;
   }
+
+  void obey(order::Ping&) {}
 
   void obey(order::SetOutputs& order) {
     Outputs& outputs = context_.outputs;
@@ -120,8 +123,8 @@ class Worker {
 
   void obey(order::Update& order) { gate(order.id).update(matcher_for(order.rules), std::move(order.rules.grants)); }
 
-  void obey(order::SetSecret& order) {
-    gate(order.id).proxy().set_secret(order.secret.name, std::move(order.secret.value));
+  void obey(order::SetSecrets& order) {
+    for (SecretValue& secret : order.secrets) gate(order.id).proxy().set_secret(secret.name, std::move(secret.value));
   }
 
   void obey(order::Finish& order) {
@@ -147,13 +150,12 @@ class Worker {
     }
     if (!flushed && now < deadline_) return finisher_.after(1ms);
     if (last_) receipt_.totals = last_->reporter().totals();
-    send_message(control_.get(), receipt_);
-    _exit(0);
+    launcher_.send(pack(std::move(receipt_)));
+    if (!launcher_.is_sending()) _exit(0);  // or else it is killed, once the launcher has the receipt
   }
 
   WorkerContext context_;
-  Fd control_;
-  Watch watch_;
+  FrameSocket launcher_;
   std::map<std::pair<std::string, std::string>, std::weak_ptr<const Matcher>> matchers_;
   std::map<std::string, std::unique_ptr<Gate>> gates_;
 
@@ -176,11 +178,7 @@ void run_worker(Fd control, void (*confine)()) {
     confine();
     worker.emplace(std::move(control), flow_budget).run();
   } catch (const std::exception& error) {
-    Receipt last{.error = error.what()};
-    try {
-      send_message(socket, last);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the launcher has gone too
-    }
+    send_with_fds(socket, pack(Receipt{.error = error.what()}).bytes, {}, MSG_DONTWAIT);
   }
   _exit(1);
 }

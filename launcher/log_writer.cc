@@ -75,8 +75,14 @@ void LogWriter::start() {
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread(std::move(copy)).detach();
+  std::string failure;
+  try {
+    std::thread(std::move(copy)).detach();
+  } catch (const std::system_error& error) {
+    failure = error.what();
+  }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (!failure.empty()) throw Error("cannot start a thread for the log: {}; raise `ulimit -u`", failure);
 }
 
 uint64_t LogWriter::take_lost() const { return state_->lost.exchange(0); }

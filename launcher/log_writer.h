@@ -10,7 +10,7 @@
 
 namespace ng {
 
-// The launcher's end of an outlet. For each worker a thread copies whole lines from a pipe to one file or terminal, so
+// The launcher's end of the log. For each worker a thread copies whole lines from a pipe to one file or terminal, so
 // that a slow or full one holds up neither the workers nor the launcher.
 class LogWriter {
  public:
@@ -22,7 +22,7 @@ class LogWriter {
   // `complaint`, if there is one, is said with the cause whenever writes begin to fail.
   explicit LogWriter(Fd destination, std::string complaint = "");
   Fd make_inlet();  // for a worker. Throws Error
-  void start();     // on the inlet that was made last
+  void start();     // on the inlet that was made last. Throws Error
 
   uint64_t take_lost() const;  // lines that could not be written, since the last call
   // Waits, no longer than `patience`, for the inlets to be closed and all that came through them to be written.

@@ -8,64 +8,141 @@
 
 namespace ng {
 
-WorkerPool::Post::Post(WorkerPool& pool) : pool_(pool), replacer_(pool.loop_, [this] { replace(); }) { start(); }
+WorkerPool::Slot::Slot(WorkerPool& pool, std::string tenant)
+    : process(pool.loop_, [this, &pool](const std::string& why) { pool.on_death(*this, why); }),
+      tenant_(std::move(tenant)),
+      replacer_(pool.loop_, [this, &pool] { pool.replace(*this); }) {}
 
-void WorkerPool::Post::start() {
-  started_ = Clock::now();
-  worker_.emplace(pool_.options_.account);
-  worker_->send(pool_.survey_);
-  worker_->send(order::SetRoots{pool_.roots_});
-  if (pool_.log_) {
-    worker_->send(order::SetOutputs{pool_.log_->make_inlet()});
-    pool_.log_->start();
-  }
-  worker_->await();
-  death_.emplace(pool_.loop_, worker_->fd(), EPOLLIN, [this](uint32_t) { on_death(); });
-}
-
-void WorkerPool::Post::on_death() {
-  say(fmt::format("a worker died, and the flows of {} sandboxes with it; starting another", gates));
-  ++pool_.deaths_;
-  death_.reset();
-  worker_.reset();
-  pool_.on_change_(*this);
-  replacer_.at(started_ + bound::kRespawnWait);
-}
-
-void WorkerPool::Post::replace() {
-  try {
-    start();
-  } catch (const Error& error) {
-    say(fmt::format("cannot start a worker: {}", error.what()));
-    worker_.reset();
-    return replacer_.at(Clock::now() + bound::kRespawnWait);
-  }
-  pool_.on_change_(*this);
-}
-
-Receipt WorkerPool::Post::call(Order order) {
-  if (!worker_) throw Error("the worker has died, and is being replaced; try again in a second");
-  return worker_->call(std::move(order));
-}
-
-WorkerPool::WorkerPool(Loop& loop, Options options, std::function<void(const Post&)> on_change)
+WorkerPool::WorkerPool(Loop& loop, Options options, std::function<void(const Slot&)> on_change)
     : loop_(loop),
       options_(std::move(options)),
       on_change_(std::move(on_change)),
       host_watch_(loop, [this] { survey(); }),
       survey_(survey_host(options_.host)),
-      roots_(read_origin_roots(options_.host.upstream_ca)) {
+      roots_(read_origin_roots(options_.host.upstream_ca)),
+      retirer_(loop, [this] { retire_idle(); }),
+      deliverer_(loop, [this] { deliver_counts(); }) {
   if (!options_.log.empty()) log_.emplace(open_log(options_.log), "the log " + options_.log + " is losing records: ");
-  while (posts_.size() < options_.workers) posts_.emplace_back(*this);
+  while (slots_.size() < options_.workers) add_slot("");
+  retirer_.after(1s);
 }
 
-// A worker fails these orders only by dying, which its post sees to.
-void WorkerPool::call_all(const std::function<void(Post&)>& call) {
-  for (Post& post : posts_) {
-    try {
-      if (post.manned()) call(post);
-    } catch (const Error& error) {
-      say(error.what());
+bool WorkerPool::has_started() const {
+  if (!failed_start_.empty()) throw Error("{}", failed_start_);
+  return std::ranges::all_of(slots_, [](const Slot& slot) { return slot.has_answered_ || !slot.tenant_.empty(); });
+}
+
+WorkerPool::Slot& WorkerPool::add_slot(const std::string& tenant) {
+  std::list<Slot> added;
+  start(added.emplace_back(*this, tenant));
+  slots_.splice(slots_.end(), added);
+  return slots_.back();
+}
+
+void WorkerPool::start(Slot& slot) {
+  slot.started_ = Clock::now();
+  Fd inlet = log_ ? log_->make_inlet() : Fd();
+  if (log_) log_->start();
+  slot.process.spawn(options_.account);
+  slot.process.send(survey_);
+  slot.process.send(order::SetRoots{roots_});
+  slot.process.send(order::SetOutputs{std::move(inlet)});
+  slot.process.send(order::Ping{}, [&slot](const Receipt& receipt) { slot.has_answered_ = receipt.error.empty(); });
+}
+
+void WorkerPool::on_death(Slot& slot, const std::string& why) {
+  if (slot.retiring_) return;
+  if (!std::exchange(slot.has_answered_, false) && slot.tenant_.empty()) failed_start_ = why;
+  say(fmt::format("{}, and the flows of {} sandboxes have ended; starting another", why, slot.gates_));
+  ++deaths_;
+  slot.pins_ = slot.open_flows_ = 0;
+  on_change_(slot);
+  slot.replacer_.at(slot.started_ + bound::kRespawnWait);
+}
+
+void WorkerPool::replace(Slot& slot) {
+  if (!slot.process.is_gone()) return slot.replacer_.after(10ms);  // until then it holds its gates' ports
+  try {
+    start(slot);
+  } catch (const Error& error) {
+    say(fmt::format("{}; trying again in a second", error.what()));
+    return slot.replacer_.at(Clock::now() + bound::kRespawnWait);
+  }
+  on_change_(slot);
+}
+
+void WorkerPool::retire(Slot& slot) {
+  if (std::exchange(slot.retiring_, true)) return;
+  slot.replacer_.cancel();
+  ask_for_counts(slot, nullptr);
+  slot.process.send(order::Finish{});
+}
+
+void WorkerPool::retire_idle() {
+  slots_.remove_if([](Slot& slot) { return slot.retiring_ && slot.gates_ == 0 && slot.process.is_gone(); });
+  for (Slot& slot : slots_) {
+    const bool is_idle = slot.gates_ == 0 && loop_.now() >= slot.last_released_ + bound::kWorkerIdle;
+    if (is_idle && !slot.tenant_.empty()) retire(slot);
+  }
+  retirer_.after(1s);
+}
+
+WorkerPool::Slot& WorkerPool::acquire(const std::string& tenant) {
+  if (finishing_) throw Error("the daemon is stopping; try again once it has been started");
+  const auto load = [](const Slot* slot) {
+    return std::tuple(!slot->process.is_running(), slot->process.is_stalled(), slot->gates_);
+  };
+  std::vector<Slot*> own;
+  for (Slot& slot : slots_) {
+    if (slot.tenant_ == tenant && !slot.retiring_) own.push_back(&slot);
+  }
+  Slot* best = own.empty() ? nullptr : std::ranges::min(own, {}, load);
+  const bool has_room = own.size() < options_.workers && slots_.size() < bound::kWorkers;
+  if (!best || (has_room && best->gates_ > 0)) best = &add_slot(tenant);
+  ++best->gates_;
+  return *best;
+}
+
+void WorkerPool::release(Slot& slot) {
+  --slot.gates_;
+  slot.last_released_ = Clock::now();
+}
+
+void WorkerPool::count(std::function<void(const Counters&)> then) {
+  const auto waiting = std::make_shared<bool>();
+  for (Slot& slot : slots_) {
+    if (slot.process.is_running() && !slot.process.is_stalled()) ask_for_counts(slot, waiting);
+  }
+  pending_counts_.push_back({waiting, Clock::now() + bound::kCountWait, std::move(then)});
+  deliverer_.at_end_of_turn();
+}
+
+void WorkerPool::ask_for_counts(Slot& slot, const std::shared_ptr<void>& waiting) {
+  slot.process.send(order::Count{}, [this, &slot, waiting](const Receipt& receipt) {
+    const Counters& more = receipt.counters;
+    std::ranges::transform(counters_.events, more.events, counters_.events.begin(), std::plus());
+    for (const auto field : {&Counters::flows, &Counters::sent, &Counters::received, &Counters::lost_records}) {
+      counters_.*field += more.*field;
+    }
+    slot.pins_ = more.pins;
+    slot.open_flows_ = more.open_flows;
+    deliverer_.at_end_of_turn();
+  });
+}
+
+void WorkerPool::deliver_counts() {
+  if (log_) counters_.lost_records += log_->take_lost();
+  Counters all = counters_;
+  for (const Slot& slot : slots_) {
+    all.pins += slot.pins_;
+    all.open_flows += slot.open_flows_;
+  }
+  for (PendingCount& pending : std::exchange(pending_counts_, {})) {
+    if (pending.unanswered.expired() || pending.deadline <= loop_.now()) {
+      pending.then(all);
+    } else {
+      deliverer_.by(pending.deadline);
+      pending_counts_.push_back(std::move(pending));
     }
   }
 }
@@ -75,31 +152,22 @@ void WorkerPool::survey() {
   order::SetHost now = survey_host(options_.host);
   if (now.host == survey_.host && now.upstreams == survey_.upstreams) return;
   survey_ = std::move(now);
-  call_all([&](Post& post) { post.call(survey_); });
+  for (Slot& slot : slots_) slot.process.send(survey_);
 }
 
-WorkerPool::Post& WorkerPool::least_busy() {
-  return *std::ranges::min_element(posts_, {}, [](const Post& post) { return std::pair(!post.manned(), post.gates); });
-}
-
-size_t WorkerPool::workers() const { return std::ranges::count_if(posts_, &Post::manned); }
-
-Counters WorkerPool::count() {
-  counters_.pins = counters_.open_flows = 0;
-  call_all([&](Post& post) {
-    const Counters more = post.call(order::Count{}).counters;
-    std::ranges::transform(counters_.events, more.events, counters_.events.begin(), std::plus());
-    for (const auto field : {&Counters::flows, &Counters::sent, &Counters::received, &Counters::lost_records,
-                             &Counters::pins, &Counters::open_flows}) {
-      counters_.*field += more.*field;
-    }
-  });
-  if (log_) counters_.lost_records += log_->take_lost();
-  return counters_;
+size_t WorkerPool::workers() const {
+  return std::ranges::count_if(slots_, [](const Slot& slot) { return slot.has_answered_ && !slot.retiring_; });
 }
 
 void WorkerPool::finish() {
-  call_all([](Post& post) { post.call(order::Finish{}); });
+  finishing_ = true;
+  for (Slot& slot : slots_) retire(slot);
+  bool is_late = false;
+  Timer deadline(loop_, [&] { is_late = true; });
+  deadline.at(Clock::now() + bound::kDrainWait + bound::kLogWait);
+  const auto is_busy = [](const Slot& slot) { return slot.process.has_unanswered_orders(); };
+  while (!is_late && std::ranges::any_of(slots_, is_busy)) loop_.turn();
+  for (Slot& slot : slots_) slot.process.kill("the daemon is stopping");
   if (log_) log_->finish(bound::kLogWait);
 }
 

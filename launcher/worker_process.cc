@@ -1,6 +1,7 @@
 #include "launcher/worker_process.h"
 
 #include <grp.h>
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -8,6 +9,7 @@
 #include <csignal>
 
 #include "common/error.h"
+#include "common/socket.h"
 #include "common/text.h"
 #include "gate/worker.h"
 #include "sandbox/confine.h"
@@ -20,6 +22,8 @@ constexpr bool kKeepsStandardError = true;
 #else
 constexpr bool kKeepsStandardError = false;
 #endif
+
+constexpr seconds kFinishWait = bound::kDrainWait + bound::kLogWait + 3s;
 
 constexpr int kControl = 3;
 constexpr const char* kWorkerName = "namegate-worker";
@@ -39,37 +43,25 @@ constexpr const char* kWorkerName = "namegate-worker";
   run_worker(Fd(kControl), confine_worker);
 }
 
-}  // namespace
-
-Fd WorkerProcess::make_control() {
-  std::array<int, 2> ends{};
-  must(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket pair");
-  control_.reset(ends[0]);
-  const timeval patience{.tv_sec = bound::kWorkerWait.count()};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    setsockopt(ends[0], SOL_SOCKET, option, &patience, sizeof patience);
+// None unless the frame is a receipt that a sound worker could have sent.
+std::optional<Receipt> read_receipt(Frame frame) {
+  std::optional<Receipt> receipt = unpack<Receipt>(std::move(frame));
+  if (!receipt) return std::nullopt;
+  receipt->error = printable(receipt->error, 1024);
+  for (LivePin& pin : receipt->pins) {
+    for (std::string* text : {&pin.name, &pin.address}) *text = printable(*text);
   }
-  return Fd(ends[1]);
+  for (LiveFlow& flow : receipt->flows) {
+    for (std::string* text : {&flow.name, &flow.destination, &flow.protocol, &flow.source}) *text = printable(*text);
+  }
+  // These come escaped, and printable() would escape their backslashes again.
+  for (std::string& subject : receipt->totals.blocked) {
+    std::ranges::replace_if(subject, [](char c) { return c < ' ' || c > '~'; }, '?');
+  }
+  return receipt;
 }
 
-WorkerProcess::WorkerProcess() {
-  const Fd theirs = make_control();
-  const pid_t launcher = getpid();
-  pid_ = must(fork(), "start the worker");
-  if (pid_ == 0) become_worker(theirs.get(), launcher);
-}
-
-WorkerProcess::WorkerProcess(const Account& account) {
-  const Fd theirs = make_control();
-  const std::array words{std::to_string(account.user), std::to_string(account.group), std::to_string(getpid())};
-  char* const nothing = nullptr;
-  pid_ = must(fork(), "start a worker");
-  if (pid_ != 0) return;
-  if (dup2(theirs.get(), STDIN_FILENO) < 0) _exit(1);
-  execle("/proc/self/exe", kWorkerName, words[0].c_str(), words[1].c_str(), words[2].c_str(), nullptr,
-         kKeepsStandardError ? environ : &nothing);
-  _exit(1);
-}
+}  // namespace
 
 // Root is given up only here: exec would have made the process traceable by its new user.
 void run_if_worker(int argc, char** argv) {
@@ -84,40 +76,141 @@ void run_if_worker(int argc, char** argv) {
   become_worker(STDIN_FILENO, static_cast<pid_t>(number(3)));
 }
 
+WorkerProcess::WorkerProcess(Loop& loop, std::function<void(const std::string&)> on_death)
+    : loop_(loop),
+      on_death_(std::move(on_death)),
+      ticker_(loop, [this] { on_tick(); }),
+      cleaner_(loop, [this] { clean_up(); }) {}
+
 WorkerProcess::~WorkerProcess() {
-  kill(pid_, SIGKILL);
+  if (pid_ <= 0) return;
+  ::kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
 
-void WorkerProcess::send(Order order) {
-  ++unanswered_;
-  try {
-    send_message(control_.get(), order);
-  } catch (const Error&) {
-    await();  // a worker that gave up has said why
-    throw;
+Fd WorkerProcess::connect() {
+  std::array<int, 2> ends{};
+  must(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket pair");
+  Fd theirs(ends[1]);
+  set_option(ends[0], SOL_SOCKET, SO_SNDBUF, 1 << 20);  // so that the roots of trust go in one piece
+  socket_.emplace(loop_, Fd(ends[0]), [this] { take_receipt(); });
+  death_.clear();
+  finishing_ = false;
+  return theirs;
+}
+
+void WorkerProcess::fork() {
+  const Fd theirs = connect();
+  const pid_t launcher = getpid();
+  pid_ = must(::fork(), "start the worker");
+  if (pid_ == 0) become_worker(theirs.get(), launcher);
+}
+
+void WorkerProcess::spawn(const Account& account) {
+  const Fd theirs = connect();
+  std::array<std::string, 4> words{kWorkerName, std::to_string(account.user), std::to_string(account.group),
+                                   std::to_string(getpid())};
+  const std::array<char*, 5> arguments{words[0].data(), words[1].data(), words[2].data(), words[3].data()};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  const Owned<posix_spawn_file_actions_t, posix_spawn_file_actions_destroy> own_actions(&actions);
+  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDIN_FILENO);
+  char* const* const environment = kKeepsStandardError ? environ : &arguments.back();
+  if (const int error = posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, arguments.data(), environment)) {
+    socket_.reset();
+    death_ = fmt::format("cannot start a worker: {}", std::strerror(error));
+    throw Error("{}", death_);
   }
 }
 
-Receipt WorkerProcess::await() {
-  Receipt receipt;
-  std::string error;
-  for (; unanswered_ > 0; --unanswered_) {
-    std::optional<Receipt> next = receive_receipt(control_.get());
-    if (!next) {
-      kill(pid_, SIGKILL);
-      throw Error("{}", error.empty() ? "the worker has died or stopped answering" : error);
+void WorkerProcess::send(Order order, Then then) {
+  send_later([held = std::make_shared<Order>(std::move(order))] { return std::move(*held); }, std::move(then));
+}
+
+void WorkerProcess::send_later(std::function<Order()> make, Then then) {
+  queue_.push_back({std::move(make), std::move(then)});
+  if (!death_.empty()) return cleaner_.at_end_of_turn();
+  if (queue_.size() > bound::kQueuedOrders) return kill("the worker fell too far behind its orders");
+  if (queue_.size() == 1) restart_clock();
+  transmit();
+}
+
+void WorkerProcess::transmit() {
+  while (!finishing_ && in_flight_ < std::min(queue_.size(), bound::kOrdersInFlight)) {
+    Pending& next = queue_[in_flight_++];
+    Order order = order::Ping{};  // keeps the turn of one that cannot be made
+    try {
+      order = next.make();
+    } catch (const Error& error) {
+      next.error = error.what();
     }
-    receipt = *std::move(next);
-    if (error.empty()) error = printable(receipt.error, 1024);
+    next.receipt_bytes =
+        std::holds_alternative<order::Inspect>(order) ? bound::kInspectReceiptBytes : bound::kReceiptBytes;
+    finishing_ = next.is_last = std::holds_alternative<order::Finish>(order);
+    socket_->send(pack(std::move(order)));
   }
-  if (!error.empty()) throw Error("{}", error);
-  return receipt;
 }
 
-Receipt WorkerProcess::call(Order order) {
-  send(std::move(order));
-  return await();
+void WorkerProcess::take_receipt() {
+  if (!death_.empty()) return;
+  std::optional<Frame> frame = socket_->receive(in_flight_ > 0 ? queue_.front().receipt_bytes : bound::kReceiptBytes);
+  if (const int error = socket_->error()) {
+    if (error == EPIPE) return kill("the worker died");
+    // All the descriptors that this user has on their way, in any process, count against the same limit.
+    if (error == ETOOMANYREFS) return kill("cannot reach the worker (too many open files; raise `ulimit -n`)");
+    return kill(fmt::format("cannot talk with the worker ({})", std::strerror(error)));
+  }
+  if (!frame) return;
+  std::optional<Receipt> receipt = read_receipt(*std::move(frame));
+  if (!receipt || (in_flight_ == 0 && receipt->error.empty())) return kill("the worker sent a false receipt");
+  if (in_flight_ == 0 || (!queue_.front().then && !receipt->error.empty())) {
+    return kill(fmt::format("the worker died ({})", receipt->error));
+  }
+
+  const Pending answered = std::move(queue_.front());
+  queue_.pop_front();
+  --in_flight_;
+  restart_clock();
+  answered.is_last ? kill("the worker has finished") : transmit();
+  if (!answered.error.empty()) receipt->error = answered.error;
+  if (answered.then) answered.then(*std::move(receipt));
+}
+
+void WorkerProcess::restart_clock() {
+  silence_ = 0s;
+  death_.empty() ? ticker_.at(Clock::now() + bound::kWorkerPing) : ticker_.cancel();
+}
+
+void WorkerProcess::on_tick() {
+  if (queue_.empty()) return send(order::Ping{});  // so that a worker is found stuck even if nothing is asked of it
+  const seconds patience = finishing_ ? kFinishWait : bound::kWorkerWait;
+  if ((silence_ += bound::kWorkerPing) < patience) return ticker_.at(Clock::now() + bound::kWorkerPing);
+  kill(fmt::format("the worker did not answer for {} s", patience.count()));
+}
+
+void WorkerProcess::kill(std::string why) {
+  if (!death_.empty()) return;
+  if (pid_ > 0) ::kill(pid_, SIGKILL);
+  death_ = std::move(why);
+  cleaner_.at_end_of_turn();
+}
+
+void WorkerProcess::clean_up() {
+  const bool is_news = is_running();
+  socket_.reset();
+  std::deque<Pending> failed = std::exchange(queue_, {});
+  in_flight_ = 0;
+  restart_clock();
+  if (is_news) on_death_(death_);
+  for (const Pending& each : failed) {
+    if (each.then) each.then({.error = death_});
+  }
+}
+
+bool WorkerProcess::is_gone() {
+  if (socket_ || !queue_.empty()) return false;
+  if (pid_ > 0 && waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = 0;
+  return pid_ == 0;
 }
 
 }  // namespace ng

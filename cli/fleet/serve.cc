@@ -87,7 +87,8 @@ class Serve final : public Command {
         {"--group", &group_, "NAME", "Let this group use the API, as well as root"},
         {"--log", &fleet_.pool.log, "FILE", "Append every verdict to FILE as JSON lines"},
         {"--tenant", &fleet_.tenants, "NAME=ADDRESS", "Reserve an egress address for a tenant's sandboxes"},
-        {"--workers", &workers_, "N", "How many processes run gates (default: one for each core)"},
+        {"--workers", &workers_, "N",
+         "How many processes run gates; a tenant gets up to as many of its own (default: one for each core)"},
         {"--worker-user", &worker_user_, "NAME", "Whom they run as (default: namegate if it exists, or nobody)"},
     };
     std::ranges::move(host_options(fleet_.pool.host), std::back_inserter(options));
@@ -106,11 +107,11 @@ class Serve final : public Command {
 
     // Clients that come while the gates are being opened wait in the backlog.
     Loop loop;
-    std::optional<Fleet> fleet;
     std::optional<api::Server> server;
-    server.emplace(loop, socket_, socket_group(group_), [&](const api::Call& call) { fleet->on_call(call); });
-    fleet.emplace(loop, fleet_);
-    say(fmt::format("serving {} (workers: {}, sandboxes: {})", socket_, fleet_.pool.workers, fleet->size()));
+    server.emplace(loop, socket_, socket_group(group_));
+    Fleet fleet(loop, fleet_);
+    server->start([&](const api::Call& call) { fleet.on_call(call); });
+    say(fmt::format("serving {} (workers: {}, sandboxes: {})", socket_, fleet_.pool.workers, fleet.size()));
     tell_systemd("READY=1");
 
     bool stopping = false;
@@ -118,7 +119,7 @@ class Serve final : public Command {
     while (!stopping) loop.turn();
     tell_systemd("STOPPING=1");
     server.reset();
-    fleet->stop();
+    fleet.stop();
     _exit(0);  // minted secrets are left to the next daemon, as after a crash
   }
 

@@ -5,10 +5,10 @@
 namespace ng::api {
 
 // One HTTP/1.1 message, put together from the pieces that a socket gives.
-class Incoming {
+class MessageReader {
  public:
-  explicit Incoming(Http1Reader::Kind kind) : reader_(Http1Reader::make(kind, stream_)) {}
-  Incoming(const Incoming&) = delete;
+  explicit MessageReader(Http1Reader::Kind kind) : reader_(Http1Reader::make(kind, stream_)) {}
+  MessageReader(const MessageReader&) = delete;
 
   void add(std::string_view bytes) {
     unread_ << bytes;

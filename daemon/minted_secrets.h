@@ -9,21 +9,21 @@
 namespace ng {
 
 // Revokes what an earlier daemon minted, and waits for the programs.
-void revoke_left(const std::vector<state::Minted>& left);
+void revoke_leftovers(const std::vector<state::Minted>& left);
 
 // The minted secrets of one attached sandbox. Their programs run on other threads, so a slow one holds nobody up.
-class Mint {
+class MintedSecrets {
  public:
   // `on_change`: the leases have new values.
-  Mint(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
-       std::function<void()> on_change);
+  MintedSecrets(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
+                std::function<void()> on_change);
 
-  // Revokes what an earlier daemon left, and mints every secret or none. `then` is not called if this object has gone.
+  // Revokes what an earlier daemon left, and mints every secret or none. `then` is not called after release().
   void obtain(std::vector<state::Minted> left, BackgroundTasks::Then then);
   const std::list<Lease>& leases() const { return *leases_; }
   std::vector<state::Minted> unrevoked() const;
-  // The work of revoking them, for another thread.
-  std::function<void()> give_up();
+  // Stops renewing them, and returns the work of revoking them, for another thread.
+  std::function<void()> release();
 
  private:
   Loop& loop_;

@@ -1,11 +1,10 @@
-#include "daemon/mint.h"
+#include "daemon/minted_secrets.h"
 
 #include "io/file.h"
-#include "launcher/worker_pool.h"
 
 namespace ng {
 
-void revoke_left(const std::vector<state::Minted>& left) {
+void revoke_leftovers(const std::vector<state::Minted>& left) {
   for (const auto& [program, json] : left) {
     try {
       Invocation(Program(program), "revoke", json, bound::kRevokeWait).finish();
@@ -15,14 +14,14 @@ void revoke_left(const std::vector<state::Minted>& left) {
   }
 }
 
-Mint::Mint(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
-           std::function<void()> on_change)
+MintedSecrets::MintedSecrets(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
+                             std::function<void()> on_change)
     : loop_(loop), tasks_(tasks), programs_(std::move(programs)), on_change_(std::move(on_change)) {}
 
-void Mint::obtain(std::vector<state::Minted> left, BackgroundTasks::Then then) {
+void MintedSecrets::obtain(std::vector<state::Minted> left, BackgroundTasks::Then then) {
   const auto fresh = std::make_shared<std::list<Lease>>();
   const auto work = [fresh, programs = programs_, left = std::move(left)] {
-    revoke_left(left);
+    revoke_leftovers(left);
     std::list<Lease> leases;
     for (const auto& [name, path] : programs)
       leases.emplace_back(SecretSource{name, SecretSource::Kind::kProgram, path});
@@ -37,7 +36,7 @@ void Mint::obtain(std::vector<state::Minted> left, BackgroundTasks::Then then) {
   });
 }
 
-std::vector<state::Minted> Mint::unrevoked() const {
+std::vector<state::Minted> MintedSecrets::unrevoked() const {
   std::vector<state::Minted> all;
   for (const Lease& lease : *leases_) {
     for (std::string& json : lease.unrevoked()) all.push_back({lease.path(), std::move(json)});
@@ -45,9 +44,11 @@ std::vector<state::Minted> Mint::unrevoked() const {
   return all;
 }
 
-std::function<void()> Mint::give_up() {
+std::function<void()> MintedSecrets::release() {
   for (Lease& lease : *leases_) lease.leave_loop();
-  return [leases = std::make_shared<std::list<Lease>>(std::move(*leases_))] { leases->clear(); };
+  const auto leases = std::make_shared<std::list<Lease>>(std::move(*leases_));
+  leases_ = std::make_shared<std::list<Lease>>();  // which an obtain() that is under way notices
+  return [leases] { leases->clear(); };
 }
 
 }  // namespace ng

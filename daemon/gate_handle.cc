@@ -1,0 +1,106 @@
+#include "daemon/gate_handle.h"
+
+#include <algorithm>
+
+#include "formats/syntax.h"
+
+namespace ng {
+
+void GateHandle::open(WorkerProcess& worker, std::vector<Address> egress, std::function<Parts()> make_parts,
+                      Opened then) {
+  worker_ = &worker;
+  egress_ = std::move(egress);
+  const auto make_order = [this, make_parts = std::move(make_parts)]() -> Order {
+    Rules rules = permissions_.rules();
+    Parts parts = make_parts();
+    return order::Open{
+        id_, std::move(rules), egress_, std::move(parts.sockets), std::move(parts.proxy), std::move(parts.pin_file)};
+  };
+  worker.send_later(make_order, [this, then = std::move(then)](const Receipt& receipt) {
+    if (worker_) error_ = receipt.error;  // or else it has been closed meanwhile
+    if (!is_open()) worker_ = nullptr;
+    then(std::string(error_));
+  });
+}
+
+void GateHandle::tell(Order order, WorkerProcess::Then then) {
+  worker_ ? worker_->send(std::move(order), std::move(then)) : then({});
+}
+
+// A worker fails these two only if it no longer runs the gate.
+void GateHandle::set_secrets(std::vector<SecretValue> secrets, std::function<void()> then) {
+  tell(order::SetSecrets{id_, std::move(secrets)}, [then = std::move(then)](const Receipt&) { then(); });
+}
+
+void GateHandle::close(std::string why, std::function<void()> then) {
+  error_ = std::move(why);
+  tell(order::Close{id_}, [then = std::move(then)](const Receipt&) { then(); });
+  worker_ = nullptr;
+}
+
+api::Sandbox GateHandle::status() const {
+  const PolicySource& source = permissions_.source;
+  api::Sandbox status{.id = id_, .error = error_, .policy_name = source.path, .phase = source.phase};
+  const Time now = Clock::now();
+  for (const auto& [target, until] : permissions_.live_grants(now)) {
+    status.grants.push_back({target, static_cast<uint64_t>(std::chrono::ceil<seconds>(until - now).count())});
+  }
+  std::ranges::transform(egress_, std::back_inserter(status.egress_ips), &Address::text);
+  hooks.describe(status);
+  return status;
+}
+
+// If the order or `then` fails, that is the call's answer.
+void GateHandle::tell_for(const api::Call& call, Order order, std::function<void(Receipt)> then) {
+  tell(std::move(order), [call, then = std::move(then)](Receipt receipt) {
+    call.attempt([&] {
+      if (!receipt.error.empty()) throw api::Failure(500, receipt.error);
+      then(std::move(receipt));
+    });
+  });
+}
+
+void GateHandle::answer(const api::Call& call) {
+  if (call.is("POST", api::kGrantsRoute)) return grant(call);
+  if (call.is("PATCH", api::kSandboxRoute)) {
+    const auto update = api::from_json<api::Update>(call.body);
+    return change(call, std::make_shared<Permissions>(permissions_.updated(update, Clock::now())));
+  }
+  if (!call.is("GET", api::kSandboxRoute)) call.refuse();
+  tell_for(call, order::Inspect{id_}, [this, answer = call.answer](Receipt receipt) {
+    std::ranges::sort(receipt.pins, {}, [](const LivePin& pin) { return std::tie(pin.name, pin.address); });
+    std::ranges::sort(receipt.flows, {}, [](const LiveFlow& flow) { return std::tie(flow.name, flow.source); });
+    api::Sandbox shown = status();
+    shown.pins = std::move(receipt.pins);
+    shown.flows = std::move(receipt.flows);
+    answer(200, api::to_json(shown));
+  });
+}
+
+// Logged first: there may be a record of a grant that failed, but never a grant without a record.
+void GateHandle::grant(const api::Call& call) {
+  const auto wanted = api::from_json<api::Grant>(call.body);
+  const auto next = std::make_shared<Permissions>(permissions_.granted(wanted, Clock::now()));
+  if (!is_open() && wanted.seconds > 0) throw api::Failure(409, "the gate is shut: " + error_);
+  tell_for(call, order::LogGrant{id_, parse_target(wanted.target).text(), wanted.seconds},
+           [this, call, next](const Receipt&) { change(call, next); });
+}
+
+// Saved first, and saved again as it was if the worker does not take it.
+void GateHandle::change(const api::Call& call, const std::shared_ptr<Permissions>& next) {
+  Rules rules = worker_ ? next->rules() : Rules();
+  api::as_server_error([&] { hooks.save(*next); });
+  tell(order::Update{id_, std::move(rules)},
+       [this, next, reply = api::Call{.answer = call.answer}](const Receipt& receipt) {
+         reply.attempt([&] {
+           if (!receipt.error.empty()) {
+             api::as_server_error([&] { hooks.save(permissions_); });
+             throw api::Failure(500, receipt.error);
+           }
+           permissions_ = std::move(*next);
+           reply.answer(200, api::to_json(status()));
+         });
+       });
+}
+
+}  // namespace ng

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "daemon/permissions.h"
+#include "daemon/server.h"
+#include "launcher/worker_process.h"
+
+namespace ng {
+
+// The launcher's side of one gate, under `run` and `serve` alike. It tells a worker what the sandbox may do, and
+// enforces nothing itself. While no worker runs the gate it is shut, with no way out.
+//
+// The owner starts one open() or answer() at a time, and keeps the handle until that is over.
+class GateHandle {
+ public:
+  // What `serve` adds.
+  struct Hooks {
+    std::function<void(api::Sandbox&)> describe = [](api::Sandbox&) {};
+    std::function<void(const Permissions&)> save = [](const Permissions&) {};  // before a change; throws Error
+  };
+  struct Parts {
+    GateSockets sockets;
+    ProxySetup proxy;
+    Fd pin_file;  // or none
+  };
+  using Opened = std::function<void(const std::string& error)>;  // empty on success
+
+  GateHandle(std::string id, Permissions permissions) : id_(std::move(id)), permissions_(std::move(permissions)) {}
+  GateHandle(const GateHandle&) = delete;
+  Hooks hooks;
+
+  // `make_parts` runs when the worker is ready for them, and may throw Error. `then` runs in a later turn.
+  void open(WorkerProcess& worker, std::vector<Address> egress, std::function<Parts()> make_parts, Opened then);
+  // Answers show, update and allow, now or later. Throws Error instead, also for any other call.
+  void answer(const api::Call& call);
+  // For both, `then` runs once the worker has done it or has died, or at once if the gate is shut.
+  void set_secrets(std::vector<SecretValue> secrets, std::function<void()> then = [] {});
+  void close(std::string why, std::function<void()> then = [] {});
+
+  const std::string& id() const { return id_; }
+  const Permissions& permissions() const { return permissions_; }
+  bool is_open() const { return error_.empty(); }
+  const std::string& error() const { return error_; }  // why it is shut
+  api::Sandbox status() const;
+
+ private:
+  void tell(Order order, WorkerProcess::Then then);
+  void tell_for(const api::Call& call, Order order, std::function<void(Receipt)> then);
+  void grant(const api::Call& call);
+  void change(const api::Call& call, const std::shared_ptr<Permissions>& next);
+
+  std::string id_;
+  Permissions permissions_;
+  std::vector<Address> egress_;
+  WorkerProcess* worker_ = nullptr;  // while the gate is open or opening
+  std::string error_ = "it has not been opened yet";
+};
+
+}  // namespace ng

@@ -1,0 +1,125 @@
+#include "daemon/permissions.h"
+
+#include <algorithm>
+
+#include "formats/policy_file.h"
+#include "formats/syntax.h"
+#include "formats/validate.h"
+#include "policies/matcher.h"
+#include "proxy/tls/authority.h"
+
+namespace ng {
+namespace {
+
+std::vector<std::string> ca_names_for(const Policy& policy) {
+  const auto names = terminated_names(policy);
+  if (!names) return {"*"};
+  std::vector<std::string> texts;
+  std::ranges::transform(*names, std::back_inserter(texts), &Name::text);
+  std::ranges::sort(texts);
+  return texts;
+}
+
+bool ca_covers(const std::vector<std::string>& sorted, std::string_view name) {
+  while (!std::ranges::binary_search(sorted, name)) {
+    if (name.find('.') == std::string_view::npos) return std::ranges::binary_search(sorted, std::string_view("*"));
+    name.remove_prefix(name.find('.') + 1);
+  }
+  return true;
+}
+
+// In no phase: a compiled policy serves them all.
+Policy compile(PolicySource source) {
+  source.phase.clear();
+  return read_policy(source);
+}
+
+Policy policy_in(const Permissions& permissions) {
+  return permissions.compiled.empty() ? compile(permissions.source) : unpack_policy(permissions.compiled);
+}
+
+// Grants count towards a policy's bounds.
+void validate_with(Policy policy, const std::map<std::string, Time>& grants) {
+  for (const auto& [target, until] : grants) policy.rules.push_back({.targets = {parse_target(target)}});
+  validate_totals(policy);
+}
+
+}  // namespace
+
+Permissions Permissions::initial(PolicySource source, const Policy& policy) {
+  Permissions first{.source = std::move(source), .compiled = pack_policy(policy), .ca_names = ca_names_for(policy)};
+  std::ranges::transform(policy.secrets, std::back_inserter(first.secrets), &Secret::name);
+  return first;
+}
+
+Rules Permissions::rules() {
+  if (compiled.empty()) compiled = pack_policy(read_policy(source));
+  Rules rules{compiled, source.phase};
+  for (const auto& [target, until] : grants) rules.grants.push_back({parse_target(target), until});
+  return rules;
+}
+
+std::map<std::string, Time> Permissions::live_grants(Time now) const {
+  std::map<std::string, Time> live = grants;
+  std::erase_if(live, [&](const auto& grant) { return grant.second <= now; });
+  return live;
+}
+
+Permissions Permissions::updated(const api::Update& update, Time now) const {
+  if (!update.policy && !update.phase) throw Error("there is nothing to change; give a policy, a phase or both");
+  Permissions next{.grants = live_grants(now), .ca_names = ca_names, .secrets = secrets};
+  const std::string name = update.policy_name.empty() ? "policy" : update.policy_name;
+  next.source = update.policy ? PolicySource{.path = name, .text = *update.policy} : source;
+  next.source.phase = update.phase.value_or(source.phase);
+
+  Policy wanted = update.policy ? compile(next.source) : policy_in(*this);
+  try {
+    validate_phase(wanted, next.source.phase);
+  } catch (const Error&) {
+    if (update.phase) throw;
+    throw Error(
+        "the sandbox is in the phase \"{}\", which the new policy does not name; add --phase NAME or --no-phase",
+        source.phase);
+  }
+  const std::string_view fix = "start the sandbox with a policy that has it, in a later phase if need be";
+  for (const Secret& secret : wanted.secrets) {
+    if (std::ranges::find(secrets, secret.name) != secrets.end()) continue;
+    throw api::Failure(409, fmt::format("the sandbox has no placeholder for the secret {}; {}", secret.name, fix));
+  }
+  for (const std::string& host : ca_names_for(wanted)) {
+    if (ca_covers(ca_names, host)) continue;
+    throw api::Failure(409, fmt::format("`requests` or a secret for {} needs a CA that the sandbox was not given; {}",
+                                        host == "*" ? "any name" : host, fix));
+  }
+  next.compiled = pack_policy(wanted);
+  if (!next.grants.empty()) validate_with(std::move(wanted), next.grants);
+  return next;
+}
+
+Permissions Permissions::granted(const api::Grant& grant, Time now) const {
+  const Target target = parse_target(grant.target);
+  Permissions next = *this;
+  next.grants = live_grants(now);
+  if (grant.seconds == 0) {
+    if (next.grants.erase(target.text()) == 0) throw api::Failure(404, "there is no grant of " + target.text());
+    return next;
+  }
+  if (grant.seconds > static_cast<uint64_t>(bound::kPolicyDuration.count())) {
+    throw Error("a grant lasts a day at most; for longer, put {} in the policy", target.text());
+  }
+  next.grants[target.text()] = now + seconds(grant.seconds);
+  if (next.grants.size() > bound::kGrants) {
+    throw Error("a sandbox can have {} grants; put the targets in the policy instead", bound::kGrants);
+  }
+  if (target.kind == Target::Kind::kAddresses) validate_reachable(target.prefix);
+  Policy policy = policy_in(*this);
+  const Matcher matcher(Policy{.deny = policy.deny});
+  validate_with(std::move(policy), next.grants);
+  if (const Target* denial = target.kind == Target::Kind::kName ? matcher.wholly_denied(target.name) : nullptr) {
+    throw api::Failure(
+        409, fmt::format("the policy denies {}, which no grant overrides; update the policy", denial->text()));
+  }
+  return next;
+}
+
+}  // namespace ng
