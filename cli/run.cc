@@ -79,7 +79,7 @@ class Reporting {
   order::SetOutputs outputs() {
     const auto variable = [](const char* name) { return std::string_view(getenv(name) ? getenv(name) : ""); };
     const bool terminal = isatty(STDERR_FILENO) != 0;
-    return {log_ ? log_->make_inlet() : Fd(), notices_ ? notices_->make_inlet() : Fd(), terminal,
+    return {log_ ? log_->make_pipe() : Fd(), notices_ ? notices_->make_pipe() : Fd(), terminal,
             terminal && variable("NO_COLOR").empty() && variable("TERM") != "dumb"};
   }
 

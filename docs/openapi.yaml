@@ -7,6 +7,9 @@ info:
     `namegate run --control-socket` serves the same but for PUT, DELETE and the metrics, and there any id names its one
     sandbox.
 
+    Calls about one sandbox take effect one at a time, in order. Each waits for that sandbox's worker, which is killed if it
+    is silent for 30 s; calls about other workers' sandboxes do not wait for it.
+
     Within /v1/ fields and routes may be added, and none changes or goes. A request with an unknown field is refused;
     a client should ignore unknown fields in replies. A string that would be empty is left out of a reply.
 paths:
@@ -97,8 +100,8 @@ components:
     Problem:
       description: |
         400 the request or its policy is wrong; 403 the caller or tenant may not have this; 404 no such sandbox or
-        route; 405 no such method; 409 it does not fit the sandbox as it is; 413 the body is over 32 MiB; 500 the daemon
-        or the kernel failed, and the request can be sent again.
+        route; 405 no such method; 409 it does not fit the sandbox as it is; 413 the body is over 32 MiB; 500 the daemon,
+        a worker or the kernel failed, and the request can be sent again.
       content:
         application/json:
           schema:
@@ -120,7 +123,7 @@ components:
         device: {type: string, default: eth0, description: The device to make in `netns`}
         tap: {type: string, description: "A TAP device to make, in a new namespace"}
         tap_owner: {type: integer, minimum: 0, default: 0, description: The uid that may open `tap`}
-        tenant: {type: string, description: One that `serve --tenant` names}
+        tenant: {type: string, description: "One that `serve --tenant` names. Tenants never share a worker"}
         egress_ips:
           type: array
           items: {type: string}

@@ -57,13 +57,13 @@ LogWriter::LogWriter(Fd destination, std::string complaint) : state_(std::make_s
   state_->complaint = std::move(complaint);
 }
 
-Fd LogWriter::make_inlet() {
+Fd LogWriter::make_pipe() {
   std::array<int, 2> ends{};
   must(pipe2(ends.data(), O_CLOEXEC), "make a pipe");
   pipe_.reset(ends[0]);
-  Fd inlet(ends[1]);
-  must(fcntl(inlet.get(), F_SETFL, O_NONBLOCK), "make a pipe");
-  return inlet;
+  Fd write_end(ends[1]);
+  must(fcntl(write_end.get(), F_SETFL, O_NONBLOCK), "make a pipe");
+  return write_end;
 }
 
 void LogWriter::start() {

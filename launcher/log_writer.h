@@ -21,11 +21,11 @@ class LogWriter {
 
   // `complaint`, if there is one, is said with the cause whenever writes begin to fail.
   explicit LogWriter(Fd destination, std::string complaint = "");
-  Fd make_inlet();  // for a worker. Throws Error
-  void start();     // on the inlet that was made last. Throws Error
+  Fd make_pipe();  // its write end, for a worker. Throws Error
+  void start();    // on the pipe that was made last. Throws Error
 
   uint64_t take_lost() const;  // lines that could not be written, since the last call
-  // Waits, no longer than `patience`, for the inlets to be closed and all that came through them to be written.
+  // Waits, no longer than `patience`, for the pipes to be closed and all that came through them to be written.
   Result finish(Duration patience);
 
  private:

@@ -41,12 +41,12 @@ WorkerPool::Slot& WorkerPool::add_slot(const std::string& tenant) {
 
 void WorkerPool::start(Slot& slot) {
   slot.started_ = Clock::now();
-  Fd inlet = log_ ? log_->make_inlet() : Fd();
+  Fd log_pipe = log_ ? log_->make_pipe() : Fd();
   if (log_) log_->start();
   slot.process.spawn(options_.account);
   slot.process.send(survey_);
   slot.process.send(order::SetRoots{roots_});
-  slot.process.send(order::SetOutputs{std::move(inlet)});
+  slot.process.send(order::SetOutputs{std::move(log_pipe)});
   slot.process.send(order::Ping{}, [&slot](const Receipt& receipt) { slot.has_answered_ = receipt.error.empty(); });
 }
 

@@ -23,8 +23,6 @@ constexpr bool kKeepsStandardError = true;
 constexpr bool kKeepsStandardError = false;
 #endif
 
-constexpr seconds kFinishWait = bound::kDrainWait + bound::kLogWait + 3s;
-
 constexpr int kControl = 3;
 constexpr const char* kWorkerName = "namegate-worker";
 
@@ -183,9 +181,8 @@ void WorkerProcess::restart_clock() {
 
 void WorkerProcess::on_tick() {
   if (queue_.empty()) return send(order::Ping{});  // so that a worker is found stuck even if nothing is asked of it
-  const seconds patience = finishing_ ? kFinishWait : bound::kWorkerWait;
-  if ((silence_ += bound::kWorkerPing) < patience) return ticker_.at(Clock::now() + bound::kWorkerPing);
-  kill(fmt::format("the worker did not answer for {} s", patience.count()));
+  if ((silence_ += bound::kWorkerPing) < bound::kWorkerWait) return ticker_.at(Clock::now() + bound::kWorkerPing);
+  kill(fmt::format("the worker did not answer for {} s", bound::kWorkerWait.count()));
 }
 
 void WorkerProcess::kill(std::string why) {

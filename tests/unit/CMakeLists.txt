@@ -8,6 +8,7 @@ namegate_sources(unit_tests
     core/matcher_test.cc
     core/pin_table_test.cc
     core/resolver_test.cc
+    daemon/frame_socket_test.cc
     daemon/pin_file_test.cc
     model/comparison.cc
     model/model.cc
