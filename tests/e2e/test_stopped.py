@@ -142,4 +142,4 @@ def test_a_call_is_answered_when_the_worker_that_it_waits_for_dies(world: World,
     if method == "DELETE":
         daemon.ok("PUT", "sandboxes/a", {"netns": box.path, "policy": POLICY})
     eventually(lambda: "error" not in daemon.show("a"))
-    assert dial(box, "one.test") and box.resolve("two.test") == []
+    assert dial(box, "one.test") and box.resolve("two.test") == [] and "two.test" not in state.read_text()
