@@ -291,12 +291,16 @@ class Http2 final : public Codec {
     return 0;
   }
 
-  static int on_frame(nghttp2_session*, const nghttp2_frame* frame, void* self) {
+  static int on_frame(nghttp2_session* session, const nghttp2_frame* frame, void* self) {
     Slot* slot = slot_of(self, frame->hd.stream_id);
     if (!slot || slot->stream->fault != Fault::kNone) return 0;
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) return 0;
     Message& in = slot->stream->in;
     in.ended = (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
+    // curl 7.88, if it has a whole response before it sends its last byte, waits for one more frame of any kind.
+    const bool answered_early = static_cast<Http2*>(self)->peer_ == Peer::kClient &&
+                                nghttp2_session_get_stream_local_close(session, frame->hd.stream_id) == 1;
+    if (in.ended && answered_early) nghttp2_submit_ping(session, 0, nullptr);
     if (frame->hd.type == NGHTTP2_HEADERS && !slot->has_head) {
       slot->has_head = !slot->head.interim();
       slot->head.has_body = slot->has_head && !in.ended;

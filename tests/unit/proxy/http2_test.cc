@@ -8,7 +8,7 @@
 namespace ng {
 namespace {
 
-enum FrameType : uint8_t { kDataFrame = 0, kHeadersFrame = 1, kSettingsFrame = 4 };
+enum FrameType : uint8_t { kDataFrame = 0, kHeadersFrame = 1, kSettingsFrame = 4, kPingFrame = 6 };
 constexpr uint8_t kEndStream = 1;
 constexpr uint8_t kEndHeaders = 4;
 
@@ -75,6 +75,21 @@ TEST(Http2Request, MayEndADownloadWithAnEmptyDataFrame) {
   const Verdict verdict = matcher.judge(*Name::parse("a.test"), {443});
   EXPECT_FALSE(check_request(received(post({{"content-length", "0"}}, "/", "GET"))->in.heads.at(0), verdict));
   EXPECT_TRUE(check_request(received(post({}, "/", "GET"), "x")->in.heads.at(0), verdict));
+}
+
+TEST(Http2Request, ThatEndsAfterItsResponseIsFollowedByAFrame) {
+  for (const bool answered : {false, true}) {
+    Buffer bytes("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(kSettingsFrame, 0, 0, "") +
+                 frame(kHeadersFrame, kEndHeaders, 1, post({})));
+    const auto codec = make_http2(Peer::kClient);
+    codec->read(bytes, Input::kOpen);
+    if (answered) codec->accept()->out.heads.push_back({.status = 200});
+    codec->write(bytes);
+    bytes = Buffer(frame(kDataFrame, kEndStream, 1, "x"));
+    codec->read(bytes, Input::kOpen);
+    codec->write(bytes);
+    EXPECT_EQ(bytes.view(), answered ? frame(kPingFrame, 0, 0, std::string(8, '\0')) : "");
+  }
 }
 
 struct Http2Exchange : testing::Test {
