@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "formats/document.h"
 #include "formats/spelling.h"
+#include "formats/syntax.h"
 
 namespace ng {
 namespace {
@@ -16,7 +17,6 @@ struct PresetFile {
 };
 
 constexpr PresetFile kPresetFiles[] = {
-#include "formats/syntax.h"
 #include "presets.inc"
 };
 
@@ -71,6 +71,9 @@ Preset find_preset(std::string_view name) {
   preset.why = root["why"].text;
   preset.date = root["date"].text;
   preset.risks = texts_in(root["risks"]);
+  for (const Node& request : root["writes"]["requests"].children) preset.writes.push_back(parse_pattern(request.text));
+  if (!preset.writes.empty())
+    preset.risks.push_back(fmt::format("{}; {}", kAnyoneWrites, root["writes"]["claim"].text));
   preset.includes = texts_in(root["includes"]);
   preset.mirror_requests = texts_in(root["mirror"]["requests"]);
   preset.index_segments = texts_in(root["mirror"]["index_segments"]);

@@ -6,6 +6,7 @@ namegate_library(review
     known_hosts.cc
     learn.cc
     lint.cc
+    preset_risks.cc
     regions.cc
     summary.cc
     ways_out.cc

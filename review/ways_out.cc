@@ -3,9 +3,9 @@
 
 #include "common/error.h"
 #include "common/text.h"
-#include "formats/preset.h"
 #include "review/explain.h"
 #include "review/lint.h"
+#include "review/preset_risks.h"
 #include "review/regions.h"
 
 namespace ng {
@@ -59,15 +59,7 @@ std::vector<WayOut> ways_out(const Policy& policy) {
   std::vector<WayOut> all;
   all.reserve(ways.size());
   for (const auto& [how, hosts] : ways) all.push_back({how, {hosts.begin(), hosts.end()}});
-  std::set<std::string> presets;
-  for (const Rule& rule : policy.rules) {
-    if (rule.from_preset()) presets.insert(rule.origin);
-  }
-  std::map<std::string, std::vector<std::string>> risks;
-  for (const std::string& origin : presets) {
-    for (const std::string& risk : find_preset(origin.substr(origin.find(' '))).risks) risks[risk].push_back(origin);
-  }
-  for (auto& [risk, origins] : risks) all.push_back({risk, std::move(origins)});
+  std::ranges::move(preset_risks(policy), std::back_inserter(all));
   return all;
 }
 
