@@ -60,9 +60,10 @@ SandboxSpec sandbox_spec(const RunOptions& options, const Provision& provision) 
   if (!options.control_socket.empty()) spec.hide.push_back(options.control_socket);
   std::ranges::move(provision.hidden(), std::back_inserter(spec.hide));
   for (auto& [path, bytes] : provision.files()) spec.files.push_back({std::move(path), std::move(bytes)});
-  for (const std::string& path : {options.source.path, options.log}) {
-    if (is_regular_file(path)) spec.read_only.push_back(path);
-  }
+  spec.read_only = provision.read_only();
+  spec.read_only.insert(spec.read_only.end(), {options.source.path, options.log});
+  std::ranges::copy(options.host.upstream_ca, std::back_inserter(spec.read_only));
+  std::erase_if(spec.read_only, [](const std::string& path) { return access(path.c_str(), F_OK) != 0; });
   std::ranges::transform(options.host_ports, std::back_inserter(spec.host_ports), parse_port);
   std::ranges::transform(options.publish, std::back_inserter(spec.publish), parse_port);
   return spec;

@@ -106,6 +106,8 @@ inline constexpr size_t kShortestSecret = 8;
 inline constexpr size_t kLongestSecret = 8 << 10;
 inline constexpr size_t kScrubbedValues = 8;  // per secret: its value, and those before it
 inline constexpr size_t kMintOutputBytes = 32 << 10;
+inline constexpr size_t kProgramFiles = 5;          // a minting program and its interpreters
+inline constexpr size_t kProgramBytes = 256 << 20;  // of each, if it is copied into memory
 inline constexpr auto kMintWait = 30s;
 inline constexpr auto kRevokeWait = 10s;
 

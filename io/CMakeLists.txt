@@ -1,4 +1,5 @@
 namegate_library(io
   SOURCES
     file.cc
+    path.cc
   LINKS common)

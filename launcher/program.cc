@@ -1,12 +1,16 @@
 #include "launcher/program.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -14,12 +18,16 @@
 #include "common/limits.h"
 #include "common/text.h"
 #include "io/file.h"
+#include "io/path.h"
 
 namespace ng {
 namespace {
 
+constexpr const char* kDefaultPath = "/usr/bin:/bin";
+constexpr int kFirstCopy = STDERR_FILENO + 1;
+
 std::string identity_of(const std::string& path) {
-  struct stat status{};
+  struct stat status {};
   if (stat(path.c_str(), &status) != 0) return "";
   return fmt::format("{} {} {} {}", status.st_dev, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
@@ -33,30 +41,166 @@ std::array<Fd, 2> make_roomy_pipe() {
   return pipe;
 }
 
-}  // namespace
+const char* search_path() { return getenv("PATH") ? getenv("PATH") : kDefaultPath; }
 
-std::string find_program(const std::string& name) {
+// As a shell would find it, with its symbolic links. Empty if there is none.
+std::string look_up(const std::string& name) {
   const auto runnable = [](const std::string& path) {
-    struct stat status{};
-    return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0;
+    return is_regular_file(path) && access(path.c_str(), X_OK) == 0;
   };
-  if (name.find('/') != std::string::npos) return runnable(name) ? real_path(name) : "";
-  const char* search = getenv("PATH");
-  for (const std::string_view directory : split(search ? search : "/usr/bin:/bin", ':')) {
-    const std::string path = fmt::format("{}/{}", directory, name);
-    if (!directory.empty() && runnable(path)) return real_path(path);
+  if (name.find('/') != std::string::npos) return runnable(name) ? name : "";
+  for (const std::string_view directory : split(search_path(), ':')) {
+    std::string path = fmt::format("{}/{}", directory, name);
+    if (!directory.empty() && runnable(path)) return path;
   }
   return "";
 }
 
-Program::Program(const std::string& name) : path_(find_program(name)), identity_(identity_of(path_)) {
+// Root's alone at every step, and not in a place such as /srv that root may well lend to a container.
+bool is_installed(const std::string& path) {
+  return std::ranges::all_of(steps_to(path), [](const std::string& step) {
+    constexpr std::array kSystemFolders{"/usr", "/bin", "/sbin", "/etc", "/opt", "/nix"};
+    struct stat status {};
+    return std::ranges::any_of(kSystemFolders, [&](const char* folder) { return is_within(step, folder); }) &&
+           lstat(step.c_str(), &status) == 0 && status.st_uid == 0 &&
+           (S_ISLNK(status.st_mode) || (status.st_mode & (S_IWGRP | S_IWOTH)) == 0);
+  });
+}
+
+bool is_out_of_reach(const std::string& path, Program::Guard guard) {
+  if (guard == Program::Guard::kNone) return is_installed(path);
+  struct stat status {};
+  // A bind mount protects one name of a file, and not its hard links.
+  return (stat(path.c_str(), &status) == 0 && status.st_nlink == 1) || (geteuid() != 0 && is_installed(path));
+}
+
+Fd sealed_copy(const std::string& path) {
+  constexpr unsigned kFlags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+  constexpr unsigned kExecutable = 0x10;  // MFD_EXEC, from Linux 6.3
+  const std::string action = fmt::format("copy {} into memory (install it under /usr/local to run it in place)", path);
+  const Fd file(must(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK), action));
+  Fd copy(memfd_create("program", kFlags | kExecutable));
+  if (!copy) copy.reset(must(memfd_create("program", kFlags), action));
+  size_t size = 0;
+  while (const ssize_t count =
+             must(sendfile(copy.get(), file.get(), nullptr, bound::kProgramBytes + 1 - size), action)) {
+    size += count;
+    if (size > bound::kProgramBytes)
+      throw Error("cannot {}: it is larger than {}", action, size_text(bound::kProgramBytes));
+  }
+  must(fcntl(copy.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL), action);
+  // Above the numbers that the copies are moved to, so that no move overwrites another's source.
+  return Fd(must(fcntl(copy.get(), F_DUPFD_CLOEXEC, kFirstCopy + bound::kProgramFiles), action));
+}
+
+// The interpreter and its arguments, from a `#!` line; none if there is no such line. `env NAME` becomes NAME, which
+// env would look for anew each time, in folders that the sandbox may write to.
+std::vector<std::string> interpreter_of(const std::string& path) {
+  std::array<char, 256> head{};  // as much as the kernel reads
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  if (read(file.get(), head.data(), head.size() - 1) < 2 || head[0] != '#' || head[1] != '!') return {};
+  const std::string_view text(head.data() + 2);
+  const std::string_view line = trim(text.substr(0, text.find('\n')));
+  const std::string name(line.substr(0, line.find_first_of(" \t")));
+  const std::string argument(trim(line.substr(name.size())));
+
+  std::vector<std::string> words{argument};
+  if (argument.starts_with("-S ") && argument.find_first_of("\t\"'\\$#") == std::string::npos) {
+    const std::vector<std::string_view> parts = split(argument, ' ');
+    words.assign(parts.begin() + 1, parts.end());
+  }
+  std::erase(words, "");
+  const bool names_program = !words.empty() && !words[0].starts_with('-') && words[0].find('=') == std::string::npos;
+  if (name.ends_with("/env")) {
+    if (names_program) return words;
+    throw Error("cannot tell which interpreter \"#!{}\" runs; put its name first, and use no quotes", printable(line));
+  }
+  words = {name.find('/') == std::string::npos ? "./" + name : name};
+  if (!argument.empty()) words.push_back(argument);
+  return words;
+}
+
+bool is_shell(std::string_view path) {
+  return path.ends_with("/sh") || path.ends_with("/dash") || path.ends_with("/bash");
+}
+
+// A file that the sandbox leaves in the working directory or at home must not be found before the one that was meant.
+std::vector<std::string> guarded_environment() {
+  std::vector<std::string> folders;
+  for (const std::string_view folder : split(search_path(), ':')) {
+    if (folder.starts_with('/')) folders.emplace_back(folder);
+  }
+  std::ranges::stable_partition(folders, is_installed);
+  std::vector<std::string> variables{fmt::format("PATH={}", fmt::join(folders, ":"))};
+  if (folders.empty()) variables[0] += kDefaultPath;  // an empty PATH means the working directory
+  for (const char* name : {"PYTHONSAFEPATH", "PYTHONNOUSERSITE"}) {
+    if (!getenv(name)) variables.push_back(fmt::format("{}=1", name));
+  }
+  for (char** entry = environ; *entry; ++entry) {
+    if (!std::string_view(*entry).starts_with("PATH=")) variables.emplace_back(*entry);
+  }
+  return variables;
+}
+
+std::vector<char*> c_strings(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+}  // namespace
+
+std::string find_program(const std::string& name) { return real_path(look_up(name)); }
+
+Program::Program(const std::string& name, Guard guard) : environment_(guarded_environment()) {
+  const std::string found = look_up(name);
+  path_ = real_path(found);
   if (path_.empty()) {
     throw Error("\"{}\" is not a program that can be run; give the path of one, without arguments", printable(name));
   }
+  executable_ = add_file(found, guard);
+  if (copies_.empty()) {
+    executable_ = path_;
+    identity_ = identity_of(path_);
+  }
+  arguments_ = {path_};
+  const auto next = [&] {
+    const bool copied = executable_.starts_with("/dev/fd/");
+    return interpreter_of(copied ? fmt::format("/proc/self/fd/{}", copies_.back().get()) : executable_);
+  };
+  for (std::vector<std::string> words = next(); !words.empty(); words = next()) {
+    const std::string interpreter = look_up(words[0]);
+    if (interpreter.empty() || files_.size() == bound::kProgramFiles) {
+      throw Error("the interpreter \"{}\" of {} cannot be run; correct the #! line", printable(words[0]), path_);
+    }
+    words[0] = interpreter;
+    const bool copied = executable_ != arguments_[0];
+    if (copied && is_shell(interpreter)) {
+      std::erase_if(words, [](const std::string& word) { return word == "-" || word == "--"; });
+      words.insert(words.end(), {"-c", ". " + executable_});  // so that $0 is the script's path, and not its copy's
+    } else {
+      if (copied && interpreter.ends_with("/node"))
+        words.emplace_back("--preserve-symlinks-main");  // a copy has no path
+      arguments_[0] = executable_;
+    }
+    arguments_.insert(arguments_.begin(), words.begin(), words.end());
+    executable_ = add_file(interpreter, guard);
+  }
 }
 
+// Returns the path by which a new process reaches it.
+std::string Program::add_file(const std::string& found, Guard guard) {
+  files_.push_back(found);
+  if (is_out_of_reach(found, guard)) return found;
+  copies_.push_back(sealed_copy(found));
+  return fmt::format("/dev/fd/{}", kFirstCopy + copies_.size() - 1);
+}
+
+// Against a change from outside, or from another sandbox. A copy needs no check.
 void Program::check_unchanged() const {
-  if (identity_of(path_) == identity_) return;
+  if (identity_.empty() || identity_of(path_) == identity_) return;
   throw Error("{} has changed since the sandbox started, so it is not run; keep it where the sandbox cannot write",
               path_);
 }
@@ -78,7 +222,9 @@ Invocation::Invocation(const Program& program, const char* verb, std::string_vie
   const Owned<posix_spawnattr_t, posix_spawnattr_destroy> own_attributes(&attributes);
   posix_spawn_file_actions_adddup2(&actions, its_input.get(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, its_output.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  int next = kFirstCopy;
+  for (const Fd& copy : program.copies_) posix_spawn_file_actions_adddup2(&actions, copy.get(), next++);
+  posix_spawn_file_actions_addclosefrom_np(&actions, next);
   sigset_t signals;
   sigemptyset(&signals);
   posix_spawnattr_setsigmask(&attributes, &signals);
@@ -86,8 +232,10 @@ Invocation::Invocation(const Program& program, const char* verb, std::string_vie
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  const std::array<char*, 3> arguments{const_cast<char*>(program.path().c_str()), const_cast<char*>(verb), nullptr};
-  if (const int error = posix_spawn(&pid_, arguments[0], &actions, &attributes, arguments.data(), environ)) {
+  std::vector<std::string> arguments = program.arguments_;
+  arguments.emplace_back(verb);
+  if (const int error = posix_spawn(&pid_, program.executable_.c_str(), &actions, &attributes,
+                                    c_strings(arguments).data(), c_strings(program.environment_).data())) {
     throw Error("cannot run {}: {}", command_, std::strerror(error));
   }
   process_.reset(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));

@@ -4,24 +4,41 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/clock.h"
 #include "common/fd.h"
 
 namespace ng {
 
-// The PROGRAM of `exec:PROGRAM`, as it was before the sandbox started.
+// The PROGRAM of `exec:PROGRAM`, as it was before the sandbox started. It runs outside the sandbox, so nothing that the
+// sandbox does may change what runs. PATH and the `#!` line are read once. The program and each interpreter then run
+// by name if the sandbox can neither move nor write them, and otherwise from a sealed copy in memory.
 class Program {
  public:
-  explicit Program(const std::string& name);  // looks in PATH; throws Error
+  enum class Guard : uint8_t {
+    kNone,  // the sandbox's files are someone else's business, as under `serve`
+    kView,  // the caller keeps files() hidden or read-only in the sandbox
+  };
 
-  const std::string& path() const { return path_; }
-  // It runs outside the sandbox, so it must not run once the sandbox may have rewritten it. Throws Error.
-  void check_unchanged() const;
+  explicit Program(const std::string& name, Guard guard = Guard::kNone);  // throws Error
+
+  const std::string& path() const { return path_; }                 // without symbolic links
+  const std::vector<std::string>& files() const { return files_; }  // as they were found: it, then its interpreters
 
  private:
+  friend class Invocation;
+
+  std::string add_file(const std::string& found, Guard guard);
+  void check_unchanged() const;
+
   std::string path_;
   std::string identity_;
+  std::vector<std::string> files_;
+  std::vector<Fd> copies_;  // the program finds them at descriptor 3 and up
+  std::string executable_;
+  std::vector<std::string> arguments_;
+  std::vector<std::string> environment_;
 };
 
 // One run of a program, in a session of its own, so that the terminal's Ctrl-C does not stop a revocation.

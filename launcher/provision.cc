@@ -1,6 +1,7 @@
 #include "launcher/provision.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -64,7 +65,7 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
 
 Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from) {
   for (SecretSource& source : sources_for(policy, secret_from)) {
-    const Lease& lease = leases_.emplace_back(std::move(source));
+    const Lease& lease = leases_.emplace_back(std::move(source), Program::Guard::kView);
     setup_.secrets.push_back({lease.source().name, make_placeholder(lease.value()), lease.value()});
   }
   if (!needs_proxy(policy)) return;
@@ -102,8 +103,14 @@ std::vector<std::pair<std::string, std::string>> Provision::files() const {
 std::vector<std::string> Provision::hidden() const {
   std::vector<std::string> paths;
   for (const Lease& lease : leases_) {
-    if (!lease.path().empty()) paths.push_back(lease.path());
+    if (!lease.files().empty()) paths.push_back(lease.files().front());
   }
+  return paths;
+}
+
+std::vector<std::string> Provision::read_only() const {
+  std::vector<std::string> paths;
+  for (const Lease& lease : leases_) std::ranges::copy(lease.files() | std::views::drop(1), std::back_inserter(paths));
   return paths;
 }
 

@@ -37,6 +37,8 @@ class Provision {
   std::vector<std::pair<std::string, std::string>> files() const;
   // Source files that the sandbox must not see.
   std::vector<std::string> hidden() const;
+  // The interpreters of minting programs, which the sandbox must not change.
+  std::vector<std::string> read_only() const;
 
   // Renews minted secrets before they expire, without blocking the loop, which must outlive this object.
   void keep_fresh(Loop& loop, const std::function<void(const SecretValue&)>& on_renewed);

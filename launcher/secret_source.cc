@@ -1,7 +1,6 @@
 #include "launcher/secret_source.h"
 
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <charconv>
@@ -56,9 +55,9 @@ void check_secret_value(const std::string& name, std::string_view value) {
   }
 }
 
-Lease::Lease(SecretSource source) : source_(std::move(source)) {
+Lease::Lease(SecretSource source, Program::Guard guard) : source_(std::move(source)) {
   try {
-    obtain();
+    obtain(guard);
   } catch (const Error& error) {
     revoke();
     throw Error("cannot get the secret {}: {}", source_.name, error.what());
@@ -67,16 +66,16 @@ Lease::Lease(SecretSource source) : source_(std::move(source)) {
 
 Lease::~Lease() { revoke(); }
 
-void Lease::obtain() {
+void Lease::obtain(Program::Guard guard) {
   const std::string& where = source_.where;
   if (source_.kind == SecretSource::Kind::kProgram) {
-    path_ = program_.emplace(where).path();
+    path_ = program_.emplace(where, guard).path();
+    files_ = program_->files();
     return take(Invocation(*program_, "mint", "", bound::kMintWait).finish(watch_for_interrupt().get()));
   }
   if (source_.kind == SecretSource::Kind::kFile) {
     value_ = trim(read_file(where, 2 * bound::kLongestSecret));
-    struct stat status{};
-    if (stat(where.c_str(), &status) == 0 && S_ISREG(status.st_mode)) path_ = real_path(where);
+    if (is_regular_file(where)) files_ = {where};
   } else if (const char* value = getenv(where.c_str())) {
     value_ = trim(value);
   } else {

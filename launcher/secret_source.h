@@ -27,13 +27,16 @@ void check_secret_value(const std::string& name, std::string_view value);
 // A secret's value, for as long as a sandbox needs it. What it mints, it revokes when it is destroyed.
 class Lease {
  public:
-  explicit Lease(SecretSource source);  // waits for the value; throws Error
+  // Waits for the value. Throws Error.
+  explicit Lease(SecretSource source, Program::Guard guard = Program::Guard::kNone);
   Lease(const Lease&) = delete;
   ~Lease();
 
   const SecretSource& source() const { return source_; }
   const std::string& value() const { return value_; }
-  const std::string& path() const { return path_; }  // of the file or program, if there is one to hide
+  const std::string& path() const { return path_; }  // of the program, without symbolic links
+  // The file or program as it was named, if there is one, and then the program's interpreters.
+  const std::vector<std::string>& files() const { return files_; }
 
   // Mints again after two thirds of each lifetime. The loop must outlive the lease.
   void keep_fresh(Loop& loop, std::function<void()> on_renewed);
@@ -48,7 +51,7 @@ class Lease {
     Time expiry = Time::max();
   };
 
-  void obtain();
+  void obtain(Program::Guard guard);
   void take(std::string json);
   void renew();
   void schedule(Duration least);
@@ -57,6 +60,7 @@ class Lease {
   SecretSource source_;
   std::string value_;
   std::string path_;
+  std::vector<std::string> files_;
   std::optional<Program> program_;
   std::vector<Minted> minted_;  // all that may still be valid
   Time expiry_ = Time::max();   // of the value

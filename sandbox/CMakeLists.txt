@@ -13,6 +13,7 @@ namegate_library(sandbox
     mounts.cc
     namespaces.cc
     netlink.cc
+    path_locks.cc
     sandbox.cc
     view.cc
   LINKS io PkgConfig::mnl)

@@ -16,6 +16,7 @@
 #include "sandbox/links.h"
 #include "sandbox/mounts.h"
 #include "sandbox/namespaces.h"
+#include "sandbox/path_locks.h"
 
 namespace ng {
 namespace {
@@ -58,16 +59,17 @@ bool is_on_path(const std::string& program) {
 }
 
 // The user namespace made here has no power over the gate or the mounts, which belong to its parent.
-[[noreturn]] void become_command(const Blueprint& blueprint, const std::string& directory, const Channel& init) {
+[[noreturn]] void become_command(const SandboxPlan& plan, const std::string& directory, const Channel& init) {
   try {
-    if (blueprint.command_leads) setpgid(0, 0);
+    if (plan.command_leads) setpgid(0, 0);
     if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) throw namespace_error(errno);
     const Fd network = own_network();
     // The credentials of a socket pair give the launcher this process's id as it is outside.
     init.tell({network.get(), Channel::pair().first.get()});
     confine_command();
     ask_for_id_maps(init);  // answered once the mounts are made
-    reenter_working_directory(blueprint.view, directory);
+    return_to_view(plan.view);
+    reenter_working_directory(plan.view, directory);
     // Root may mount things of its own. The kernel locks what it inherits.
     if (geteuid() == 0 && unshare(CLONE_NEWNS) != 0) throw namespace_error(errno);
     must(close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close inherited descriptors");
@@ -77,7 +79,7 @@ bool is_on_path(const std::string& program) {
     init.fail(error.what());
     _exit(kSetUpFailed);
   }
-  execute(blueprint.spec);
+  execute(plan.spec);
 }
 
 std::vector<Fd*> sockets_of(GateSockets::OfFamily& family) {
@@ -105,31 +107,35 @@ void send_sockets(const Channel& launcher, GateSockets sockets) {
 
 }  // namespace
 
-void build_sandbox(const Blueprint& blueprint, const Channel& launcher) try {
+void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   setpgid(0, 0);  // out of reach of the command's kill(0, ...) lies everything that stays in the launcher's group
   ask_for_id_maps(launcher);
-  // Changes nothing, but is the first call to need a capability, which AppArmor may have withheld.
-  if (mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) throw namespace_error(errno);
+  // The mounts are slaves of the host's already, and end as such; the detour makes unbindable ones bindable.
+  // These are the first calls to need a capability, which AppArmor may have withheld.
+  for (const unsigned long propagation : {MS_SHARED, MS_SLAVE}) {
+    if (mount(nullptr, "/", nullptr, MS_REC | propagation, nullptr) != 0) throw namespace_error(errno);
+  }
 
   std::string directory(PATH_MAX, '\0');
   directory.resize(must(readlink("/proc/self/cwd", directory.data(), directory.size()), "find the working directory"));
   auto [to_command, to_init] = Channel::pair();
   const pid_t command = must(fork(), "start the command's process");
-  if (command == 0) become_command(blueprint, directory, to_init);
+  if (command == 0) become_command(plan, directory, to_init);
   to_init = {};
   signal(SIGCHLD, SIG_DFL);
 
   // Ordered so that the two processes work side by side.
   const Fd gate = own_network();
-  const Fd program = mount_view(blueprint.view);
+  const Fd program = mount_view(plan.view);
   prepare_gate();
   send_sockets(launcher, open_gate_sockets());
   const std::vector<Fd> from_command = to_command.await();
+  lock_paths(plan.view);
   write_id_maps(to_command);
   const int network = from_command.at(0).get();
-  lay_cable(network, {.tap = blueprint.spec.tap, .tap_owner = geteuid()});
-  const std::vector<Fd> host_ports = listen_on_loopback(blueprint.spec.host_ports, "--host-port");
+  lay_cable(network, {.tap = plan.spec.tap, .tap_owner = geteuid()});
+  const std::vector<Fd> host_ports = listen_on_loopback(plan.spec.host_ports, "--host-port");
   to_command.await();
 
   std::vector<int> for_launcher{gate.get(), network, from_command.at(1).get()};
@@ -137,32 +143,32 @@ void build_sandbox(const Blueprint& blueprint, const Channel& launcher) try {
   launcher.tell(for_launcher);
 
   std::vector<int> for_init{to_command.get(), launcher.get()};
-  for (const Fd& socket : blueprint.published) for_init.push_back(socket.get());
+  for (const Fd& socket : plan.published) for_init.push_back(socket.get());
   become_init(program, command, for_init);
 } catch (const std::exception& error) {
   launcher.fail(error.what());
   _exit(kSetUpFailed);
 }
 
-Built await_sandbox(const Channel& builder) {
+SandboxHandles await_sandbox(const Channel& builder) {
   write_id_maps(builder);
   std::vector<Fd> fds = builder.await();
-  Built built{.sockets = {.rules = std::move(fds.at(0)), .rejects = std::move(fds.at(1))}};
+  SandboxHandles handles{.sockets = {.rules = std::move(fds.at(0)), .rejects = std::move(fds.at(1))}};
   for (size_t at = 2; at < fds.size();) {
-    GateSockets::OfFamily family{.family = kFamilies.at(built.sockets.families.size())};
+    GateSockets::OfFamily family{.family = kFamilies.at(handles.sockets.families.size())};
     for (Fd* socket : sockets_of(family)) *socket = std::move(fds.at(at++));
-    built.sockets.families.push_back(std::move(family));
+    handles.sockets.families.push_back(std::move(family));
   }
 
   fds = builder.await();
-  built.gate = std::move(fds.at(0));
-  built.network = std::move(fds.at(1));
+  handles.gate = std::move(fds.at(0));
+  handles.network = std::move(fds.at(1));
   ucred command{};
   socklen_t size = sizeof command;
   must(getsockopt(fds.at(2).get(), SOL_SOCKET, SO_PEERCRED, &command, &size), "find the command's process");
-  built.command = command.pid;
-  std::move(fds.begin() + 3, fds.end(), std::back_inserter(built.sockets.host_ports));
-  return built;
+  handles.command = command.pid;
+  std::move(fds.begin() + 3, fds.end(), std::back_inserter(handles.sockets.host_ports));
+  return handles;
 }
 
 }  // namespace ng

@@ -7,7 +7,7 @@ namespace ng {
 
 inline constexpr int kSetUpFailed = 125;
 
-struct Blueprint {
+struct SandboxPlan {
   const SandboxSpec& spec;
   View view;
   bool command_leads;         // a process group of its own, or else the first process's
@@ -15,17 +15,17 @@ struct Blueprint {
 };
 
 // What the builder sends the launcher.
-struct Built {
+struct SandboxHandles {
   GateSockets sockets;
   Fd gate;     // its network namespace, held so that an operator can look inside
-  Fd network;  // the sandbox's namespace; while it is held, the cable outlives the command
+  Fd network;  // the sandbox's namespace; while it is held, the veth pair outlives the command
   pid_t command = 0;
 };
 
 // The life of the launcher's child, which starts as process 1 of new user, network, mount and PID namespaces. It makes
 // the network a gate, forks the command into a second user and network namespace, and becomes programs/init.cc.
-[[noreturn]] void build_sandbox(const Blueprint& blueprint, const Channel& launcher);
+[[noreturn]] void build_sandbox(const SandboxPlan& plan, const Channel& launcher);
 // The launcher's side of that. Throws Error.
-Built await_sandbox(const Channel& builder);
+SandboxHandles await_sandbox(const Channel& builder);
 
 }  // namespace ng

@@ -14,22 +14,9 @@
 namespace ng {
 namespace {
 
-std::string generated(std::string_view name) { return fmt::format("{}/{}", kGeneratedFolder, name); }
-
 bool is_there(const std::string& path, struct stat& status) { return stat(path.c_str(), &status) == 0; }
 
-Fd copy_of_mount(const std::string& path) {
-  return Fd(must(open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE),
-                 "bind " + path + " in the sandbox"));
-}
-
-// Onto a symbolic link itself, not what it names: that may be hidden, as /etc/resolv.conf's often is.
-void attach(const Fd& copy, const std::string& path) {
-  must(move_mount(copy.get(), "", AT_FDCWD, path.c_str(), MOVE_MOUNT_F_EMPTY_PATH),
-       "cover " + path + " in the sandbox");
-}
-
-void mount_empty(const std::string& path, mode_t mode) {
+void mount_tmpfs(const std::string& path, mode_t mode) {
   must(mount("namegate", path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, fmt::format("mode={:o}", mode & 07777).c_str()),
        "hide " + path);
 }
@@ -46,15 +33,15 @@ void make_file(const std::string& path, std::string_view bytes, mode_t mode) {
     throw Error("cannot write {} in the sandbox: {}", path, std::strerror(errno));
 }
 
-// Symbolic links are no doors, and some systems keep their programs behind one in /run.
+// Symbolic links are harmless, and some systems keep their programs behind one in /run.
 void replace_run(const View& view) {
   struct Closer {
     void operator()(DIR* folder) const { closedir(folder); }
   };
   const std::unique_ptr<DIR, Closer> old(opendir("/run"));
-  mount_empty("/run", 0755);
-  must(mkdir(generated("").c_str(), 0755), "make a folder in the sandbox's /run");
-  mount_empty(generated(""), 0755);
+  mount_tmpfs("/run", 0755);
+  must(mkdir(generated_path("").c_str(), 0755), "make a folder in the sandbox's /run");
+  mount_tmpfs(generated_path(""), 0755);
   while (const dirent* entry = old ? readdir(old.get()) : nullptr) {
     std::array<char, PATH_MAX> target{};
     if (entry->d_type == DT_LNK && readlinkat(dirfd(old.get()), entry->d_name, target.data(), target.size() - 1) > 0) {
@@ -68,8 +55,8 @@ void replace_run(const View& view) {
 }
 
 void expose(const std::string& path, const Fd& original) {
-  struct stat wanted{};
-  struct stat present{};
+  struct stat wanted {};
+  struct stat present {};
   must(fstat(original.get(), &wanted), "look at " + path);
   if (is_there(path, present)) {
     if (present.st_dev == wanted.st_dev && present.st_ino == wanted.st_ino) return;
@@ -77,26 +64,26 @@ void expose(const std::string& path, const Fd& original) {
     make_parents(path);
     must(S_ISDIR(wanted.st_mode) ? mkdir(path.c_str(), 0755) : mknod(path.c_str(), S_IFREG, 0), "expose " + path);
   }
-  attach(original, path);
+  attach_mount(original, path);
 }
 
 void apply(const View::Change& change, const Fd& original) {
   if (change.kind == View::Change::kExpose) return expose(change.path, original);
-  struct stat status{};
+  struct stat status {};
   if (!is_there(change.path, status)) {
     if (errno == ENOENT) return;  // hidden already
     throw Error("cannot cover {} in the sandbox: {}", change.path, std::strerror(errno));
   }
   if (change.kind == View::Change::kReadOnly) {
-    const Fd copy = copy_of_mount(change.path);
+    const Fd copy = clone_mount(change.path);
     mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
     must(mount_setattr(copy.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &read_only, sizeof read_only),
          "make " + change.path + " read-only");
-    attach(copy, change.path);
+    attach_mount(copy, change.path);
   } else if (S_ISDIR(status.st_mode)) {
-    mount_empty(change.path, status.st_mode);
+    mount_tmpfs(change.path, status.st_mode);
   } else {
-    attach(copy_of_mount(generated(".hidden")), change.path);
+    attach_mount(clone_mount(generated_path(".hidden")), change.path);
   }
 }
 
@@ -111,44 +98,56 @@ void mount_proc() {
 
 }  // namespace
 
+std::string generated_path(std::string_view name) { return fmt::format("{}/{}", kGeneratedFolder, name); }
+
+Fd clone_mount(const std::string& path) {
+  return Fd(must(open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE),
+                 "bind " + path + " in the sandbox"));
+}
+
+void attach_mount(const Fd& copy, const std::string& path) {
+  must(move_mount(copy.get(), "", AT_FDCWD, path.c_str(), MOVE_MOUNT_F_EMPTY_PATH),
+       "cover " + path + " in the sandbox");
+}
+
 Fd mount_view(const View& view) {
   umask(0);
   std::vector<Fd> originals;
   originals.reserve(view.changes.size());
   for (const auto& [path, kind] : view.changes) {
-    originals.push_back(kind == View::Change::kExpose ? copy_of_mount(path) : Fd());
+    originals.push_back(kind == View::Change::kExpose ? clone_mount(path) : Fd());
   }
 
   replace_run(view);
-  make_file(generated(".hidden"), "", 0);
-  make_file(generated(".init"), embedded::kInit, 0500);
-  Fd init(must(open(generated(".init").c_str(), O_PATH | O_CLOEXEC), "open the sandbox's first program"));
-  size_t covers = 0;
+  make_file(generated_path(".hidden"), "", 0);
+  for (const char* name : {".empty", ".locks"}) mkdir(generated_path(name).c_str(), 0555);
+  make_file(generated_path(".init"), embedded::kInit, 0500);
+  Fd init(must(open(generated_path(".init").c_str(), O_PATH | O_CLOEXEC), "open the sandbox's first program"));
+  size_t replacements = 0;
   for (const auto& [path, bytes] : view.files) {
     const bool is_new = is_within(path, kGeneratedFolder);
-    const std::string place = is_new ? path : generated(fmt::format(".cover{}", ++covers));
+    const std::string place = is_new ? path : generated_path(fmt::format(".file{}", ++replacements));
     if (is_new) make_parents(place);
     make_file(place, bytes, 0444);
-    if (!is_new) attach(copy_of_mount(place), path);
+    if (!is_new) attach_mount(clone_mount(place), path);
   }
   for (size_t at = 0; at < originals.size(); ++at) apply(view.changes[at], originals[at]);
   for (const auto& [path, target] : view.links) {
     make_parents(path);
     std::ignore = symlink(target.c_str(), path.c_str());  // it is still there unless it was hidden
   }
-  // The file system and not just this mount of it, so every cover too.
-  must(mount(nullptr, generated("").c_str(), nullptr, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr),
+  // The file system and not just this mount of it, so every bind mount of its files too.
+  must(mount(nullptr, generated_path("").c_str(), nullptr, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr),
        "make the generated files read-only");
   mount_proc();
   return init;
 }
 
 void reenter_working_directory(const View& view, const std::string& directory) {
-  const auto covers = [&](const View::Change& change) { return is_within(directory, change.path); };
+  const auto holds_it = [&](const View::Change& change) { return is_within(directory, change.path); };
   // Otherwise it is left alone, as it may be one that the user could not enter again.
-  if (!is_within(directory, "/run") && !is_within(directory, "/proc") && std::ranges::none_of(view.changes, covers)) {
-    return;
-  }
+  const bool replaced = directory == "/" || is_within(directory, "/run") || is_within(directory, "/proc");
+  if (!replaced && std::ranges::none_of(view.changes, holds_it)) return;
   if (chdir(directory.c_str()) != 0) {
     throw Error("the working directory {0} is hidden from the command; start elsewhere, or add --expose {0}",
                 directory);

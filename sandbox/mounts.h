@@ -8,7 +8,13 @@ namespace ng {
 // for the sandbox's first process, to execute. Throws Error.
 Fd mount_view(const View& view);
 
-// Throws Error if the working directory is now hidden. Otherwise makes sure that it leads under no cover.
+// Throws Error if the working directory is now hidden. Otherwise makes sure that it is not beneath a new mount.
 void reenter_working_directory(const View& view, const std::string& directory);
+
+std::string generated_path(std::string_view name);  // its path in kGeneratedFolder
+// A bind mount, with all that is mounted below it, still to be attached. Throws Error.
+Fd clone_mount(const std::string& path);
+// Onto a symbolic link itself, not what it names: that may be hidden, as /etc/resolv.conf's often is. Throws Error.
+void attach_mount(const Fd& copy, const std::string& path);
 
 }  // namespace ng

@@ -58,7 +58,7 @@ struct Sandbox::State {
   bool alone = Job::launcher_is_alone();
   pid_t init = 0;
   Channel channel;
-  Built built;
+  SandboxHandles handles;
   std::optional<Job> job;
   std::optional<Watch> watch;
   std::function<void(int)> on_exit;
@@ -71,35 +71,35 @@ Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
       throw Error("port {} is given to both --publish and --host-port, which would lead to each other; drop one", port);
     }
   }
-  Blueprint blueprint{spec, plan_view(spec), state_->alone, listen_on_loopback(spec.publish, "--publish")};
+  SandboxPlan plan{spec, plan_view(spec), state_->alone, listen_on_loopback(spec.publish, "--publish")};
   Channel published;
   if (!spec.publish.empty()) {
     auto [for_worker, for_init] = Channel::pair();
     published = std::move(for_worker);
     must(fcntl(published.get(), F_SETFL, O_NONBLOCK), "set up --publish");
-    blueprint.published.insert(blueprint.published.begin(), for_init.release());
+    plan.published.insert(plan.published.begin(), for_init.release());
   }
 
   auto [to_builder, to_launcher] = Channel::pair();
   state_->init = clone_builder();
   if (state_->init == 0) {
     to_builder = {};
-    build_sandbox(blueprint, to_launcher);
+    build_sandbox(plan, to_launcher);
   }
   to_launcher = {};
   state_->channel = std::move(to_builder);
-  state_->built = await_sandbox(state_->channel);
-  state_->built.sockets.published = published.release();
+  state_->handles = await_sandbox(state_->channel);
+  state_->handles.sockets.published = published.release();
 }
 
 Sandbox::~Sandbox() = default;
 
-GateSockets Sandbox::take_sockets() { return std::move(state_->built.sockets); }
+GateSockets Sandbox::take_sockets() { return std::move(state_->handles.sockets); }
 
 void Sandbox::start(Loop& loop, std::function<void(int status)> on_exit) {
   State& state = *state_;
   state.on_exit = std::move(on_exit);
-  state.job.emplace(loop, state.built.command, state.alone ? state.built.command : state.init, state.alone);
+  state.job.emplace(loop, state.handles.command, state.alone ? state.handles.command : state.init, state.alone);
   state.watch.emplace(loop, state.channel.get(), EPOLLIN, [&state](uint32_t) { state.on_report(); });
   // Otherwise a neighbour in a pipeline would not notice when the command closes them.
   const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));

@@ -10,7 +10,7 @@
 
 namespace ng {
 
-// Where generated files that cover nothing appear inside the sandbox.
+// Where generated files that replace nothing appear inside the sandbox.
 inline constexpr std::string_view kGeneratedFolder = "/run/namegate";
 
 struct SandboxSpec {
@@ -23,11 +23,11 @@ struct SandboxSpec {
   std::vector<std::string> environment;  // all of it, as KEY=VALUE
   std::vector<std::string> expose;       // paths that stay visible although hidden by default
   std::vector<std::string> hide;
-  std::vector<std::string> read_only;
-  std::vector<File> files;  // read-only; each covers an existing path or is new in kGeneratedFolder
+  std::vector<std::string> read_only;  // neither these nor the hidden ones can be moved from inside
+  std::vector<File> files;             // read-only; each is mounted over an existing path or is new in kGeneratedFolder
   std::vector<uint16_t> host_ports;
   std::vector<uint16_t> publish;
-  std::string tap;  // if not empty, the name of a TAP device that takes the sandbox's end of the cable
+  std::string tap;  // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
 };
 
 // The launcher's handle on one command, its sandbox and its gate.

@@ -31,33 +31,33 @@ constexpr std::array kSocketVariables{"SSH_AUTH_SOCK",
 
 // Where such sockets usually are, outside /run: a variable, what stands in if it is unset, and a pattern below that.
 // A pattern that ends in a slash hides a folder; the others hide only sockets.
-struct Haunt {
+struct SocketLocation {
   const char* variable;
   const char* fallback;
   const char* pattern;
 };
-constexpr std::array kHaunts{
-    Haunt{"", "/var", "/run/"},
-    Haunt{"", "/tmp", "/.X11-unix/"},
-    Haunt{"", "/tmp", "/.ICE-unix/"},
-    Haunt{"", "/tmp", "/tmux-[0-9]*/"},
-    Haunt{"", "/tmp", "/ssh-*/agent.*"},
-    Haunt{"", "/dev", "/log"},
-    Haunt{"", "/var", "/lib/incus/unix.socket"},
-    Haunt{"", "/var", "/lib/lxd/unix.socket"},
-    Haunt{"", "/var", "/snap/lxd/common/lxd/unix.socket"},
-    Haunt{"", "/nix", "/var/nix/daemon-socket/socket"},
-    Haunt{"TMUX_TMPDIR", nullptr, "/tmux-[0-9]*/"},
-    Haunt{"TMPDIR", nullptr, "/ssh-*/agent.*"},
-    Haunt{"SCREENDIR", nullptr, "/*"},
-    Haunt{"GNUPGHOME", nullptr, "/S.*"},
-    Haunt{"XDG_RUNTIME_DIR", nullptr, "/*"},
-    Haunt{"XDG_RUNTIME_DIR", nullptr, "/*/*"},
-    Haunt{"HOME", nullptr, "/.gnupg/S.*"},
-    Haunt{"HOME", nullptr, "/.ssh/*"},  // ControlPath
-    Haunt{"HOME", nullptr, "/.ssh/*/*"},
-    Haunt{"HOME", nullptr, "/.docker/*/*.sock"},
-    Haunt{"HOME", nullptr, "/.1password/agent.sock"},
+constexpr std::array kSocketLocations{
+    SocketLocation{"", "/var", "/run/"},
+    SocketLocation{"", "/tmp", "/.X11-unix/"},
+    SocketLocation{"", "/tmp", "/.ICE-unix/"},
+    SocketLocation{"", "/tmp", "/tmux-[0-9]*/"},
+    SocketLocation{"", "/tmp", "/ssh-*/agent.*"},
+    SocketLocation{"", "/dev", "/log"},
+    SocketLocation{"", "/var", "/lib/incus/unix.socket"},
+    SocketLocation{"", "/var", "/lib/lxd/unix.socket"},
+    SocketLocation{"", "/var", "/snap/lxd/common/lxd/unix.socket"},
+    SocketLocation{"", "/nix", "/var/nix/daemon-socket/socket"},
+    SocketLocation{"TMUX_TMPDIR", nullptr, "/tmux-[0-9]*/"},
+    SocketLocation{"TMPDIR", nullptr, "/ssh-*/agent.*"},
+    SocketLocation{"SCREENDIR", nullptr, "/*"},
+    SocketLocation{"GNUPGHOME", nullptr, "/S.*"},
+    SocketLocation{"XDG_RUNTIME_DIR", nullptr, "/*"},
+    SocketLocation{"XDG_RUNTIME_DIR", nullptr, "/*/*"},
+    SocketLocation{"HOME", nullptr, "/.gnupg/S.*"},
+    SocketLocation{"HOME", nullptr, "/.ssh/*"},  // ControlPath
+    SocketLocation{"HOME", nullptr, "/.ssh/*/*"},
+    SocketLocation{"HOME", nullptr, "/.docker/*/*.sock"},
+    SocketLocation{"HOME", nullptr, "/.1password/agent.sock"},
 };
 
 std::string variable(const SandboxSpec& spec, const std::string& name) {
@@ -69,7 +69,7 @@ std::string variable(const SandboxSpec& spec, const std::string& name) {
 }
 
 // Resolves all but the last part.
-std::string real_place(const std::string& path) {
+std::string real_parent_path(const std::string& path) {
   const size_t slash = path.rfind('/');
   const std::string name = path.substr(slash + 1);
   if (name.empty() || name == "." || name == "..") return real_path(path);
@@ -78,14 +78,15 @@ std::string real_place(const std::string& path) {
 }
 
 mode_t type_of(const std::string& path) {
-  struct stat status{};
+  struct stat status {};
   return stat(path.c_str(), &status) == 0 ? status.st_mode & S_IFMT : 0;
 }
 
 // Empty for what has no name, such as the pipe behind /dev/stdin.
 std::string named_path(const std::string& path, std::string_view verb) {
   if (type_of(path) == 0) throw Error("cannot {} {}: {}; name a path that exists", verb, path, std::strerror(errno));
-  return real_path(path);
+  std::string real = real_path(path);
+  return real.empty() && errno == EACCES ? path : real;  // a folder above the working directory is closed to us
 }
 
 std::vector<std::string> matches(const std::string& folder, const std::string& pattern) {
@@ -98,10 +99,10 @@ std::vector<std::string> matches(const std::string& folder, const std::string& p
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-std::vector<std::string> side_doors(const SandboxSpec& spec) {
-  std::vector<std::string> doors;
+std::vector<std::string> host_sockets(const SandboxSpec& spec) {
+  std::vector<std::string> sockets;
   const auto add = [&](const std::string& path, mode_t type) {
-    if (type_of(path) == type) doors.push_back(real_path(path));
+    if (type_of(path) == type) sockets.push_back(path);
   };
   for (const char* name : kSocketVariables) {
     // As in "unix:path=/a,guid=1", "unix:///a", "/a,123,0" and "/a:123:1", or just a path.
@@ -110,19 +111,23 @@ std::vector<std::string> side_doors(const SandboxSpec& spec) {
     add(value, S_IFSOCK);
     if (start != std::string::npos) add(value.substr(start, value.find_first_of(",:;", start) - start), S_IFSOCK);
   }
-  for (const auto& [name, fallback, pattern] : kHaunts) {
+  for (const auto& [name, fallback, pattern] : kSocketLocations) {
     const std::string folder = fallback ? fallback : variable(spec, name);
     if (folder.empty() || is_within(folder, "/run")) continue;
     for (const std::string& path : matches(folder, pattern)) {
       if (!path.ends_with('/')) {
         add(path, S_IFSOCK);
-      } else if (real_place(path.substr(0, path.size() - 1)) == real_path(path)) {  // anyone can leave a link in /tmp
+      } else if (real_parent_path(path.substr(0, path.size() - 1)) ==
+                 real_path(path)) {  // anyone can leave a link in /tmp
         add(path, S_IFDIR);
       }
     }
   }
-  std::erase_if(doors, [](const std::string& path) { return path.empty() || is_within(path, "/run"); });
-  return doors;
+  std::erase_if(sockets, [](const std::string& path) {
+    const std::string real = real_path(path);
+    return real.empty() || is_within(real, "/run");
+  });
+  return sockets;
 }
 
 std::vector<SandboxSpec::File> name_service_files() {
@@ -149,11 +154,14 @@ std::vector<SandboxSpec::File> name_service_files() {
   return files;
 }
 
-}  // namespace
-
-bool is_within(std::string_view path, std::string_view folder) {
-  return path.starts_with(folder) && (folder == "/" || path.size() == folder.size() || path[folder.size()] == '/');
+void add_locks(const std::string& path, View& view) {
+  for (std::string& step : steps_to(path)) {
+    if (step == "/run" || is_within(step, kGeneratedFolder) || is_within(step, "/proc")) continue;  // the sandbox's own
+    view.locked.insert(std::move(step));
+  }
 }
+
+}  // namespace
 
 std::string with_plain_host_lookups(std::string_view nsswitch) {
   std::string out;
@@ -171,11 +179,11 @@ View plan_view(const SandboxSpec& spec) {
     if (!path.empty()) view.changes.push_back({path, kind});
   };
 
-  std::vector<std::string> doors = side_doors(spec);
+  std::vector<std::string> sockets = host_sockets(spec);
   for (const std::string& path : spec.expose) {
     const std::string real = named_path(path, "expose");
     if (real.empty()) continue;
-    std::erase_if(doors, [&](const std::string& door) { return is_within(door, real); });
+    std::erase_if(sockets, [&](const std::string& socket) { return is_within(real_path(socket), real); });
     if (is_within("/run", real)) {  // /run itself stays ours, to hold the generated files
       for (const std::string& entry : matches("/run", "/*")) {
         // nscd would answer host lookups from outside.
@@ -186,10 +194,10 @@ View plan_view(const SandboxSpec& spec) {
     } else {
       add(real, Change::kExpose);
       // Not a second mount, in which what is hidden below the first would show.
-      if (real_place(path) != real) view.links.emplace_back(real_place(path), real);
+      if (real_parent_path(path) != real) view.links.emplace_back(real_parent_path(path), real);
     }
   }
-  for (const std::string& door : doors) add(door, Change::kHide);
+  for (const std::string& socket : sockets) add(real_path(socket), Change::kHide);
   for (const std::string& path : spec.hide) {
     const std::string real = named_path(path, "hide");
     if (real == "/") throw Error("cannot hide /, which holds the command; name what lies below it");
@@ -201,6 +209,11 @@ View plan_view(const SandboxSpec& spec) {
   }
   std::ranges::sort(view.changes);
   view.changes.erase(std::ranges::unique(view.changes).begin(), view.changes.end());
+
+  for (const auto* paths : {&std::as_const(sockets), &spec.hide, &spec.read_only}) {
+    for (const std::string& path : *paths) add_locks(path, view);
+  }
+  for (const SandboxSpec::File& file : spec.files) add_locks(file.path, view);
 
   const std::string runtime = real_path(variable(spec, "XDG_RUNTIME_DIR"));
   if (runtime.starts_with("/run/") && !is_within(runtime, kGeneratedFolder)) view.folders.push_back(runtime);

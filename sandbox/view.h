@@ -1,14 +1,16 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
+#include "io/path.h"
 #include "sandbox/sandbox.h"
 
 namespace ng {
 
-// How the sandbox's file system differs from the host's. Paths are absolute and hold no symbolic link, except as the
-// last part of a generated file.
+// How the sandbox's file system differs from the host's. Paths hold no symbolic link, except as the last part of a
+// generated file or a locked path. They are absolute, unless only the working directory leads to them.
 struct View {
   struct Change {
     enum Kind : uint8_t { kExpose, kHide, kReadOnly };
@@ -20,12 +22,12 @@ struct View {
   std::vector<SandboxSpec::File> files;
   std::vector<std::pair<std::string, std::string>> links;  // to exposed paths: where, and to what
   std::vector<std::string> folders;                        // to make anew in the empty /run
+  std::set<std::string> locked;  // every step on the way to what is hidden, read-only or generated
 };
 
 // Looks at the host's files and changes none. Throws Error.
 View plan_view(const SandboxSpec& spec);
 
-bool is_within(std::string_view path, std::string_view folder);  // also if they are the same
 // An nsswitch.conf whose host lookups use /etc/hosts and DNS, and no daemon.
 std::string with_plain_host_lookups(std::string_view nsswitch);
 

@@ -10,6 +10,7 @@
 #include "common/fd.h"
 #include "formats/policy_file.h"
 #include "formats/text_file.h"
+#include "io/file.h"
 #include "sandbox/confine.h"
 
 namespace ng {
@@ -54,6 +55,7 @@ class LearnCommand : public Command {
     const bool in_place = output_.empty() || std::filesystem::equivalent(output_, known_.path, ignored);
     if (in_place) output_ = std::filesystem::canonical(known_.path);
     check_creatable(in_place ? fmt::format("{}.{}.new", output_, getpid()) : output_);
+    const std::string folder = real_folder();
     Learner learner(known_, !no_presets_);
 
     const TemporaryLog log;
@@ -71,6 +73,7 @@ class LearnCommand : public Command {
     if (records == 0 && status >= kRunFailed) return status;
     const Learner::Lesson lesson = learner.lesson();
     tell(lesson, status);
+    if (!in_place && output_ != "-") check_output_untouched(folder);
     save(lesson, in_place);
     return status;
   }
@@ -84,6 +87,23 @@ class LearnCommand : public Command {
     for (const std::string& missed : lesson.missed) fmt::print(stderr, "namegate: not learned: {}\n", missed);
     if (status != 0)
       fmt::print(stderr, "namegate: the command failed with status {}, so it may need more than this\n", status);
+  }
+
+  std::string real_folder() const { return real_path(std::filesystem::path(output_).parent_path() / "."); }
+
+  // A file that is yet to be made cannot be shown read-only. The sandbox has ended, so what holds now stays so.
+  void check_output_untouched(const std::string& folder) const {
+    std::error_code ignored;
+    if (real_folder() != folder) {
+      throw Error(
+          "the folder of {} was moved during the run, so nothing is written; trust no file at that path, and "
+          "add the entries above by hand",
+          output_);
+    }
+    if (std::filesystem::exists(std::filesystem::symlink_status(output_, ignored))) {
+      throw Error("{} was made during the run, and not by namegate; remove it, and add the entries above by hand",
+                  output_);
+    }
   }
 
   // What was learned is on standard error by now, so a failure here loses nothing.

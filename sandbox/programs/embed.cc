@@ -13,9 +13,11 @@ struct Closer {
 };
 using Stream = std::unique_ptr<FILE, Closer>;
 
-Stream compiled(const Filter& filter) {
+Stream compiled(const Filter& filter, const std::vector<sock_filter>& prelude = {}) {
   Stream bytes(std::tmpfile());
-  if (!bytes || seccomp_export_bpf(filter.get(), fileno(bytes.get())) != 0) return nullptr;
+  if (!bytes) return nullptr;
+  for (const sock_filter& instruction : prelude) std::fwrite(&instruction, sizeof instruction, 1, bytes.get());
+  if (std::fflush(bytes.get()) != 0 || seccomp_export_bpf(filter.get(), fileno(bytes.get())) != 0) return nullptr;
   return bytes;
 }
 
@@ -38,7 +40,7 @@ int main(int argc, char** argv) try {
   std::fputs("// NOLINTBEGIN\n#include \"sandbox/embedded.h\"\n", out.get());
   ng::define(out.get(), "kInit", ng::Stream(std::fopen(argv[1], "re")));
   ng::define(out.get(), "kWorkerFilter", ng::compiled(ng::worker_filter()));
-  ng::define(out.get(), "kCommandFilter", ng::compiled(ng::command_filter()));
+  ng::define(out.get(), "kCommandFilter", ng::compiled(ng::command_filter(), ng::command_prelude()));
   std::fputs("// NOLINTEND\n", out.get());
   return std::fflush(out.get()) == 0 ? 0 : 1;
 } catch (const std::exception& error) {

@@ -1,12 +1,14 @@
 #include "sandbox/programs/filters.h"
 
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include <cerrno>
+#include <cstddef>
 #include <stdexcept>
 #include <string>
 
@@ -83,7 +85,24 @@ Filter command_filter() {
   for (const int request : {TIOCSTI, TIOCLINUX}) add(filter, SCMP_ACT_ERRNO(EPERM), "ioctl", {is(1, request)});
   // With callout data the kernel runs a program on the host, such as its DNS resolver.
   add(filter, SCMP_ACT_ERRNO(EPERM), "request_key", {{.arg = 2, .op = SCMP_CMP_NE, .datum_a = 0}});
+  // From Linux 7.0 these make a mount namespace that is no copy of the caller's, and so lacks the mounts of path_locks.h.
+  // Each fails as on an older kernel. The flags of clone3 lie in memory, where a filter cannot see them.
+  constexpr uint32_t kEmptyMountNamespace = 0x100000;  // UNSHARE_EMPTY_MNTNS
+  constexpr uint32_t kAsNamespace = 2;                 // OPEN_TREE_NAMESPACE, FSMOUNT_NAMESPACE
+  add(filter, SCMP_ACT_ERRNO(EINVAL), "unshare", {is(0, kEmptyMountNamespace, kEmptyMountNamespace)});
+  add(filter, SCMP_ACT_ERRNO(EINVAL), "open_tree", {is(2, kAsNamespace, kAsNamespace)});
+  add(filter, SCMP_ACT_ERRNO(EINVAL), "fsmount", {is(1, kAsNamespace, kAsNamespace)});
+  add(filter, SCMP_ACT_ERRNO(ENOSYS), "clone3");
   return filter;
+}
+
+// libseccomp 2.5 has no name for open_tree_attr, which takes open_tree's flags. Its number is the same everywhere.
+std::vector<sock_filter> command_prelude() {
+  constexpr uint32_t kOpenTreeAttr = 467;
+  constexpr uint32_t kX32 = 0x40000000;
+  return {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)), BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ~kX32),
+          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kOpenTreeAttr, 0, 1),
+          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS)};
 }
 
 }  // namespace ng

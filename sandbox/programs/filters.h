@@ -1,6 +1,9 @@
 #pragma once
 
+#include <linux/filter.h>
 #include <seccomp.h>
+
+#include <vector>
 
 #include "common/fd.h"
 
@@ -10,5 +13,6 @@ using Filter = Owned<void, seccomp_release>;
 
 Filter worker_filter();
 Filter command_filter();
+std::vector<sock_filter> command_prelude();  // instructions that go before that filter's
 
 }  // namespace ng

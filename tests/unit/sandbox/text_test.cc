@@ -1,6 +1,10 @@
 #include <gmock/gmock.h>
 
+#include <filesystem>
+
+#include "common/error.h"
 #include "formats/syntax.h"
+#include "io/file.h"
 #include "sandbox/host_network.h"
 #include "sandbox/namespaces.h"
 #include "sandbox/view.h"
@@ -23,6 +27,18 @@ TEST(IdMaps, KeepEveryIdThatTheNamespaceHas) {
 TEST(Nsswitch, LosesEveryOtherSourceOfHosts) {
   EXPECT_EQ(with_plain_host_lookups("passwd: files sss\n hosts : resolve [!UNAVAIL=return] dns\n#hosts: x\n"),
             "passwd: files sss\n#hosts: x\nhosts: files dns\n");
+}
+
+TEST(Paths, HaveAStepForEveryFolderAndLinkOnTheWay) {
+  const std::string top = real_path(testing::TempDir()) + "/steps-" + std::to_string(getpid());
+  std::filesystem::create_directories(top + "/a/b");
+  std::filesystem::create_symlink("a/b", top + "/link");
+  std::filesystem::create_symlink(top + "/loop", top + "/loop");
+  std::vector<std::string> expected = steps_to(top);
+  for (const char* step : {"/link", "/a", "/a/b", "/a/file"}) expected.push_back(top + step);
+  EXPECT_EQ(steps_to(top + "//link/./../file"), expected);
+  EXPECT_THROW(steps_to(top + "/loop"), Error);
+  std::filesystem::remove_all(top);
 }
 
 TEST(Paths, AreWithinAFolderOnlyAtASlash) {
