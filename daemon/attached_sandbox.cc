@@ -18,7 +18,7 @@ namespace ng {
 namespace {
 
 uint64_t inode_of(const Fd& network) {
-  struct stat status{};
+  struct stat status {};
   must(fstat(network.get(), &status), "identify a namespace");
   return status.st_ino;
 }
@@ -58,7 +58,7 @@ AttachedSandbox::AttachedSandbox(FleetContext& fleet, const std::string& id, sta
     : fleet_(fleet),
       saved_(std::move(saved)),
       gate_(id, std::move(permissions)),
-      minted_(fleet.loop, fleet.programs, saved_.request.secret_programs, [this] { keep_minted(); }),
+      minted_(fleet.loop, fleet.programs, saved_, [this] { keep_minted(); }),
       mint_retry_(fleet.loop, [this] { resume_minting(); }) {
   std::string().swap(saved_.request.policy);  // so that a large one is held once
   saved_.grants.clear();
@@ -123,6 +123,7 @@ void AttachedSandbox::make_secrets() {
   if (gate_.permissions().ca_names.empty()) return;
   Authority authority = make_authority(terminated_names(unpack_policy(gate_.permissions().compiled)));
   saved_.ca_certificate = std::move(authority.certificate);
+  for (const Lease& lease : minted_.leases()) saved_.program_digests[lease.source().name] = lease.program().digest();
   const state::Secrets secrets{std::move(authority.key), std::exchange(given_, {}), minted_.unrevoked()};
   for (const SecretValue& secret : secret_values(secrets)) {
     saved_.placeholders[secret.name] = make_placeholder(secret.value);
@@ -148,7 +149,8 @@ void AttachedSandbox::open(GateHandle::Opened then) {
   std::vector<Address> egress = fleet_.tenants.egress_for(saved_.request, fleet_.pool.host());
   if (!slot_) slot_ = &fleet_.pool.acquire(saved_.request.tenant);
   if (!slot_->process.is_running()) throw Error("the worker has died, and is being replaced; try again in a second");
-  gate_.open(slot_->process, std::move(egress), [this] { return open_parts(); }, std::move(then));
+  gate_.open(
+      slot_->process, std::move(egress), [this] { return open_parts(); }, std::move(then));
 }
 
 GateHandle::Parts AttachedSandbox::open_parts() {

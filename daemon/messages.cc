@@ -88,10 +88,12 @@ void fields(state::Sandbox& m, auto& field) {
   field("vouched", m.ca_names, true);
   field("ca_certificate", m.ca_certificate);
   field("placeholders", m.placeholders, true);
+  field("program_digests", m.program_digests);
 }
 void fields(state::Minted& m, auto& field) {
   field("program", m.program);
   field("json", m.json);
+  field("digest", m.digest);
 }
 void fields(state::Secrets& m, auto& field) {
   field("ca_key", m.ca_key);

@@ -5,26 +5,33 @@
 namespace ng {
 
 void revoke_leftovers(const std::vector<state::Minted>& left) {
-  for (const auto& [program, json] : left) {
+  for (const auto& [path, json, digest] : left) {
     try {
-      Invocation(Program(program), "revoke", json, bound::kRevokeWait).finish();
+      const Program program(path);
+      program.check_digest(digest);
+      Invocation(program, "revoke", json, bound::kRevokeWait).finish();
     } catch (const Error& error) {
       say(fmt::format("cannot revoke a secret from before the restart: {}", error.what()));
     }
   }
 }
 
-MintedSecrets::MintedSecrets(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
+MintedSecrets::MintedSecrets(Loop& loop, BackgroundTasks& tasks, const state::Sandbox& saved,
                              std::function<void()> on_change)
-    : loop_(loop), tasks_(tasks), programs_(std::move(programs)), on_change_(std::move(on_change)) {}
+    : loop_(loop), tasks_(tasks), on_change_(std::move(on_change)) {
+  for (const auto& [name, path] : saved.request.secret_programs) {
+    const auto digest = saved.program_digests.find(name);
+    sources_.push_back(
+        {name, SecretSource::Kind::kProgram, path, digest == saved.program_digests.end() ? "" : digest->second});
+  }
+}
 
 void MintedSecrets::obtain(std::vector<state::Minted> left, BackgroundTasks::Then then) {
   const auto fresh = std::make_shared<std::list<Lease>>();
-  const auto work = [fresh, programs = programs_, left = std::move(left)] {
+  const auto work = [fresh, sources = sources_, left = std::move(left)] {
     revoke_leftovers(left);
     std::list<Lease> leases;
-    for (const auto& [name, path] : programs)
-      leases.emplace_back(SecretSource{name, SecretSource::Kind::kProgram, path});
+    for (const SecretSource& source : sources) leases.emplace_back(source);
     fresh->swap(leases);
   };
   tasks_.run(work, [this, fresh, &tasks = tasks_, ours = std::weak_ptr(leases_),
@@ -39,7 +46,9 @@ void MintedSecrets::obtain(std::vector<state::Minted> left, BackgroundTasks::The
 std::vector<state::Minted> MintedSecrets::unrevoked() const {
   std::vector<state::Minted> all;
   for (const Lease& lease : *leases_) {
-    for (std::string& json : lease.unrevoked()) all.push_back({lease.path(), std::move(json)});
+    for (std::string& json : lease.unrevoked()) {
+      all.push_back({lease.program().path(), std::move(json), lease.program().digest()});
+    }
   }
   return all;
 }

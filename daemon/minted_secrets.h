@@ -15,8 +15,7 @@ void revoke_leftovers(const std::vector<state::Minted>& left);
 class MintedSecrets {
  public:
   // `on_change`: the leases have new values.
-  MintedSecrets(Loop& loop, BackgroundTasks& tasks, std::map<std::string, std::string> programs,
-                std::function<void()> on_change);
+  MintedSecrets(Loop& loop, BackgroundTasks& tasks, const state::Sandbox& saved, std::function<void()> on_change);
 
   // Revokes what an earlier daemon left, and mints every secret or none. `then` is not called after release().
   void obtain(std::vector<state::Minted> left, BackgroundTasks::Then then);
@@ -28,7 +27,7 @@ class MintedSecrets {
  private:
   Loop& loop_;
   BackgroundTasks& tasks_;
-  std::map<std::string, std::string> programs_;
+  std::vector<SecretSource> sources_;
   std::function<void()> on_change_;
   std::shared_ptr<std::list<Lease>> leases_ = std::make_shared<std::list<Lease>>();
 };

@@ -2,7 +2,8 @@
 
 #include "daemon/messages.h"
 
-// What the daemon keeps of a sandbox for its successor. Any change to these, or to gate/pin_file.cc, is a new version.
+// What the daemon keeps of a sandbox for its successor. Any change to these but a new optional field, or any to
+// gate/pin_file.cc, is a new version.
 namespace ng::state {
 
 inline constexpr uint64_t kVersion = 1;
@@ -23,11 +24,13 @@ struct Sandbox : Versioned {
   std::vector<std::string> ca_names;
   std::string ca_certificate;
   std::map<std::string, std::string> placeholders;
+  std::map<std::string, std::string> program_digests;  // by secret; optional
 };
 
 struct Minted {
   std::string program;
   std::string json;
+  std::string digest;  // of the program; optional
 };
 
 // What must never reach a disk.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <openssl/sha.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -93,6 +94,15 @@ Fd sealed_copy(const std::string& path) {
   return Fd(must(fcntl(copy.get(), F_DUPFD_CLOEXEC, kFirstCopy + bound::kProgramFiles), action));
 }
 
+std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
+
+std::string sha256_of(const Fd& file) {
+  const std::string bytes = read_file(path_of(file), bound::kProgramBytes);
+  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digest.data());
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
 // The interpreter and its arguments, from a `#!` line; none if there is no such line. `env NAME` becomes NAME, which
 // env would look for anew each time, in folders that the sandbox may write to.
 std::vector<std::string> interpreter_of(const std::string& path) {
@@ -168,7 +178,7 @@ Program::Program(const std::string& name, Guard guard) : environment_(guarded_en
   arguments_ = {path_};
   const auto next = [&] {
     const bool copied = executable_.starts_with("/dev/fd/");
-    return interpreter_of(copied ? fmt::format("/proc/self/fd/{}", copies_.back().get()) : executable_);
+    return interpreter_of(copied ? path_of(copies_.back()) : executable_);
   };
   for (std::vector<std::string> words = next(); !words.empty(); words = next()) {
     const std::string interpreter = look_up(words[0]);
@@ -194,8 +204,13 @@ Program::Program(const std::string& name, Guard guard) : environment_(guarded_en
 std::string Program::add_file(const std::string& found, Guard guard) {
   files_.push_back(found);
   if (is_out_of_reach(found, guard)) return found;
-  copies_.push_back(sealed_copy(found));
+  digest_ += ":" + sha256_of(copies_.emplace_back(sealed_copy(found)));
   return fmt::format("/dev/fd/{}", kFirstCopy + copies_.size() - 1);
+}
+
+void Program::check_digest(const std::string& earlier) const {
+  if (earlier.empty() || earlier == digest_) return;
+  throw Error("{} has changed since the sandbox was attached, so it is not run; detach and attach again", path_);
 }
 
 // Against a change from outside, or from another sandbox. A copy needs no check.

@@ -25,6 +25,9 @@ class Program {
 
   const std::string& path() const { return path_; }                 // without symbolic links
   const std::vector<std::string>& files() const { return files_; }  // as they were found: it, then its interpreters
+  // Of the copies' bytes; never empty. It lets a later daemon tell that the name still leads to the same program.
+  const std::string& digest() const { return digest_; }
+  void check_digest(const std::string& earlier) const;  // if that is not empty; throws Error
 
  private:
   friend class Invocation;
@@ -34,6 +37,7 @@ class Program {
 
   std::string path_;
   std::string identity_;
+  std::string digest_ = "sha256";
   std::vector<std::string> files_;
   std::vector<Fd> copies_;  // the program finds them at descriptor 3 and up
   std::string executable_;

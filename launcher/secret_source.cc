@@ -69,7 +69,7 @@ Lease::~Lease() { revoke(); }
 void Lease::obtain(Program::Guard guard) {
   const std::string& where = source_.where;
   if (source_.kind == SecretSource::Kind::kProgram) {
-    path_ = program_.emplace(where, guard).path();
+    program_.emplace(where, guard).check_digest(source_.digest);
     files_ = program_->files();
     return take(Invocation(*program_, "mint", "", bound::kMintWait).finish(watch_for_interrupt().get()));
   }
@@ -94,12 +94,13 @@ void Lease::take(std::string json) {
     if (name != "expires_in" || text == "null") continue;
     if (std::from_chars(text.begin(), text.end(), lifetime.emplace(0)).ptr != text.end()) lifetime = 0;
   }
-  if (!value) throw Error(R"(`{} mint` must print {{"value": "...", "expires_in": SECONDS}})", path_);
+  if (!value) throw Error(R"(`{} mint` must print {{"value": "...", "expires_in": SECONDS}})", program().path());
 
   const Time now = Clock::now();
   std::erase_if(minted_, [&](const Minted& old) { return old.expiry < now; });
   minted_.push_back({std::move(json)});  // to be revoked even if it is of no use
-  if (lifetime && !(*lifetime > 0)) throw Error("`{} mint` must give expires_in as a number of seconds above 0", path_);
+  if (lifetime && !(*lifetime > 0))
+    throw Error("`{} mint` must give expires_in as a number of seconds above 0", program().path());
   check_secret_value(source_.name, trim(*value));
   constexpr double kAsGoodAsNever = 1e9;
   if (lifetime && *lifetime < kAsGoodAsNever) minted_.back().expiry = now + milliseconds(int64_t(*lifetime * 1000));

@@ -19,6 +19,7 @@ struct SecretSource {
   std::string name;
   Kind kind = Kind::kVariable;
   std::string where;
+  std::string digest;  // if not empty, the Program::digest() that a program must have
 };
 
 // Throws Error unless the value can travel in a header and be told from ordinary text.
@@ -34,7 +35,7 @@ class Lease {
 
   const SecretSource& source() const { return source_; }
   const std::string& value() const { return value_; }
-  const std::string& path() const { return path_; }  // of the program, without symbolic links
+  const Program& program() const { return program_.value(); }  // of an `exec:` source
   // The file or program as it was named, if there is one, and then the program's interpreters.
   const std::vector<std::string>& files() const { return files_; }
 
@@ -59,7 +60,6 @@ class Lease {
 
   SecretSource source_;
   std::string value_;
-  std::string path_;
   std::vector<std::string> files_;
   std::optional<Program> program_;
   std::vector<Minted> minted_;  // all that may still be valid

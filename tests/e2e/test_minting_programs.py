@@ -108,10 +108,15 @@ def test_writing_through_a_hard_link_changes_nothing(world: World, anyone: None,
     assert_only_the_program_ran(world, box)
 
 
-def test_the_daemon_keeps_the_program_that_it_was_given(world: World) -> None:
+def test_the_daemon_runs_only_the_program_that_it_was_given(world: World) -> None:
     daemon = Daemon(world)
     mint = program(world, "tools/mint", f"#!/bin/sh\ncd $(dirname $0)/..; {SHELL}")
     daemon.attach("a", f'allow = ["{API}"]\n[secret.T]\nhosts = ["{API}"]', secret_programs={"T": str(mint)})
     mint.parent.rename(world.dir / "old")
     program(world, "tools/mint", INTRUDER)
     await_renewal(world)
+    daemon.kill()
+    daemon.start()
+    eventually(lambda: "sandbox a: " in daemon.process.stderr or (world.dir / "escaped").exists())
+    assert daemon.process.stderr.count("has changed since the sandbox was attached") >= 2  # to revoke, and to mint
+    assert not (world.dir / "escaped").exists()
