@@ -86,12 +86,12 @@ Filter command_filter() {
   // With callout data the kernel runs a program on the host, such as its DNS resolver.
   add(filter, SCMP_ACT_ERRNO(EPERM), "request_key", {{.arg = 2, .op = SCMP_CMP_NE, .datum_a = 0}});
   // From Linux 7.0 these make a mount namespace that is no copy of the caller's, and so lacks the mounts of path_locks.h.
-  // Each fails as on an older kernel. The flags of clone3 lie in memory, where a filter cannot see them.
+  // The flags of clone3 lie in memory, where a filter cannot see them.
   constexpr uint32_t kEmptyMountNamespace = 0x100000;  // UNSHARE_EMPTY_MNTNS
   constexpr uint32_t kAsNamespace = 2;                 // OPEN_TREE_NAMESPACE, FSMOUNT_NAMESPACE
-  add(filter, SCMP_ACT_ERRNO(EINVAL), "unshare", {is(0, kEmptyMountNamespace, kEmptyMountNamespace)});
-  add(filter, SCMP_ACT_ERRNO(EINVAL), "open_tree", {is(2, kAsNamespace, kAsNamespace)});
-  add(filter, SCMP_ACT_ERRNO(EINVAL), "fsmount", {is(1, kAsNamespace, kAsNamespace)});
+  add(filter, SCMP_ACT_ERRNO(ENOSYS), "unshare", {is(0, kEmptyMountNamespace, kEmptyMountNamespace)});
+  add(filter, SCMP_ACT_ERRNO(ENOSYS), "open_tree", {is(2, kAsNamespace, kAsNamespace)});
+  add(filter, SCMP_ACT_ERRNO(ENOSYS), "fsmount", {is(1, kAsNamespace, kAsNamespace)});
   add(filter, SCMP_ACT_ERRNO(ENOSYS), "clone3");
   return filter;
 }

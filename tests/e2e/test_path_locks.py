@@ -1,5 +1,6 @@
 """A path that namegate trusts leads to the same file for as long as the sandbox runs."""
 
+import ctypes
 import errno
 import os
 import shutil
@@ -57,13 +58,6 @@ SHEDDINGS = {
     "unmount": "libc.umount2(b'/', 2); libc.umount2(b'top/log/file', 2)",
     "pivot_root": "libc.mount(b'x', b'/mnt', b'tmpfs', 0, None); os.chdir('/mnt'); libc.pivot_root(b'.', b'.');"
                   "libc.umount2(b'.', 2)",
-    "unshare": "libc.unshare(0x100000)",
-    "clone3": "child = libc.syscall(435, struct.pack('11Q', 1 << 37, 0, 0, 0, 17, *[0] * 6), 88);"
-              "child > 0 and os._exit(os.wait()[1])",
-    "open_tree": "libc.setns(libc.syscall(428, -100, b'/usr', 2), 0)",
-    "open_tree_attr": "libc.setns(libc.syscall(467, -100, b'/usr', 2, None, None), 0)",
-    "fsmount": "fs = libc.syscall(430, b'tmpfs', 0); libc.syscall(431, fs, 6, None, None, 0);"
-               "libc.setns(libc.syscall(432, fs, 2, 0), 0)",
 }
 
 
@@ -71,11 +65,23 @@ SHEDDINGS = {
 def test_a_nested_mount_namespace_cannot_move_them_either(world: World, anyone: None, how: str) -> None:
     box = start(world)
     done = box.run("unshare", "-Urm", "python3", "-c", f"""if True:
-        import ctypes, os, struct
+        import ctypes, os
         libc, here = ctypes.CDLL(None), os.open('.', os.O_PATH)
         {SHEDDINGS[how]}
         print([libc.renameat(here, path, here, b'moved') for path in (b'top/log/file', b'top/log')], flush=True)""")
     assert done.stdout == "[-1, -1]\n", done.stderr
+
+
+@pytest.mark.parametrize("call", [
+    "libc.unshare(0x100000)",  # UNSHARE_EMPTY_MNTNS
+    "libc.syscall(435, None, 0)",  # clone3
+    "libc.syscall(428, -100, b'/usr', 2)",  # open_tree, OPEN_TREE_NAMESPACE
+    "libc.syscall(467, -100, b'/usr', 2, None, None)",  # open_tree_attr
+    "libc.syscall(432, -1, 2, 0)",  # fsmount, FSMOUNT_NAMESPACE
+])
+def test_no_mount_namespace_can_be_made_from_scratch(world: World, anyone: None, call: str) -> None:
+    script = f"import ctypes; libc = ctypes.CDLL(None, use_errno=True); print({call}, ctypes.get_errno())"
+    assert world.run("unshare", "-Urm", "python3", "-c", script).ok() == f"-1 {errno.ENOSYS}\n"
 
 
 def test_they_are_kept_in_place_on_a_mount_that_cannot_be_bound(world: World, anyone: None) -> None:
@@ -85,6 +91,35 @@ def test_they_are_kept_in_place_on_a_mount_that_cannot_be_bound(world: World, an
     world.spawn("mkdir", "disk/logs").ok()
     run = world.run("sh", "-c", "! mv disk/logs disk/moved", log=world.dir / "disk/logs/log")
     assert run.ok() == "" and "busy" in run.stderr
+
+
+def forbid_pivot_root() -> None:
+    """As a container's seccomp profile does."""
+    seccomp = ctypes.CDLL("libseccomp.so.2")
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    allow, fail = 0x7fff0000, 0x50000
+    rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+    call = seccomp.seccomp_syscall_resolve_name(b"pivot_root")
+    assert seccomp.seccomp_rule_add(rules, fail | errno.EPERM, call, 0) == 0
+    assert seccomp.seccomp_load(rules) == 0
+
+
+def test_they_are_kept_in_place_where_pivot_root_is_forbidden(world: World, anyone: None) -> None:
+    world.spawn("mkdir", "logs").ok()
+    script = "! mv logs moved && ls -A /run/namegate/.locks"
+    run = world.run("sh", "-c", script, log=world.dir / "logs/log", preexec_fn=forbid_pivot_root)
+    assert run.ok() == "" and "busy" in run.stderr
+
+
+@pytest.mark.skipif(not has_other_users(), reason="needs a second user")
+def test_they_are_kept_in_place_below_a_folder_that_the_user_cannot_enter(world: World) -> None:
+    (world.dir / "closed").mkdir(mode=0o700)
+    work = world.write("closed/work/a/logs/log", "").parents[2]
+    for path in [work, *work.rglob("*")]:
+        os.chown(path, NOBODY, NOBODY)
+    run = world.run("sh", "-c", "mv a/logs b; mv a b; echo forged > a/logs/log; ls", log=False, cwd=work,
+                    options=[f"--user={NOBODY}", "--log=a/logs/log"])
+    assert run.ok() == "a\n" and run.stderr.count("busy") == 2 and "Read-only" in run.stderr
 
 
 def test_mounts_still_pass_from_the_host_and_none_passes_back(world: World, anyone: None) -> None:

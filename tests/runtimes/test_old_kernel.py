@@ -16,6 +16,10 @@ TESTS = {
         "a_lapsed_address_is_let_through_only_by_a_fresh_lookup",
         "an_address_rule_needs_no_lookup",
     ],
+    "test_path_locks.py": [
+        "nothing_on_the_way_to_a_trusted_file_can_be_moved[root]",
+        "nothing_on_the_way_to_a_trusted_file_can_be_moved[user]",
+    ],
     "test_relay.py": [
         "either_side_may_close_its_half[v4]",
         "a_reset_is_passed_on_as_a_reset[v6]",
