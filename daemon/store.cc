@@ -9,6 +9,7 @@
 
 #include <filesystem>
 
+#include "formats/text_file.h"
 #include "gate/pin_file.h"
 #include "io/file.h"
 #include "sandbox/lasting_gate.h"
@@ -98,7 +99,11 @@ std::optional<state::Sandbox> Store::load(const std::string& id) const {
   uint64_t version = 0;
   try {
     version = api::from_json<state::Versioned>(text, api::Unknown::kIgnore).version;
-    if (version == state::kVersion) return api::from_json<state::Sandbox>(text);
+    if (version == state::kVersion) {
+      auto sandbox = api::from_json<state::Sandbox>(text);
+      sandbox.request.policy = decode_stored_text(sandbox.request.policy);
+      return sandbox;
+    }
   } catch (const Error& error) {
     throw Error("{} is damaged ({}); repair it, or remove it to give that one sandbox up", path, error.what());
   }

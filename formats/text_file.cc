@@ -1,60 +1,64 @@
 #include "formats/text_file.h"
 
+#include <absl/strings/str_replace.h>
+#include <uniconv.h>
+
 #include "common/error.h"
-#include "io/file.h"
+#include "common/fd.h"
 
 namespace ng {
 namespace {
 
-void append_utf8(std::string& out, uint32_t code) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(tail == 0 ? code : (0xff80U >> tail) | (code >> (6 * tail)));
-  for (int i = tail - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
+std::string as_utf8(std::string_view bytes) {
+  const bool big_endian = bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == '\0');
+  if (!big_endian && !bytes.starts_with("\xff\xfe") && (bytes.size() < 2 || bytes[1] != '\0'))
+    return std::string(bytes);
+  size_t size = 0;
+  const Owned<uint8_t, free> text(u8_conv_from_encoding(big_endian ? "UTF-16BE" : "UTF-16LE", iconveh_error,
+                                                        bytes.data(), bytes.size(), nullptr, nullptr, &size));
+  // The library passes over a character that the end of the file cuts short.
+  if (!text || bytes.size() % 2 != 0) throw Error("the file is not valid UTF-16; save it again as UTF-8");
+  return {reinterpret_cast<const char*>(text.get()), size};
 }
 
-// By hand, since iconv opens files and the worker cannot.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  if (bytes.size() % 2 != 0) throw Error("the file is UTF-16 and ends in half a character; save it again as UTF-8");
-  const auto unit = [&](size_t at) -> uint32_t {
-    if (at >= bytes.size()) return 0;
-    return (static_cast<uint8_t>(bytes[big_endian ? at : at + 1]) << 8) |
-           static_cast<uint8_t>(bytes[big_endian ? at + 1 : at]);
-  };
-  std::string out;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if ((code & 0xfc00) == 0xd800 && (unit(at + 2) & 0xfc00) == 0xdc00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    append_utf8(out, code);
+std::string plain_text(std::string_view bytes) {
+  const std::string converted = as_utf8(bytes);
+  std::string_view text = converted;
+  if (text.find('\0') != std::string_view::npos) {
+    throw Error("the file holds NUL bytes, so it is not text in UTF-8 or UTF-16; save it as UTF-8");
   }
-  return out;
+  while (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  // Converting a file of CRLF lines to CRLF once more doubles each CR.
+  return absl::StrReplaceAll({text.data(), text.size()}, {{"\r\r\n", "\r\n"}});
+}
+
+void refuse_mixed_endings(std::string_view text) {
+  std::string_view first;
+  size_t line = 1;
+  for (size_t at = 0; (at = text.find_first_of("\r\n", at)) != std::string_view::npos; ++line) {
+    const std::string_view ending = text[at] == '\n' ? "LF" : text.substr(at).starts_with("\r\n") ? "CRLF" : "CR";
+    at += ending == "CRLF" ? 2 : 1;
+    if (first.empty()) first = ending;
+    if (ending == first) continue;
+    throw Error(
+        "line {} ends in {} and line {} in {}; mixed line endings can make a rule look like part of a comment, so "
+        "read those lines in an editor, and save the file with one kind",
+        line - 1, first, line, ending);
+  }
+}
+
+std::string with_line_feeds(const std::string& text) {
+  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 }  // namespace
 
 std::string decode_text(std::string_view bytes) {
-  std::string converted;
-  const bool big_endian = bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == '\0');
-  if (big_endian || bytes.starts_with("\xff\xfe") || (bytes.size() > 1 && bytes[1] == '\0')) {
-    converted = from_utf16(bytes, big_endian);
-    bytes = converted;
-  }
-  if (bytes.find('\0') != std::string_view::npos) {
-    throw Error("the file holds NUL bytes, so it is not text in UTF-8 or UTF-16; save it as UTF-8");
-  }
-  while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
-  std::string text;
-  text.reserve(bytes.size());
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes[i] != '\r') {
-      text += bytes[i];
-    } else if (!bytes.substr(i).starts_with("\r\n") && !bytes.substr(i).starts_with("\r\r\n")) {
-      text += '\n';
-    }
-  }
-  return text;
+  const std::string text = plain_text(bytes);
+  refuse_mixed_endings(text);
+  return with_line_feeds(text);
 }
+
+std::string decode_stored_text(std::string_view bytes) { return with_line_feeds(plain_text(bytes)); }
 
 }  // namespace ng

@@ -5,7 +5,11 @@
 
 namespace ng {
 
-// A file as people save it (byte-order mark, UTF-16, CRLF or CR), as UTF-8 with LF. Throws Error if it is not text.
+// A file as people save it (byte-order mark, UTF-16, CRLF or CR), as UTF-8 with LF. Throws Error if it is not text, or
+// if its line endings are mixed: a diff of LF lines would show what follows a CR as part of the comment before it.
 std::string decode_text(std::string_view bytes);
+
+// The same for a text that is in force already, and so must stay readable: it takes any mix of line endings.
+std::string decode_stored_text(std::string_view bytes);
 
 }  // namespace ng
