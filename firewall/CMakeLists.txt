@@ -2,8 +2,8 @@ namegate_find(nftnl libnftnl libmnl)
 namegate_library(firewall
   SOURCES
     batch.cc
+    nft_rule.cc
     pin_table.cc
-    rejects.cc
+    reject_log.cc
     ruleset.cc
-    statement.cc
   LINKS policies PkgConfig::nftnl)

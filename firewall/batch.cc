@@ -1,17 +1,17 @@
 #include "firewall/batch.h"
 
-#include <arpa/inet.h>
-#include <endian.h>
-#include <libmnl/libmnl.h>
+#include <libnftnl/chain.h>
 #include <libnftnl/common.h>
 #include <libnftnl/rule.h>
-// After <arpa/inet.h>, whose definitions these then leave alone.
+#include <libnftnl/set.h>
+#include <libnftnl/table.h>
+#include <netinet/in.h>
+// After <netinet/in.h>, whose definitions these then leave alone.
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 
-#include <array>
-
 #include "common/limits.h"
+#include "firewall/netlink.h"
 
 namespace ng {
 namespace {
@@ -43,119 +43,95 @@ uint32_t set_flags(Batch::SetKind kind) {
   return 0;
 }
 
-struct Acknowledgement {
-  nlmsghdr header;
-  nlmsgerr body;
-};
+using NftSet = Owned<nftnl_set, nftnl_set_free>;
 
-// True only if the kernel says so.
-bool lacks_table(int socket) {
-  alignas(nlmsghdr) std::array<char, kMessageRoom> request{};
-  nlmsghdr* message = nftnl_nlmsg_build_hdr(request.data(), NFT_MSG_GETTABLE, NFPROTO_INET, 0, 0);
-  mnl_attr_put_strz(message, NFTA_TABLE_NAME, kTable);
-  Acknowledgement reply{};
-  return send(socket, message, message->nlmsg_len, 0) > 0 && recv(socket, &reply, sizeof reply, MSG_DONTWAIT) > 0 &&
-         reply.header.nlmsg_type == NLMSG_ERROR && reply.body.error == -ENOENT;
+NftSet set_named(const std::string& name) {
+  NftSet set(allocated(nftnl_set_alloc()));
+  nftnl_set_set_str(set.get(), NFTNL_SET_TABLE, kTable);
+  nftnl_set_set_str(set.get(), NFTNL_SET_NAME, name.c_str());
+  return set;
 }
 
 }  // namespace
 
-nlmsghdr* Batch::start(uint16_t type, uint16_t flags, size_t room) {
+void Batch::put(uint16_t type, uint16_t flags, auto build, auto* object, size_t elements) {
   if (bytes_.empty()) {
     bytes_.resize(kMarkerRoom);
     bytes_.resize(nftnl_batch_begin(bytes_.data(), ++sequence_)->nlmsg_len);
   }
   last_message_ = bytes_.size();
-  bytes_.resize(last_message_ + room);
-  return nftnl_nlmsg_build_hdr(&bytes_[last_message_], type, NFPROTO_INET, flags, ++sequence_);
+  bytes_.resize(last_message_ + kMessageRoom + (elements * kElementRoom));
+  nlmsghdr* message = nftnl_nlmsg_build_hdr(&bytes_[last_message_], type, NFPROTO_INET, flags, ++sequence_);
+  build(message, object);
+  bytes_.resize(last_message_ + message->nlmsg_len);
 }
 
-void Batch::finish(const nlmsghdr* message) { bytes_.resize(last_message_ + message->nlmsg_len); }
-
 void Batch::replace_table() {
-  const auto put = [&](uint16_t type, uint16_t flags) {
-    nlmsghdr* message = start(type, flags, kMessageRoom);
-    mnl_attr_put_strz(message, NFTA_TABLE_NAME, kTable);
-    finish(message);
-  };
+  const Owned<nftnl_table, nftnl_table_free> table(allocated(nftnl_table_alloc()));
+  nftnl_table_set_str(table.get(), NFTNL_TABLE_NAME, kTable);
+  NetlinkBuffer buffer{};
+  nlmsghdr* question = nftnl_nlmsg_build_hdr(buffer.bytes.data(), NFT_MSG_GETTABLE, NFPROTO_INET, 0, 0);
+  nftnl_table_nlmsg_build_payload(question, table.get());
   // After a deletion, closing the socket waits for a grace period of the kernel, which is longer than a short run.
-  if (!lacks_table(socket_)) {
-    put(NFT_MSG_NEWTABLE, NLM_F_CREATE);
-    put(NFT_MSG_DELTABLE, 0);
+  if (ask_netfilter(socket_, question, question->nlmsg_len) != ENOENT) {
+    put(NFT_MSG_NEWTABLE, NLM_F_CREATE, nftnl_table_nlmsg_build_payload, table.get());
+    put(NFT_MSG_DELTABLE, 0, nftnl_table_nlmsg_build_payload, table.get());
   }
-  put(NFT_MSG_NEWTABLE, NLM_F_CREATE | NLM_F_EXCL);
+  put(NFT_MSG_NEWTABLE, NLM_F_CREATE | NLM_F_EXCL, nftnl_table_nlmsg_build_payload, table.get());
 }
 
 void Batch::add_chain(const char* name, bool hooked) {
-  nlmsghdr* message = start(NFT_MSG_NEWCHAIN, NLM_F_CREATE, kMessageRoom);
-  mnl_attr_put_strz(message, NFTA_CHAIN_TABLE, kTable);
-  mnl_attr_put_strz(message, NFTA_CHAIN_NAME, name);
+  const Owned<nftnl_chain, nftnl_chain_free> chain(allocated(nftnl_chain_alloc()));
+  nftnl_chain_set_str(chain.get(), NFTNL_CHAIN_TABLE, kTable);
+  nftnl_chain_set_str(chain.get(), NFTNL_CHAIN_NAME, name);
   if (hooked) {
-    nlattr* hook = mnl_attr_nest_start(message, NFTA_CHAIN_HOOK);
-    mnl_attr_put_u32(message, NFTA_HOOK_HOOKNUM, htonl(NF_INET_PRE_ROUTING));
-    mnl_attr_put_u32(message, NFTA_HOOK_PRIORITY, htonl(kManglePriority));
-    mnl_attr_nest_end(message, hook);
-    mnl_attr_put_u32(message, NFTA_CHAIN_POLICY, htonl(NF_DROP));
+    nftnl_chain_set_u32(chain.get(), NFTNL_CHAIN_HOOKNUM, NF_INET_PRE_ROUTING);
+    nftnl_chain_set_s32(chain.get(), NFTNL_CHAIN_PRIO, kManglePriority);
+    nftnl_chain_set_u32(chain.get(), NFTNL_CHAIN_POLICY, NF_DROP);
   }
-  finish(message);
+  put(NFT_MSG_NEWCHAIN, NLM_F_CREATE, nftnl_chain_nlmsg_build_payload, chain.get());
 }
 
-void Batch::flush_chain(const char* name) {
-  nlmsghdr* message = start(NFT_MSG_DELRULE, 0, kMessageRoom);
-  mnl_attr_put_strz(message, NFTA_RULE_TABLE, kTable);
-  mnl_attr_put_strz(message, NFTA_RULE_CHAIN, name);
-  finish(message);
+void Batch::put_rule(uint16_t type, uint16_t flags, const char* chain, const NftRule& rule) {
+  nftnl_rule_set_str(rule.get(), NFTNL_RULE_TABLE, kTable);
+  nftnl_rule_set_str(rule.get(), NFTNL_RULE_CHAIN, chain);
+  put(type, flags, nftnl_rule_nlmsg_build_payload, rule.get());
 }
 
-void Batch::add_rule(const char* chain, const Statement& statement) {
-  nlmsghdr* message = start(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, kMessageRoom);
-  mnl_attr_put_strz(message, NFTA_RULE_TABLE, kTable);
-  mnl_attr_put_strz(message, NFTA_RULE_CHAIN, chain);
-  nftnl_rule_nlmsg_build_payload(message, statement.get());
-  finish(message);
+void Batch::flush_chain(const char* name) { put_rule(NFT_MSG_DELRULE, 0, name, NftRule()); }
+
+void Batch::add_rule(const char* chain, const NftRule& rule) {
+  put_rule(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, chain, rule);
 }
 
 void Batch::add_set(const std::string& name, Family family, SetKind kind) {
   const bool flows = kind == SetKind::kFlows;
-  nlmsghdr* message = start(NFT_MSG_NEWSET, NLM_F_CREATE, kMessageRoom);
-  mnl_attr_put_strz(message, NFTA_SET_TABLE, kTable);
-  mnl_attr_put_strz(message, NFTA_SET_NAME, name.c_str());
-  mnl_attr_put_u32(message, NFTA_SET_ID, htonl(sequence_));
-  mnl_attr_put_u32(message, NFTA_SET_FLAGS, htonl(set_flags(kind)));
-  mnl_attr_put_u32(message, NFTA_SET_KEY_TYPE, htonl(key_type(family, flows)));
-  mnl_attr_put_u32(message, NFTA_SET_KEY_LEN, htonl((family == Family::kV4 ? 4 : 16) + (flows ? 8 : 0)));
+  const NftSet set = set_named(name);
+  nftnl_set_set_u32(set.get(), NFTNL_SET_ID, sequence_);
+  nftnl_set_set_u32(set.get(), NFTNL_SET_FLAGS, set_flags(kind));
+  nftnl_set_set_u32(set.get(), NFTNL_SET_KEY_TYPE, key_type(family, flows));
+  nftnl_set_set_u32(set.get(), NFTNL_SET_KEY_LEN, (family == Family::kV4 ? 4 : 16) + (flows ? 8 : 0));
   // Given no size, the kernel caps a set that packets fill at 65,535; a stated size would be allocated at once.
-  if (flows) mnl_attr_put_u64(message, NFTA_SET_TIMEOUT, htobe64(milliseconds(bound::kUdpIdle).count()));
-  finish(message);
+  if (flows) nftnl_set_set_u64(set.get(), NFTNL_SET_TIMEOUT, milliseconds(bound::kUdpIdle).count());
+  put(NFT_MSG_NEWSET, NLM_F_CREATE, nftnl_set_nlmsg_build_payload, set.get());
 }
 
 void Batch::delete_set(const std::string& name) {
-  nlmsghdr* message = start(NFT_MSG_DELSET, 0, kMessageRoom);
-  mnl_attr_put_strz(message, NFTA_SET_TABLE, kTable);
-  mnl_attr_put_strz(message, NFTA_SET_NAME, name.c_str());
-  finish(message);
+  put(NFT_MSG_DELSET, 0, nftnl_set_nlmsg_build_payload, set_named(name).get());
 }
 
-void Batch::put_elements(uint16_t type, const std::string& set, std::span<const Element> elements) {
+void Batch::put_elements(uint16_t type, const std::string& name, std::span<const Element> elements) {
+  if (elements.empty()) return;  // deleting no element would mean deleting all
   const bool adding = type == NFT_MSG_NEWSETELEM;
-  nlmsghdr* message = start(type, adding ? NLM_F_CREATE : 0, kMessageRoom + (elements.size() * kElementRoom));
-  mnl_attr_put_strz(message, NFTA_SET_ELEM_LIST_TABLE, kTable);
-  mnl_attr_put_strz(message, NFTA_SET_ELEM_LIST_SET, set.c_str());
-  nlattr* list = mnl_attr_nest_start(message, NFTA_SET_ELEM_LIST_ELEMENTS);
-  for (const Element& element : elements) {
-    nlattr* item = mnl_attr_nest_start(message, NFTA_LIST_ELEM);
-    nlattr* key = mnl_attr_nest_start(message, NFTA_SET_ELEM_KEY);
-    const std::string_view bytes = element.address.bytes();
-    mnl_attr_put(message, NFTA_DATA_VALUE, bytes.size(), bytes.data());
-    mnl_attr_nest_end(message, key);
-    if (adding && element.timeout > 0ms) {
-      mnl_attr_put_u64(message, NFTA_SET_ELEM_TIMEOUT, htobe64(element.timeout.count()));
-    }
-    if (element.ends_interval) mnl_attr_put_u32(message, NFTA_SET_ELEM_FLAGS, htonl(NFT_SET_ELEM_INTERVAL_END));
-    mnl_attr_nest_end(message, item);
+  const NftSet set = set_named(name);
+  for (const auto& [address, timeout, ends_interval] : elements) {
+    nftnl_set_elem* element = allocated(nftnl_set_elem_alloc());
+    nftnl_set_elem_add(set.get(), element);
+    nftnl_set_elem_set(element, NFTNL_SET_ELEM_KEY, address.bytes().begin(), address.bytes().size());
+    if (adding && timeout > 0ms) nftnl_set_elem_set_u64(element, NFTNL_SET_ELEM_TIMEOUT, timeout.count());
+    if (ends_interval) nftnl_set_elem_set_u32(element, NFTNL_SET_ELEM_FLAGS, NFT_SET_ELEM_INTERVAL_END);
   }
-  mnl_attr_nest_end(message, list);
-  finish(message);
+  put(type, adding ? NLM_F_CREATE : 0, nftnl_set_elems_nlmsg_build_payload, set.get(), elements.size());
 }
 
 void Batch::add_elements(const std::string& set, std::span<const Element> elements) {
@@ -174,24 +150,10 @@ int Batch::commit() {
   std::string bytes = std::exchange(bytes_, {});
   if (error_ != 0 || bytes.empty()) return error_;
   reinterpret_cast<nlmsghdr*>(&bytes[last_message_])->nlmsg_flags |= NLM_F_ACK;
-  const uint32_t awaited = sequence_;
   const size_t end = bytes.size();
   bytes.resize(end + kMarkerRoom);
   bytes.resize(end + nftnl_batch_end(&bytes[end], ++sequence_)->nlmsg_len);
-  if (send(socket_, bytes.data(), bytes.size(), 0) < 0) return error_ = errno;
-
-  // The kernel has done the work by now. Only the last message asked to be acknowledged, and errors come before that.
-  Acknowledgement reply{};
-  if (recv(socket_, &reply, sizeof reply, MSG_DONTWAIT) < 0) {
-    error_ = errno;
-  } else if (reply.header.nlmsg_type == NLMSG_ERROR && reply.body.error != 0) {
-    error_ = -reply.body.error;
-  } else if (reply.header.nlmsg_type != NLMSG_ERROR || reply.header.nlmsg_seq != awaited) {
-    error_ = EPROTO;
-  }
-  while (error_ != 0 && (recv(socket_, &reply, sizeof reply, MSG_DONTWAIT) >= 0 || errno == ENOBUFS)) {
-  }
-  return error_;
+  return error_ = ask_netfilter(socket_, bytes.data(), bytes.size());
 }
 
 }  // namespace ng

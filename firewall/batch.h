@@ -4,9 +4,7 @@
 #include <string>
 
 #include "common/clock.h"
-#include "firewall/statement.h"
-
-struct nlmsghdr;
+#include "firewall/nft_rule.h"
 
 namespace ng {
 
@@ -26,7 +24,7 @@ class Batch {
   void replace_table();
   void add_chain(const char* name, bool hooked = false);
   void flush_chain(const char* name);
-  void add_rule(const char* chain, const Statement& statement);
+  void add_rule(const char* chain, const NftRule& rule);
   void add_set(const std::string& name, Family family, SetKind kind);
   void delete_set(const std::string& name);
   void add_elements(const std::string& set, std::span<const Element> elements);
@@ -38,9 +36,10 @@ class Batch {
   int commit();
 
  private:
-  nlmsghdr* start(uint16_t type, uint16_t flags, size_t room);
-  void finish(const nlmsghdr* message);
-  void put_elements(uint16_t type, const std::string& set, std::span<const Element> elements);
+  // Appends a message, which `build` fills from one of libnftnl's objects.
+  void put(uint16_t type, uint16_t flags, auto build, auto* object, size_t elements = 0);
+  void put_rule(uint16_t type, uint16_t flags, const char* chain, const NftRule& rule);
+  void put_elements(uint16_t type, const std::string& name, std::span<const Element> elements);
 
   int socket_;
   std::string bytes_;

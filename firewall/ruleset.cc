@@ -30,7 +30,7 @@
 
 #include "common/cable.h"
 #include "common/socket.h"
-#include "firewall/rejects.h"
+#include "firewall/reject_log.h"
 
 namespace ng {
 namespace {
@@ -70,10 +70,10 @@ void in_chunks(Batch& batch, std::span<const Batch::Element> elements, const aut
   }
 }
 
-void add_port_rules(std::vector<Statement>& rules, const std::string& set, Family family, const Ports& ports,
+void add_port_rules(std::vector<NftRule>& rules, const std::string& set, Family family, const Ports& ports,
                     bool allow) {
   for (const Ports::Range& range : ports.ranges()) {
-    Statement& rule = rules.emplace_back().destination_in(family, set).ports(range);
+    NftRule& rule = rules.emplace_back().destination_in(family, set).ports(range);
     allow ? rule.verdict(NFT_GOTO, "relay") : rule.verdict(NFT_RETURN);
   }
 }
@@ -86,32 +86,32 @@ Ruleset::Ruleset(Fd socket) : socket_(std::move(socket)) {
 }
 
 void Ruleset::write_skeleton(Batch& batch) const {
-  const auto in_prerouting = [&](const Statement& statement) { batch.add_rule("prerouting", statement); };
+  const auto in_prerouting = [&](const NftRule& statement) { batch.add_rule("prerouting", statement); };
   batch.replace_table();
   batch.add_chain("prerouting", /*hooked=*/true);
   batch.add_chain("admit");
   batch.add_chain("relay");
-  in_prerouting(Statement().opens_no_connection().verdict(NF_ACCEPT));
-  in_prerouting(Statement().neighbour_discovery().verdict(NF_ACCEPT));
+  in_prerouting(NftRule().opens_no_connection().verdict(NF_ACCEPT));
+  in_prerouting(NftRule().neighbour_discovery().verdict(NF_ACCEPT));
   for (const Family family : kFamilies) {
-    in_prerouting(Statement().source_is_not(cable::sandbox_address(family)).verdict(NF_DROP));
+    in_prerouting(NftRule().source_is_not(cable::sandbox_address(family)).verdict(NF_DROP));
   }
   for (const Protocol protocol : {Protocol::kUdp, Protocol::kTcp}) {
-    in_prerouting(Statement().ports({protocol, cable::kDnsPort, cable::kDnsPort}).verdict(NF_ACCEPT));
+    in_prerouting(NftRule().ports({protocol, cable::kDnsPort, cable::kDnsPort}).verdict(NF_ACCEPT));
   }
   for (const Family family : kFamilies) {
     const std::string flows = family == Family::kV4 ? "flows4" : "flows6";
     batch.add_set(flows, family, Batch::SetKind::kFlows);
-    in_prerouting(Statement().flow_in(family, flows).verdict(NFT_JUMP, "relay"));
-    batch.add_rule("relay", Statement().remember_flow(family, flows));
+    in_prerouting(NftRule().flow_in(family, flows).verdict(NFT_JUMP, "relay"));
+    batch.add_rule("relay", NftRule().remember_flow(family, flows));
   }
   for (const Protocol protocol : {Protocol::kTcp, Protocol::kUdp}) {
-    batch.add_rule("relay", Statement().protocol(protocol).tproxy(cable::kRelayPort).verdict(NF_ACCEPT));
+    batch.add_rule("relay", NftRule().protocol(protocol).tproxy(cable::kRelayPort).verdict(NF_ACCEPT));
   }
-  in_prerouting(Statement().verdict(NFT_JUMP, "admit"));
-  in_prerouting(Statement().log(Rejects::kGroup));
-  in_prerouting(Statement().protocol(Protocol::kTcp).reject(Protocol::kTcp));
-  in_prerouting(Statement().reject(Protocol::kUdp));
+  in_prerouting(NftRule().verdict(NFT_JUMP, "admit"));
+  in_prerouting(NftRule().log(RejectLog::kGroup));
+  in_prerouting(NftRule().protocol(Protocol::kTcp).reject(Protocol::kTcp));
+  in_prerouting(NftRule().reject(Protocol::kUdp));
 }
 
 std::string Ruleset::add_set(Batch& batch, std::string name, Family family, Batch::SetKind kind) {
@@ -164,7 +164,7 @@ void Ruleset::write_changes(Batch& batch, const PinTable& pin_table, std::vector
 
 // Denials come first, so even a rule list too long for one batch never admits too much.
 int Ruleset::finish(Batch& batch) {
-  for (const Statement& rule : std::exchange(new_rules_, {})) {
+  for (const NftRule& rule : std::exchange(new_rules_, {})) {
     batch.add_rule("admit", rule);
     batch.commit_if_large();
   }

@@ -39,9 +39,9 @@ class Ruleset {
   Fd socket_;
   AddressRules rules_;
   bool intact_ = false;
-  std::vector<std::string> sets_;     // those in force
-  std::vector<Statement> new_rules_;  // for the sets that the current batch makes
-  size_t first_number_ = 0;           // set names are numbered, and numbers are not used twice
+  std::vector<std::string> sets_;   // those in force
+  std::vector<NftRule> new_rules_;  // for the sets that the current batch makes
+  size_t first_number_ = 0;         // set names are numbered, and numbers are not used twice
   size_t next_number_ = 0;
 };
 

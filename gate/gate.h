@@ -4,7 +4,7 @@
 
 #include "common/cable.h"
 #include "firewall/pin_table.h"
-#include "firewall/rejects.h"
+#include "firewall/reject_log.h"
 #include "firewall/ruleset.h"
 #include "gate/pin_file.h"
 #include "gate/reporter.h"
@@ -90,7 +90,7 @@ class Gate final : private Gatekeeper {
   std::optional<PinFile> pin_file_;
   UploadCounts uploads_;
   Ruleset ruleset_;
-  Rejects rejects_;
+  RejectLog rejects_;
   Timer sweeper_;
 
   QueryFilter query_filter_;

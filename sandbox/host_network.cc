@@ -8,7 +8,6 @@
 #include "common/socket.h"
 #include "common/text.h"
 #include "io/file.h"
-#include "sandbox/netlink.h"
 
 namespace ng {
 namespace {
@@ -54,16 +53,6 @@ void read_family(RouteSocket& routes, Family family, Host& host) {
   });
   if (routed.size() > bound::kHostRoutes) routed = {everything(family)};
   host.routed.insert(host.routed.end(), routed.begin(), routed.end());
-}
-
-Fd subscribe_to_changes() {
-  Fd fd(must(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE), "open a netlink socket"));
-  // Links too: IPv4 routes vanish unannounced when their device goes down.
-  const sockaddr_nl groups{
-      .nl_family = AF_NETLINK,
-      .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE};
-  must(bind(fd.get(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups), "watch the host's network");
-  return fd;
 }
 
 // Polled, because closing an inotify descriptor would add milliseconds to every exit.
@@ -112,8 +101,9 @@ std::vector<Endpoint> host_resolvers() {
 
 HostWatch::HostWatch(Loop& loop, std::function<void()> on_change)
     : on_change_(std::move(on_change)),
-      changes_(subscribe_to_changes()),
-      watch_(loop, changes_.get(), EPOLLIN, [this](uint32_t) { drain(); }),
+      // Links too: IPv4 routes vanish unannounced when their device goes down.
+      changes_(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE),
+      watch_(loop, changes_.fd(), EPOLLIN, [this](uint32_t) { drain(); }),
       timer_(loop, [this] { check(); }),
       loop_(loop),
       resolvers_stamp_(resolvers_stamp()) {
@@ -122,7 +112,7 @@ HostWatch::HostWatch(Loop& loop, std::function<void()> on_change)
 
 void HostWatch::drain() {
   char ignored = 0;
-  for (int count = 0; count < bound::kWorkPerTurn && recv(changes_.get(), &ignored, 1, 0) >= 0;) ++count;
+  for (int count = 0; count < bound::kWorkPerTurn && recv(changes_.fd(), &ignored, 1, 0) >= 0;) ++count;
   changed_ = true;
   timer_.by(loop_.now() + bound::kHostSettle);
 }

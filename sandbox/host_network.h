@@ -6,6 +6,7 @@
 
 #include "common/host.h"
 #include "common/loop.h"
+#include "sandbox/netlink.h"
 
 namespace ng {
 
@@ -29,7 +30,7 @@ class HostWatch {
   void check();
 
   std::function<void()> on_change_;
-  Fd changes_;
+  RouteSocket changes_;
   Watch watch_;
   Timer timer_;
   Loop& loop_;

@@ -244,8 +244,7 @@ std::string other_way_out() {
     const auto& link = *static_cast<const ifinfomsg*>(mnl_nlmsg_get_payload(&reply));
     // Some kernels put idle tunnel devices into every namespace. Any other could be brought up by root in the sandbox.
     constexpr std::string_view kTunnels = "ipip sit gre gretap erspan vti vti6 ip6tnl ip6gre";
-    const std::string_view about = find_attribute(reply, sizeof link, IFLA_LINKINFO);
-    const std::string_view kind = about.substr(std::min<size_t>(NLA_HDRLEN, about.size()));  // its first attribute
+    const std::string_view kind = find_attribute(find_attribute(reply, sizeof link, IFLA_LINKINFO), IFLA_INFO_KIND);
     const bool tunnel = std::ranges::count(split(kTunnels, ' '), kind.substr(0, kind.find('\0'))) > 0;
     const bool idle = !(link.ifi_flags & IFF_UP) && find_attribute(reply, sizeof link, IFLA_LINK_NETNSID).empty();
     if (link.ifi_index != kLoopback && !(tunnel && idle)) {

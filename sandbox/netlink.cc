@@ -19,14 +19,17 @@ RouteRequest& RouteRequest::nest(uint16_t type, const std::function<void()>& fil
   return *this;
 }
 
-RouteSocket::RouteSocket()
-    : socket_(must(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "open a netlink socket")) {}
+RouteSocket::RouteSocket(unsigned groups)
+    : socket_(mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | (groups != 0 ? SOCK_NONBLOCK : 0))) {
+  must(socket_ ? mnl_socket_bind(socket_.get(), groups, MNL_SOCKET_AUTOPID) : -1, "open a netlink socket");
+}
 
+// Not mnl_cb_run(), which fails a dump during which anything changed, and passes one that ended in an error.
 int RouteSocket::attempt(RouteRequest& request, const OnReply& on_reply) {
-  if (send(socket_.get(), request.get(), request.get()->nlmsg_len, 0) < 0) return errno;
+  if (mnl_socket_sendto(socket_.get(), request.get(), request.get()->nlmsg_len) < 0) return errno;
   alignas(nlmsghdr) std::array<char, 8192> buffer;
   while (true) {
-    int left = static_cast<int>(recv(socket_.get(), buffer.data(), buffer.size(), 0));
+    int left = static_cast<int>(mnl_socket_recvfrom(socket_.get(), buffer.data(), buffer.size()));
     if (left < 0) return errno;
     for (auto* reply = reinterpret_cast<nlmsghdr*>(buffer.data()); mnl_nlmsg_ok(reply, left);
          reply = mnl_nlmsg_next(reply, &left)) {
@@ -43,14 +46,24 @@ void RouteSocket::demand(RouteRequest& request, std::string_view action, const O
 }
 
 std::string_view find_attribute(const nlmsghdr& message, size_t header_size, uint16_t type) {
-  const auto* end = static_cast<const char*>(mnl_nlmsg_get_payload_tail(&message));
-  for (const auto* at = static_cast<const nlattr*>(mnl_nlmsg_get_payload_offset(&message, header_size));
-       mnl_attr_ok(at, static_cast<int>(end - reinterpret_cast<const char*>(at))); at = mnl_attr_next(at)) {
-    if (mnl_attr_get_type(at) == type) {
-      return {static_cast<const char*>(mnl_attr_get_payload(at)), mnl_attr_get_payload_len(at)};
-    }
-  }
-  return {};
+  return find_attribute({static_cast<const char*>(mnl_nlmsg_get_payload_offset(&message, header_size)),
+                         static_cast<const char*>(mnl_nlmsg_get_payload_tail(&message))},
+                        type);
+}
+
+std::string_view find_attribute(std::string_view nest, uint16_t type) {
+  struct Wanted {
+    uint16_t type;
+    std::string_view payload;
+  } wanted{type};
+  const auto on_attribute = [](const nlattr* attribute, void* context) {
+    auto& search = *static_cast<Wanted*>(context);
+    if (mnl_attr_get_type(attribute) != search.type) return MNL_CB_OK;
+    search.payload = {static_cast<const char*>(mnl_attr_get_payload(attribute)), mnl_attr_get_payload_len(attribute)};
+    return MNL_CB_STOP;
+  };
+  mnl_attr_parse_payload(nest.begin(), nest.size(), on_attribute, &wanted);
+  return wanted.payload;
 }
 
 }  // namespace ng

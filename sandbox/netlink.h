@@ -50,17 +50,21 @@ class RouteSocket {
  public:
   using OnReply = std::function<void(const nlmsghdr&)>;
 
-  RouteSocket();
+  // `groups`: the changes to be told of (RTMGRP_...), which makes it a socket that never blocks.
+  explicit RouteSocket(unsigned groups = 0);
+  int fd() const { return mnl_socket_get_fd(socket_.get()); }
   // Gives 0 or an errno value.
   int attempt(RouteRequest& request, const OnReply& on_reply = {});
   // Throws "cannot ACTION: ...".
   void demand(RouteRequest& request, std::string_view action, const OnReply& on_reply = {});
 
  private:
-  Fd socket_;
+  Owned<mnl_socket, mnl_socket_close> socket_;
 };
 
 // The payload of a message's attribute; empty if it has none of that type.
 std::string_view find_attribute(const nlmsghdr& message, size_t header_size, uint16_t type);
+// The same for an attribute within the payload of another.
+std::string_view find_attribute(std::string_view nest, uint16_t type);
 
 }  // namespace ng

@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "firewall/batch.h"
 #include "firewall/modules.h"
-#include "firewall/rejects.h"
+#include "firewall/reject_log.h"
 #include "formats/spelling.h"
 #include "io/file.h"
 #include "resolver/answer.h"
@@ -73,7 +73,7 @@ std::string try_veth() {
   return "a cable can be laid";
 }
 
-void install_rule(const GateSockets& sockets, const Statement& statement, std::string_view module) {
+void install_rule(const GateSockets& sockets, const NftRule& statement, std::string_view module) {
   Batch batch(sockets.rules.get());
   batch.replace_table();
   batch.add_chain("prerouting", /*hooked=*/true);
@@ -89,23 +89,23 @@ void in_gate(const std::function<void(GateSockets)>& attempt) {
 }
 
 std::string try_nftables() {
-  in_gate([](const GateSockets& sockets) { install_rule(sockets, Statement().protocol(Protocol::kTcp), "nf_tables"); });
+  in_gate([](const GateSockets& sockets) { install_rule(sockets, NftRule().protocol(Protocol::kTcp), "nf_tables"); });
   return "a table can be installed";
 }
 
 std::string try_tproxy() {
   in_gate([](const GateSockets& sockets) {
-    install_rule(sockets, Statement().protocol(Protocol::kTcp).tproxy(cable::kRelayPort), "nft_tproxy");
+    install_rule(sockets, NftRule().protocol(Protocol::kTcp).tproxy(cable::kRelayPort), "nft_tproxy");
   });
   return "flows can be handed to the relay";
 }
 
 std::string try_reject() {
   in_gate([](GateSockets sockets) {
-    install_rule(sockets, Statement().reject(Protocol::kUdp), "nft_reject_inet");
-    install_rule(sockets, Statement().log(Rejects::kGroup), "nft_log nfnetlink_log");
+    install_rule(sockets, NftRule().reject(Protocol::kUdp), "nft_reject_inet");
+    install_rule(sockets, NftRule().log(RejectLog::kGroup), "nft_log nfnetlink_log");
     Loop loop;
-    const Rejects rejects(loop, std::move(sockets.rejects), {}, {});
+    const RejectLog rejects(loop, std::move(sockets.rejects), {}, {});
   });
   return "packets can be refused and logged";
 }

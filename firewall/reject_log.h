@@ -19,13 +19,13 @@ struct RejectedPacket {
 std::optional<RejectedPacket> read_rejected(std::string_view packet);
 
 // Hears, by NFLOG, of the packets that the ruleset refuses.
-class Rejects {
+class RejectLog {
  public:
   static constexpr uint16_t kGroup = 0;
 
   // `on_overflow`: the kernel has dropped reports, because they came too fast. Throws Error.
-  Rejects(Loop& loop, Fd socket, std::function<void(const RejectedPacket&)> on_packet,
-          std::function<void()> on_overflow);
+  RejectLog(Loop& loop, Fd socket, std::function<void(const RejectedPacket&)> on_packet,
+            std::function<void()> on_overflow);
   // Takes a turn's worth of what is waiting. False once nothing is.
   bool receive();
 

@@ -1,6 +1,5 @@
-#include "firewall/rejects.h"
+#include "firewall/reject_log.h"
 
-#include <libmnl/libmnl.h>
 #include <netinet/icmp6.h>
 #include <netinet/in.h>
 // After <netinet/in.h>, whose definitions these then leave alone.
@@ -11,6 +10,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/socket.h"
+#include "firewall/netlink.h"
 
 namespace ng {
 namespace {
@@ -18,25 +18,19 @@ namespace {
 constexpr uint32_t kCopiedBytes = 96;
 constexpr uint8_t kEchoRequest = 8;
 
-struct alignas(nlmsghdr) NflogBuffer {
-  std::array<char, 4096> bytes{};
-};
-
 void subscribe(int socket) {
-  NflogBuffer buffer;
+  NetlinkBuffer buffer{};
   nlmsghdr* message = mnl_nlmsg_put_header(&buffer);
   message->nlmsg_type = (NFNL_SUBSYS_ULOG << 8U) | NFULNL_MSG_CONFIG;
   message->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK;
-  static_cast<nfgenmsg*>(mnl_nlmsg_put_extra_header(message, sizeof(nfgenmsg)))->res_id = htons(Rejects::kGroup);
+  static_cast<nfgenmsg*>(mnl_nlmsg_put_extra_header(message, sizeof(nfgenmsg)))->res_id = htons(RejectLog::kGroup);
   mnl_attr_put_u8(message, NFULA_CFG_CMD, NFULNL_CFG_CMD_BIND);
   const nfulnl_msg_config_mode mode{.copy_range = htonl(kCopiedBytes), .copy_mode = NFULNL_COPY_PACKET};
   mnl_attr_put(message, NFULA_CFG_MODE, sizeof mode, &mode);
   mnl_attr_put_u32(message, NFULA_CFG_QTHRESH, htonl(1));
-
-  constexpr std::string_view kAction = "listen for rejected packets (the kernel needs nfnetlink_log)";
-  must(send(socket, message, message->nlmsg_len, 0), kAction);
-  const ssize_t size = must(recv(socket, &buffer, sizeof buffer, MSG_DONTWAIT), kAction);
-  must(mnl_cb_run(&buffer, size, 0, 0, nullptr, nullptr), kAction);
+  if (const int error = ask_netfilter(socket, message, message->nlmsg_len)) {
+    throw Error("cannot listen for rejected packets (the kernel needs nfnetlink_log): {}", std::strerror(error));
+  }
 }
 
 }  // namespace
@@ -67,8 +61,8 @@ std::optional<RejectedPacket> read_rejected(std::string_view packet) {
   return RejectedPacket{*destination};
 }
 
-Rejects::Rejects(Loop& loop, Fd socket, std::function<void(const RejectedPacket&)> on_packet,
-                 std::function<void()> on_overflow)
+RejectLog::RejectLog(Loop& loop, Fd socket, std::function<void(const RejectedPacket&)> on_packet,
+                     std::function<void()> on_overflow)
     : socket_(std::move(socket)),
       on_packet_(std::move(on_packet)),
       on_overflow_(std::move(on_overflow)),
@@ -77,23 +71,23 @@ Rejects::Rejects(Loop& loop, Fd socket, std::function<void(const RejectedPacket&
   subscribe(socket_.get());
 }
 
-bool Rejects::receive() {
-  NflogBuffer buffer;
+bool RejectLog::receive() {
+  constexpr mnl_attr_cb_t kOnAttribute = [](const nlattr* attribute, void* self) {
+    if (mnl_attr_get_type(attribute) != NFULA_PAYLOAD) return MNL_CB_OK;
+    const auto packet =
+        read_rejected({static_cast<const char*>(mnl_attr_get_payload(attribute)), mnl_attr_get_payload_len(attribute)});
+    if (packet) static_cast<RejectLog*>(self)->on_packet_(*packet);
+    return MNL_CB_OK;
+  };
+  constexpr mnl_cb_t kOnMessage = [](const nlmsghdr* message, void* self) {
+    return mnl_attr_parse(message, sizeof(nfgenmsg), kOnAttribute, self);
+  };
+  NetlinkBuffer buffer;
   for (int i = 0; i < bound::kWorkPerTurn; ++i) {
-    auto size = static_cast<int>(recv(socket_.get(), &buffer, sizeof buffer, MSG_DONTWAIT));
+    const ssize_t size = recv(socket_.get(), &buffer, sizeof buffer, MSG_DONTWAIT);
     if (size < 0 && errno != ENOBUFS) return false;
     if (size < 0) on_overflow_();
-    for (const auto* message = reinterpret_cast<const nlmsghdr*>(&buffer); mnl_nlmsg_ok(message, size);
-         message = mnl_nlmsg_next(message, &size)) {
-      const auto on_attribute = [](const nlattr* attribute, void* self) {
-        if (mnl_attr_get_type(attribute) != NFULA_PAYLOAD) return MNL_CB_OK;
-        const auto packet = read_rejected(
-            {static_cast<const char*>(mnl_attr_get_payload(attribute)), mnl_attr_get_payload_len(attribute)});
-        if (packet) static_cast<Rejects*>(self)->on_packet_(*packet);
-        return MNL_CB_STOP;
-      };
-      mnl_attr_parse(message, sizeof(nfgenmsg), on_attribute, this);
-    }
+    if (size > 0) mnl_cb_run(&buffer, size, 0, 0, kOnMessage, this);
   }
   return true;
 }
