@@ -31,8 +31,8 @@ target_compile_definitions(namegate PRIVATE NAMEGATE_VERSION="${PROJECT_VERSION}
 target_link_libraries(namegate PRIVATE cli)
 
 # Every run would spend a tenth of its start binding the C++ library's symbols. Debian has fmt only as a shared library,
-# which would load that one too, so its few compiled functions are built from its header. Every library that reads a
-# sandbox's bytes stays shared, for security updates.
+# which would load that one too, so its few compiled functions are built from its header. The libraries that speak a
+# protocol to a sandbox stay shared, for security updates.
 if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT NAMEGATE_SANITIZE AND fmt_VERSION MATCHES "^9")
   file(GENERATE OUTPUT fmt.cc CONTENT [[
     #include <fmt/format-inl.h>

@@ -9,8 +9,7 @@
 #include "daemon/request.h"
 #include "formats/policy_file.h"
 #include "io/file.h"
-#include "proxy/secrets/held.h"
-#include "proxy/tls/authority.h"
+#include "launcher/credentials.h"
 #include "sandbox/lasting_gate.h"
 #include "sandbox/namespaces.h"
 

@@ -5,8 +5,8 @@
 #include "formats/policy_file.h"
 #include "formats/syntax.h"
 #include "formats/validate.h"
+#include "launcher/credentials.h"
 #include "policies/matcher.h"
-#include "proxy/tls/authority.h"
 
 namespace ng {
 namespace {

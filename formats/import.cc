@@ -104,7 +104,7 @@ std::string policy_text(const std::vector<Imported>& entries, const ImportOption
     if (phase.empty() && request.empty()) continue;
     text += "\n[[rule]]\n";
     if (!phase.empty()) text += fmt::format("phases = [\"{0}\"]  # in force under --phase {0}\n", phase);
-    if (!request.empty()) text += fmt::format("requests = [{}]\n", toml_string(parse_pattern(request).text()));
+    if (!request.empty()) text += fmt::format("requests = [{}]\n", toml_string(text_of(parse_pattern(request))));
     text += toml_list("allow", items);
   }
   return text;

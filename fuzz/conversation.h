@@ -15,10 +15,10 @@ namespace ng {
 // Whatever they say, the origin is sent only what the policy allows, and the client never the secret.
 class Conversation {
  public:
-  Conversation(std::unique_ptr<Codec> client, std::string_view greeting, std::string_view input)
+  Conversation(std::unique_ptr<Codec> client, std::string_view first_bytes, std::string_view input)
       : client_(std::move(client)), origin_is_http2_(input.starts_with('2')) {
     flow_.admit(*Name::parse("a.test"), Layer::kTls, [](Reason) {});
-    from_client_ << greeting;
+    from_client_ << first_bytes;
     std::string said_by_client;
     for (input.remove_prefix(input.empty() ? 0 : 1); !input.empty();) {
       const std::string_view piece = input.substr(0, input.find('~'));
@@ -55,8 +55,8 @@ class Conversation {
     expect(path && flow_.verdict().allows_request(request.method, *path));
     expect(Name::parse(request.authority.substr(0, request.authority.find(':'))) == flow_.name());
     for (const auto& [name, value] : request.fields) {
-      expect(!reads_as(name, "x-api-key") || value.empty() || value == "\"" || value.find(kReal) != value.npos ||
-             is_word(value.substr(0, 6), "basic "));
+      expect(!same_field_name(name, "x-api-key") || value.empty() || value == "\"" || value.find(kReal) != value.npos ||
+             equals_ignoring_case(value.substr(0, 6), "basic "));
     }
   }
 

@@ -1,7 +1,7 @@
 // A packet that the kernel refused, and a worker's receipt: the two binary formats that come from less trusted sides.
 
 #include "common/cursor.h"
-#include "firewall/rejects.h"
+#include "firewall/reject_log.h"
 #include "fuzz/fuzz.h"
 #include "gate/orders.h"
 

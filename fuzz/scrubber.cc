@@ -1,48 +1,69 @@
 // The first line is a secret. The others are the pieces of a stream, in which a byte from 0x80 up stands for a part of
-// one of the secret's spellings.
+// one of the secret's spellings, plain or escaped.
 
 #include "proxy/secrets/scrubber.h"
+
+#include <fmt/core.h>
 
 #include <span>
 
 #include "common/text.h"
 #include "fuzz/fuzz.h"
 
+namespace {
+
+std::string spelled(uint8_t byte, size_t way) {
+  if (way == 1) return fmt::format("%{:02x}", byte);
+  if (way == 2) return fmt::format("&#{};", byte);
+  if (way == 3) return fmt::format("\\u{:04x}", byte);
+  return {static_cast<char>(byte)};
+}
+
+}  // namespace
+
 void ng::fuzz(std::string_view input) {
   const std::vector<std::string_view> lines = split(input, '\n');
   if (lines[0].size() < bound::kShortestSecret || lines[0].size() > 64) return;
   const HeldSecret secret({"TOKEN", std::string(64, '#'), std::string(lines[0])});
-  const std::vector<Needle>& needles = secret.needles();
+  const std::vector<Needle>& needles = secret.search().needles();
 
   Scrubber scrubber({&secret});
   std::string whole;
   Buffer out;
+  std::vector<std::pair<size_t, size_t>> planted;  // what follows the anchor of each whole spelling
+  std::pair<const Needle*, size_t> begun;          // the needle whose start came last, and how much of it
+  size_t past_anchor = 0;
   for (const std::string_view line : std::span(lines).subspan(1)) {
-    Buffer piece;
+    const size_t before = whole.size();
     for (const char c : line) {
       const auto code = static_cast<uint8_t>(c);
-      const std::string_view text = needles[(code >> 4U) % needles.size()].text;
+      if (code < 0x80) {
+        whole += c;
+        begun = {};
+        continue;
+      }
+      const Needle& needle = needles[((code >> 4U) + lines.size()) % needles.size()];
       const size_t cut = code & 7U;
-      piece << (code < 0x80 ? std::string_view(&c, 1) : (code & 8U) ? text.substr(cut) : text.substr(0, cut));
+      const bool rest = (code & 8U) != 0;
+      const bool finishes = rest && (cut == 0 || begun == std::pair(&needle, cut));
+      for (size_t i = rest ? cut : 0; i < (rest ? needle.text.size() : cut); ++i) {
+        whole += spelled(needle.text[i], (whole.size() % 4) * (code >> 6U & 1U));
+        if (i + 1 == Search::kAnchor) past_anchor = whole.size();
+      }
+      if (finishes) planted.emplace_back(past_anchor, whole.size());
+      begun = {rest ? nullptr : &needle, cut};
     }
-    whole += piece.view();
+    Buffer piece(whole.substr(before));
     scrubber.pass(piece, out);
   }
   scrubber.finish(out);
   expect(out.size() == whole.size());
 
-  // Bytes outside every spelling stay; bytes inside one, past its anchor, are those of a mask.
-  std::vector<std::string> allowed(whole.size());
-  std::vector<bool> must_change(whole.size());
-  for (const Needle& needle : needles) {
-    for (size_t at = whole.find(needle.text); at != std::string::npos; at = whole.find(needle.text, at + 1)) {
-      for (size_t i = 0; i < needle.text.size(); ++i) {
-        allowed[at + i] += needle.mask[i];
-        if (i + 1 >= Scrubber::kAnchor) must_change[at + i] = true;
-      }
-    }
-  }
-  for (size_t i = 0; i < whole.size(); ++i) {
-    expect(allowed[i].find(out.view()[i]) != std::string::npos || (!must_change[i] && out.view()[i] == whole[i]));
+  // A text without the secret stays as it is. Past its anchor, a spelling holds only bytes of a mask.
+  expect(secret.appears_in(whole) || out.view() == whole);
+  std::string of_masks = "0";
+  for (const Needle& needle : needles) of_masks += needle.mask;
+  for (const auto& [from, to] : planted) {
+    expect(out.view().substr(from, to - from).find_first_not_of(of_masks) == std::string_view::npos);
   }
 }

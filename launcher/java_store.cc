@@ -8,6 +8,7 @@
 
 #include "common/cursor.h"
 #include "common/fd.h"
+#include "launcher/bio_bytes.h"
 #include "launcher/trust.h"
 #include "proxy/tls/handles.h"
 
@@ -24,9 +25,7 @@ bool read_pkcs12(std::string_view store, const std::string& password, std::vecto
   const bool read = parsed && PKCS12_parse(parsed.get(), PKCS12_mac_present(parsed.get()) ? password.c_str() : nullptr,
                                            nullptr, nullptr, &found) == 1;
   while (const Certificate certificate{sk_X509_shift(found)}) {
-    std::string& der = certificates.emplace_back(std::max(0, i2d_X509(certificate.get(), nullptr)), '\0');
-    auto* into = reinterpret_cast<uint8_t*>(der.data());
-    i2d_X509(certificate.get(), &into);
+    certificates.push_back(written_by([&](BIO* bio) { return i2d_X509_bio(bio, certificate.get()); }));
   }
   sk_X509_free(found);
   ERR_clear_error();
@@ -68,7 +67,7 @@ std::string extend_java_store(std::string_view store, const std::string& passwor
     put_counted(out, der, 4);
   }
   std::string digest(SHA_DIGEST_LENGTH, '\0');
-  made(SHA1(reinterpret_cast<const uint8_t*>(out.data()), out.size(), reinterpret_cast<uint8_t*>(digest.data())));
+  checked(SHA1(reinterpret_cast<const uint8_t*>(out.data()), out.size(), reinterpret_cast<uint8_t*>(digest.data())));
   return out.substr(start) + digest;
 }
 

@@ -6,8 +6,8 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "io/file.h"
+#include "launcher/credentials.h"
 #include "proxy/secrets/held.h"
-#include "proxy/tls/authority.h"
 
 namespace ng {
 namespace {
@@ -82,10 +82,7 @@ std::vector<std::string> Provision::environment() const {
   }
   for (const SecretValue& secret : setup_.secrets) {
     const HeldSecret held(secret);
-    std::erase_if(variables, [&](const auto& variable) {
-      const auto holds = [&](const Needle& needle) { return variable.second.find(needle.text) != std::string::npos; };
-      return std::ranges::any_of(held.needles(), holds);
-    });
+    std::erase_if(variables, [&](const auto& variable) { return held.appears_in(variable.second); });
   }
   for (const auto& [name, value] : trust_.variables) variables[name] = value;
   for (const SecretValue& secret : setup_.secrets) variables[secret.name] = secret.placeholder;

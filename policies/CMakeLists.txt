@@ -4,4 +4,4 @@ namegate_library(policies
     matcher.cc
     request.cc
     target.cc
-  LINKS common)
+  LINKS common Boost::url)

@@ -1,10 +1,8 @@
 #include "policies/request.h"
 
 #include <algorithm>
-#include <charconv>
+#include <boost/url/pct_string_view.hpp>
 
-#include "common/error.h"
-#include "common/limits.h"
 #include "common/text.h"
 
 namespace ng {
@@ -12,23 +10,9 @@ namespace {
 
 using Segments = std::vector<std::string>;
 
-// The byte that a "%XX" at the start of `text` stands for.
-std::optional<char> escaped_byte(std::string_view text) {
-  uint8_t byte = 0;
-  if (text.size() < 3 || text[0] != '%') return std::nullopt;
-  if (std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr != text.data() + 3) return std::nullopt;
-  return static_cast<char>(byte);
-}
-
 std::optional<std::string> percent_decode(std::string_view text) {
-  std::string out;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const std::optional<char> byte = text[i] == '%' ? escaped_byte(text.substr(i)) : text[i];
-    if (!byte) return std::nullopt;
-    out += *byte;
-    if (text[i] == '%') i += 2;
-  }
-  return out;
+  const auto encoded = boost::urls::make_pct_string_view(text);
+  return encoded ? std::optional(encoded->decode()) : std::nullopt;
 }
 
 bool is_control(char c) { return static_cast<uint8_t>(c) < ' ' || c == '\x7f'; }
@@ -42,8 +26,8 @@ bool hides_syntax(std::string_view decoded) {
   if (overlong_utf8 || decoded.starts_with("%u00") || decoded.starts_with("%U00") || decoded.starts_with("%%")) {
     return true;
   }
-  const auto again = escaped_byte(decoded);
-  return again && (is_control(*again) || std::string_view("./\\%;").find(*again) != std::string_view::npos);
+  const auto again = decoded.starts_with('%') ? percent_decode(decoded.substr(0, 3)) : std::nullopt;
+  return again && (is_control(again->front()) || again->find_first_of("./\\%;") != std::string::npos);
 }
 
 bool is_path_trick(std::string_view decoded) {
@@ -110,19 +94,6 @@ bool RequestPattern::covers(const RequestPattern& other) const {
     return theirs != "**" && segment_matches(ours, theirs);
   };
   return (method_ == "*" || method_ == other.method_) && segments_match(segments_, other.segments_, one_covers);
-}
-
-std::string RequestPattern::text() const {
-  std::string out = method_ + ' ';
-  for (const std::string& segment : segments_) {
-    out += '/';
-    for (const char c : segment) {
-      const auto byte = static_cast<uint8_t>(c);
-      const bool plain = byte > ' ' && byte < 0x7f && std::string_view("/%?#\"").find(c) == std::string_view::npos;
-      out += plain ? std::string(1, c) : fmt::format("%{:02x}", byte);
-    }
-  }
-  return out;
 }
 
 }  // namespace ng

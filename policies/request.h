@@ -33,7 +33,6 @@ class RequestPattern {
   bool covers(const RequestPattern& other) const;
   const std::string& method() const { return method_; }  // "*" for any
   const std::vector<std::string>& segments() const { return segments_; }
-  std::string text() const;
 
   auto fields() { return std::tie(method_, segments_); }  // for packing
   auto operator<=>(const RequestPattern&) const = default;

@@ -1,4 +1,3 @@
-find_package(Boost 1.81 REQUIRED CONFIG)
 namegate_find(openssl libssl>=3 libcrypto>=3)
 namegate_find(nghttp2 libnghttp2)
 namegate_find(zlib zlib)
@@ -11,9 +10,11 @@ namegate_library(proxy
     proxy.cc
     request_filter.cc
     secrets/encoding.cc
+    secrets/escapes.cc
     secrets/held.cc
     secrets/response.cc
     secrets/scrubber.cc
+    secrets/search.cc
     secrets/swap.cc
     session.cc
     tls/authority.cc
@@ -23,4 +24,4 @@ namegate_library(proxy
     transport.cc
   HEAVY
     http/reader.cc
-  LINKS policies Boost::headers PkgConfig::openssl PkgConfig::nghttp2 PkgConfig::zlib)
+  LINKS policies Boost::headers Boost::url PkgConfig::openssl PkgConfig::nghttp2 PkgConfig::zlib)

@@ -1,5 +1,7 @@
 #include "proxy/exchange.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
 #include "common/text.h"
@@ -65,16 +67,16 @@ Swap Exchange::make_swap(std::vector<const HeldSecret*>* held) const {
 }
 
 // All that the policy says of the host's secrets. None of these words can hold a space.
-std::string Exchange::secret_terms() const {
-  std::string terms;
+std::string Exchange::secret_rules() const {
+  std::string rules;
   for (const Secret* rule : context_.flow.matcher().secrets_for(host_, {context_.flow.destination().port})) {
-    terms += rule->name + (rule->foreign_credentials ? " +" : " -");
+    rules += rule->name + (rule->foreign_credentials ? " +" : " -");
     for (const auto* places : {&rule->headers, &rule->query, &rule->json_fields}) {
-      for (const std::string& place : *places) terms.append(" ").append(place);
-      terms += '\n';
+      for (const std::string& place : *places) rules.append(" ").append(place);
+      rules += '\n';
     }
   }
-  return terms;
+  return rules;
 }
 
 // A request can wait without limit for its body or its turn, with real values in its head.
@@ -82,7 +84,7 @@ bool Exchange::revise() {
   if (!origin_ && stage_ != Stage::kReadingJson) return true;
   const Head& request = origin_ ? origin_->out.heads.front() : request_;
   if (stage_ == Stage::kOver && !request.websocket) return true;
-  if (!check_request(request, context_.flow.verdict()) && secret_terms() == secret_terms_) return true;
+  if (!check_request(request, context_.flow.verdict()) && secret_rules() == secret_rules_) return true;
   refuse({Reason::kRevoked});
   context_.wake();
   return !request.websocket;
@@ -90,7 +92,7 @@ bool Exchange::revise() {
 
 void Exchange::judge() {
   if (const auto refusal = check_request(request_, context_.flow.verdict())) return refuse(*refusal);
-  secret_terms_ = secret_terms();
+  secret_rules_ = secret_rules();
   std::vector<const HeldSecret*> held;
   Swap swap = make_swap(&held);
   for (const HeldSecret* secret : held) {
@@ -108,7 +110,7 @@ void Exchange::judge() {
     }
     swap.unreadable("the body is compressed, so its JSON fields cannot be checked");
   }
-  conclude(swap);
+  forward(swap);
 }
 
 // Holds the request until its body is whole, or plainly not a JSON object, or too large.
@@ -132,17 +134,15 @@ bool Exchange::read_json() {
     request_.length = json_.size();
   }
   in.body = Buffer(std::move(json_));
-  conclude(swap);
+  forward(swap);
   return true;
 }
 
-void Exchange::conclude(const Swap& swap) {
+void Exchange::forward(const Swap& swap) {
   if (!swap.foreign().empty()) return refuse({Reason::kForeignCredential, swap.foreign()});
-  std::string names;
   for (const std::string& name : swap.used()) std::erase(secrets_used_, name);
-  for (const auto* list : {&std::as_const(secrets_used_), &swap.used()}) {
-    for (const std::string& name : *list) names.append(names.empty() ? "" : ",").append(name);
-  }
+  secrets_used_.insert(secrets_used_.end(), swap.used().begin(), swap.used().end());
+  std::string names = absl::StrJoin(secrets_used_, ",");
   if (!names.empty() || context_.flow.verdict().limits_requests()) record(Reason::kAllowed, "", std::move(names));
   origin_ = std::make_shared<Stream>();
   origin_->out.heads.push_back(std::move(request_));
@@ -246,8 +246,8 @@ bool Exchange::sending() const {
   return stage_ != Stage::kOpen || !origin_->out.ended || !origin_->out.body.empty();
 }
 
-size_t Exchange::footprint() const {
-  return json_.size() + client_->footprint() + (origin_ ? origin_->footprint() : 0);
+size_t Exchange::memory_used() const {
+  return json_.size() + client_->memory_used() + (origin_ ? origin_->memory_used() : 0);
 }
 
 }  // namespace ng

@@ -29,7 +29,7 @@ class Exchange {
   bool finished() const { return client_->closed && stage_ != Stage::kAdmitting; }
   bool awaits_head() const { return stage_ == Stage::kNew; }
   bool sending() const;
-  size_t footprint() const;
+  size_t memory_used() const;
   // Refuses a request that passed under an earlier policy, unless this one treats it alike. False if the connection
   // has to end with it.
   bool revise();
@@ -38,7 +38,7 @@ class Exchange {
   const std::shared_ptr<Stream>* unopened() const { return stage_ == Stage::kReady ? &origin_ : nullptr; }
   void opened() { stage_ = Stage::kOpen; }
   // Tells the client that nothing was done with the request, so that it may send it again.
-  void turn_away() { cut(Fault::kUnprocessed); }
+  void refuse_stream() { cut(Fault::kUnprocessed); }
 
   void refuse(const Refusal& refusal);  // records, and answers
   void answer(const Refusal& refusal);
@@ -52,9 +52,9 @@ class Exchange {
   void admit();
   void judge();
   bool read_json();
-  void conclude(const Swap& swap);
+  void forward(const Swap& swap);
   Swap make_swap(std::vector<const HeldSecret*>* held = nullptr) const;
-  std::string secret_terms() const;
+  std::string secret_rules() const;
   bool pass_request();
   bool pass_response();
   void pass_heads();
@@ -72,7 +72,7 @@ class Exchange {
   std::string path_;
   std::string json_;
   size_t json_blanks_ = 0;    // at its start
-  std::string secret_terms_;  // when it was judged
+  std::string secret_rules_;  // when it was judged
   std::vector<std::string> secrets_used_;
   ResponseFilter filter_;
   int interims_ = 0;

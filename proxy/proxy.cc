@@ -14,13 +14,13 @@ void Proxy::set_secret(const std::string& name, std::string value) {
   if (found != shared_.secrets.end()) found->renew(std::move(value));
 }
 
-std::unique_ptr<Carrier> Proxy::read_http(Flow& flow, Fd client, std::string greeting) {
-  return std::make_unique<Session>(shared_, flow, std::move(client), nullptr, std::move(greeting));
+std::unique_ptr<Carrier> Proxy::read_http(Flow& flow, Fd client, std::string first_bytes) {
+  return std::make_unique<Session>(shared_, flow, std::move(client), nullptr, std::move(first_bytes));
 }
 
-std::unique_ptr<Carrier> Proxy::terminate_tls(Flow& flow, Fd client, std::string greeting) {
+std::unique_ptr<Carrier> Proxy::terminate_tls(Flow& flow, Fd client, std::string first_bytes) {
   Ssl tls = terminator_.accept_as(flow.name(), flow.loop().now());
-  return std::make_unique<Session>(shared_, flow, std::move(client), std::move(tls), std::move(greeting));
+  return std::make_unique<Session>(shared_, flow, std::move(client), std::move(tls), std::move(first_bytes));
 }
 
 }  // namespace ng

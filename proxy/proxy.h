@@ -22,8 +22,8 @@ class Proxy : public Inspector {
   void set_secret(const std::string& name, std::string value);
 
   // Both throw Error if the worker is out of resources, or has no CA to terminate with.
-  std::unique_ptr<Carrier> read_http(Flow& flow, Fd client, std::string greeting) override;
-  std::unique_ptr<Carrier> terminate_tls(Flow& flow, Fd client, std::string greeting) override;
+  std::unique_ptr<Carrier> read_http(Flow& flow, Fd client, std::string first_bytes) override;
+  std::unique_ptr<Carrier> terminate_tls(Flow& flow, Fd client, std::string first_bytes) override;
 
  private:
   Session::Shared shared_;

@@ -27,21 +27,22 @@ bool overrides_request(const Field& field) {
   return std::ranges::any_of(
       std::initializer_list<std::string_view>{"x-http-method-override", "x-http-method", "x-method-override",
                                               "x-original-url", "x-rewrite-url", "x-forwarded-host"},
-      [&](std::string_view name) { return reads_as(field.name, name); });
+      [&](std::string_view name) { return same_field_name(field.name, name); });
 }
 
 std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& host) {
   if (auto refusal = read_authority(request.authority, port, host)) return refusal;
-  if (is_word(request.method, "connect")) return Refusal{Reason::kBadRequest, "CONNECT would open a tunnel"};
+  if (equals_ignoring_case(request.method, "connect"))
+    return Refusal{Reason::kBadRequest, "CONNECT would open a tunnel"};
   const std::string_view scheme = tls ? "https" : "http";
-  if (!request.scheme.empty() && !is_word(request.scheme, scheme)) {
+  if (!request.scheme.empty() && !equals_ignoring_case(request.scheme, scheme)) {
     return Refusal{Reason::kBadRequest, "the scheme is not the connection's"};
   }
   std::string& target = request.target;
   if (target.starts_with('/') || (target == "*" && request.method == "OPTIONS")) return std::nullopt;
 
   const size_t start = scheme.size() + 3;
-  if (!is_word(std::string_view(target).substr(0, start), std::string(scheme) + "://")) {
+  if (!equals_ignoring_case(std::string_view(target).substr(0, start), std::string(scheme) + "://")) {
     return Refusal{Reason::kBadRequest, "the target is neither a path nor a URL of the connection's scheme"};
   }
   const size_t path = std::min(target.find_first_of("/?", start), target.size());

@@ -7,14 +7,14 @@
 
 namespace ng {
 
-Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string greeting)
+Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string first_bytes)
     : shared_(shared),
       flow_(flow),
       context_{flow, tls != nullptr, shared.secrets,
                [this] {
                  if (!pumping_) resume_.at_end_of_turn();
                }},
-      client_(flow.loop(), std::move(client), std::move(tls), std::move(greeting), [this] { pump(); }),
+      client_(flow.loop(), std::move(client), std::move(tls), std::move(first_bytes), [this] { pump(); }),
       deadline_(flow.loop(), [this] { on_deadline(); }),
       resume_(flow.loop(), [this] { pump(); }) {
   wait(false);
@@ -36,7 +36,7 @@ void Session::pump() {
 
   const bool client_gone = client_.input() != Input::kOpen;
   if (client_.input() == Input::kFailed && client_.failure()) flow_.record(*client_.failure());
-  if (client_.deaf() || client_.input() == Input::kFailed) return end();
+  if (client_.write_failed() || client_.input() == Input::kFailed) return end();
   if (closing() && (client_gone || mid_response()) && client_.flushed() && (!origin_ || origin_->flushed()))
     return end();
   wait(steps > 0);
@@ -88,7 +88,7 @@ bool Session::reach_origin() {
   bool moved = false;
   if (origin_ && !origin_codec_ && origin_->established()) {
     origin_codec_ = (origin_->speaks_http2() ? make_http2 : make_http1)(Peer::kOrigin);
-    if (!origin_->speaks_http2()) client_codec_->narrow();
+    if (!origin_->speaks_http2()) client_codec_->limit_to_one_stream();
     moved = true;
   } else if (origin_ && !origin_codec_ && origin_->input() != Input::kOpen) {
     const Event event = origin_->failure().value_or(
@@ -103,14 +103,14 @@ bool Session::reach_origin() {
   }
   for (Exchange& exchange : exchanges_) {
     if (!exchange.unopened()) continue;
-    if (!place(exchange)) break;
+    if (!open_stream(exchange)) break;
     moved = true;
   }
   return moved;
 }
 
 // False if the exchange has to wait.
-bool Session::place(Exchange& exchange) {
+bool Session::open_stream(Exchange& exchange) {
   const std::shared_ptr<Stream>& stream = *exchange.unopened();
   const bool websocket = stream->out.heads.front().websocket;
   if (origin_codec_ && websocket && origin_->speaks_http2()) drop_origin();
@@ -123,7 +123,7 @@ bool Session::place(Exchange& exchange) {
     exchange.opened();
     return true;
   }
-  if (origin_codec_->state() != Codec::State::kRetiring || !client_.speaks_http2()) return false;
+  if (origin_codec_->state() != Codec::State::kDraining || !client_.speaks_http2()) return false;
   // A flow has but one origin. Its last streams usually end soon, and clients take a refused stream badly.
   if (!origin_due_) origin_due_ = flow_.loop().now() + bound::kRetireWait;
   if (flow_.loop().now() < *origin_due_) {
@@ -131,8 +131,8 @@ bool Session::place(Exchange& exchange) {
     return false;
   }
   // But they may go on for hours: then the client needs a new flow.
-  client_codec_->retire();
-  exchange.turn_away();
+  client_codec_->drain();
+  exchange.refuse_stream();
   return true;
 }
 
@@ -223,12 +223,12 @@ void Session::revise() {
 // Each buffer is bounded, but a sandbox can have many thousands. The session that takes the sum too far is ended.
 void Session::account() {
   if (exchanges_.empty()) {
-    client_.rest();
-    if (origin_) origin_->rest();
+    client_.shrink();
+    if (origin_) origin_->shrink();
   }
-  size_t now = client_.footprint() + (origin_ ? origin_->footprint() : 0);
-  for (const Codec* codec : {client_codec_.get(), origin_codec_.get()}) now += codec ? codec->footprint() : 0;
-  for (const Exchange& exchange : exchanges_) now += exchange.footprint();
+  size_t now = client_.memory_used() + (origin_ ? origin_->memory_used() : 0);
+  for (const Codec* codec : {client_codec_.get(), origin_codec_.get()}) now += codec ? codec->memory_used() : 0;
+  for (const Exchange& exchange : exchanges_) now += exchange.memory_used();
   shared_.buffered += now - buffered_;
   const bool grew = now > std::exchange(buffered_, now);
   if (!grew || shared_.buffered <= bound::kProxyBytes) return;

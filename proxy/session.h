@@ -24,7 +24,7 @@ class Session : public Carrier {
     size_t buffered = 0;
   };
 
-  Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string greeting);
+  Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string first_bytes);
   ~Session() override;
   bool sending() const override;
   void revise() override;
@@ -37,7 +37,7 @@ class Session : public Carrier {
   bool read_client();
   bool advance_exchanges();
   bool reach_origin();
-  bool place(Exchange& exchange);
+  bool open_stream(Exchange& exchange);
   void dial(bool websocket);
   void fail_unopened(const Refusal& refusal);
   bool talk_to_origin();

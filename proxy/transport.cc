@@ -2,7 +2,6 @@
 
 #include <netinet/tcp.h>
 #include <openssl/err.h>
-#include <openssl/ssl.h>
 
 #include <array>
 #include <cstring>
@@ -12,14 +11,16 @@
 
 namespace ng {
 
-Transport::Transport(Loop& loop, Fd socket, Ssl tls, std::string greeting, std::function<void()> on_ready)
+Transport::Transport(Loop& loop, Fd socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready)
     : socket_(std::move(socket)),
       tls_(std::move(tls)),
-      on_ready_(std::move(on_ready)),
       watch_(loop, socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
-             [this](uint32_t events) { on_events(events); }) {
+             [this, on_ready = std::move(on_ready)](uint32_t events) {
+               note_events(events);
+               on_ready();
+             }) {
   set_option(socket_.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-  (tls_ ? greeting_ : in) = Buffer(std::move(greeting));
+  (tls_ ? first_bytes_ : in) = Buffer(std::move(first_bytes));
   if (tls_) {
     BIO* bio = make_bio(this);
     SSL_set_bio(tls_.get(), bio, bio);
@@ -48,37 +49,36 @@ void Transport::on_tls_message(int sent, int, int type, const void*, size_t, SSL
 
 BIO* Transport::make_bio(Transport* transport) {
   static const BIO_METHOD* const kMethod = [] {
-    BIO_METHOD* method = made(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "transport"));
+    BIO_METHOD* method = checked(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "transport"));
     BIO_meth_set_read_ex(method, [](BIO* bio, char* into, size_t most, size_t* size) {
       Transport& self = *static_cast<Transport*>(BIO_get_data(bio));
-      *size = self.greeting_.view().copy(into, most);
-      self.greeting_.drop(*size);
+      *size = self.first_bytes_.view().copy(into, most);
+      self.first_bytes_.drop(*size);
       if (*size == 0) *size = self.read_socket(into, most);
       BIO_clear_retry_flags(bio);
       if (*size == 0) BIO_set_retry_read(bio);
       return *size > 0 ? 1 : 0;
     });
     BIO_meth_set_write_ex(method, [](BIO* bio, const char* bytes, size_t size, size_t* written) {
-      static_cast<Transport*>(BIO_get_data(bio))->sealed_ << std::string_view(bytes, *written = size);
+      static_cast<Transport*>(BIO_get_data(bio))->encrypted_ << std::string_view(bytes, *written = size);
       return 1;
     });
     BIO_meth_set_ctrl(method, [](BIO*, int command, long, void*) { return command == BIO_CTRL_FLUSH ? 1L : 0L; });
     return method;
   }();
-  BIO* bio = made(BIO_new(kMethod));
+  BIO* bio = checked(BIO_new(kMethod));
   BIO_set_data(bio, transport);
   BIO_set_init(bio, 1);
   return bio;
 }
 
-void Transport::on_events(uint32_t events) {
+void Transport::note_events(uint32_t events) {
   hung_up_ |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
   readable_ |= hung_up_ || (events & EPOLLIN) != 0;
   writable_ |= (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
-  deaf_ |= (events & EPOLLERR) != 0;
-  connected_ |= writable_ && !deaf_;
+  write_failed_ |= (events & EPOLLERR) != 0;
+  connected_ |= writable_ && !write_failed_;
   established_ |= connected_ && !tls_;
-  std::function<void()>{on_ready_}();
 }
 
 size_t Transport::read_socket(char* into, size_t most) {
@@ -88,7 +88,7 @@ size_t Transport::read_socket(char* into, size_t most) {
   readable_ = size == static_cast<ssize_t>(most) || (size > 0 && hung_up_);
   if (size > 0) return size;
   if (size == 0) {
-    socket_input_ = deaf_ ? Input::kFailed : Input::kEnded;
+    socket_input_ = write_failed_ ? Input::kFailed : Input::kEnded;
   } else if (!would_block()) {
     socket_input_ = Input::kFailed;
     if (!connected_) failure_ = {.reason = Reason::kDialFailed, .detail = std::strerror(errno)};
@@ -97,12 +97,12 @@ size_t Transport::read_socket(char* into, size_t most) {
 }
 
 bool Transport::write_socket(Buffer& bytes) {
-  if (bytes.empty() || !(writable_ || deaf_)) return false;
-  const ssize_t size = deaf_ ? -1 : ::send(socket_.get(), bytes.view().begin(), bytes.size(), MSG_NOSIGNAL);
+  if (bytes.empty() || !(writable_ || write_failed_)) return false;
+  const ssize_t size = write_failed_ ? -1 : ::send(socket_.get(), bytes.view().begin(), bytes.size(), MSG_NOSIGNAL);
   writable_ = size == static_cast<ssize_t>(bytes.size());
-  if (size < 0 && !deaf_ && would_block()) return false;
-  deaf_ = size < 0;
-  bytes.drop(deaf_ ? bytes.size() : size);
+  if (size < 0 && !write_failed_ && would_block()) return false;
+  write_failed_ = size < 0;
+  bytes.drop(write_failed_ ? bytes.size() : size);
   return true;
 }
 
@@ -134,7 +134,7 @@ bool Transport::shake_hands() {
 }
 
 size_t Transport::read_tls(char* into, size_t most) {
-  if (!readable_ && greeting_.empty() && socket_input_ == Input::kOpen && !SSL_has_pending(tls_.get())) return 0;
+  if (!readable_ && first_bytes_.empty() && socket_input_ == Input::kOpen && !SSL_has_pending(tls_.get())) return 0;
   size_t size = 0;
   ERR_clear_error();  // or another connection's error would be taken for this one's
   if (SSL_read_ex(tls_.get(), into, most, &size) == 1) return size;
@@ -155,7 +155,7 @@ bool Transport::receive() {
   thread_local std::array<char, bound::kProxyStepBytes> scratch;
   const size_t before = in.size();
   // Reading TLS can queue replies, so a peer that never reads them is not read either.
-  for (int i = 0; i < bound::kWorkPerTurn && !in.full() && sealed_.size() < 8 * bound::kProxyStepBytes; ++i) {
+  for (int i = 0; i < bound::kWorkPerTurn && !in.full() && encrypted_.size() < 8 * bound::kProxyStepBytes; ++i) {
     const size_t size = tls_ ? read_tls(scratch.data(), scratch.size()) : read_socket(scratch.data(), scratch.size());
     if (!tls_) input_ = socket_input_;
     if (size == 0) break;
@@ -166,10 +166,10 @@ bool Transport::receive() {
 
 bool Transport::send() {
   bool moved = false;
-  if (tls_ && established_ && !out.empty() && !sealed_.full()) {
+  if (tls_ && established_ && !out.empty() && !encrypted_.full()) {
     size_t size = std::min(out.size(), 2 * bound::kProxyStepBytes);
     if (tls_over_ || SSL_write_ex(tls_.get(), out.view().begin(), size, &size) != 1) {
-      deaf_ = tls_over_ = true;
+      write_failed_ = tls_over_ = true;
       size = out.size();
     }
     out.drop(size);
@@ -178,7 +178,7 @@ bool Transport::send() {
   if (tls_ && established_ && shutting_ && out.empty() && !std::exchange(tls_over_, true)) {
     SSL_shutdown(tls_.get());
   }
-  moved |= write_socket(tls_ ? sealed_ : out);
+  moved |= write_socket(tls_ ? encrypted_ : out);
   if (shutting_ && flushed() && !std::exchange(shut_, true)) shutdown(socket_.get(), SHUT_WR);
   return moved;
 }
@@ -190,8 +190,8 @@ bool Transport::speaks_http2() const {
   return size == 2 && std::memcmp(name, "h2", 2) == 0;
 }
 
-void Transport::rest() {
-  for (Buffer* buffer : {&in, &out, &sealed_, &greeting_}) buffer->rest();
+void Transport::shrink() {
+  for (Buffer* buffer : {&in, &out, &encrypted_, &first_bytes_}) buffer->shrink();
 }
 
 }  // namespace ng

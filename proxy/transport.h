@@ -13,8 +13,8 @@ namespace ng {
 // A socket, with or without TLS, as two queues of plain bytes. It makes no system call that it knows would block.
 class Transport {
  public:
-  // The socket may still be connecting. `greeting` was read from it already. `on_ready` may destroy the transport.
-  Transport(Loop& loop, Fd socket, Ssl tls, std::string greeting, std::function<void()> on_ready);
+  // The socket may still be connecting. `first_bytes` were read from it already. The loop calls `on_ready`.
+  Transport(Loop& loop, Fd socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready);
   Transport(const Transport&) = delete;
   ~Transport();
 
@@ -32,11 +32,11 @@ class Transport {
   bool established() const { return established_; }  // connected, and any handshake done
   bool speaks_http2() const;
   Input input() const { return input_; }
-  bool deaf() const { return deaf_; }  // the peer takes no more
-  bool flushed() const { return out.empty() && sealed_.empty(); }
+  bool write_failed() const { return write_failed_; }  // the peer takes no more
+  bool flushed() const { return out.empty() && encrypted_.empty(); }
   bool unread() const { return readable_ || !in.empty(); }
-  size_t footprint() const { return in.footprint() + out.footprint() + sealed_.footprint(); }
-  void rest();
+  size_t memory_used() const { return in.memory_used() + out.memory_used() + encrypted_.memory_used(); }
+  void shrink();
 
   // Why it failed, if there is something to say.
   const std::optional<Event>& failure() const { return failure_; }
@@ -45,7 +45,7 @@ class Transport {
   static BIO* make_bio(Transport* transport);
   static void on_tls_message(int sent, int version, int type, const void* bytes, size_t size, SSL* tls,
                              void* transport);
-  void on_events(uint32_t events);
+  void note_events(uint32_t events);
   size_t read_socket(char* into, size_t most);
   bool write_socket(Buffer& bytes);
   bool shake_hands();
@@ -54,8 +54,8 @@ class Transport {
 
   Fd socket_;
   Ssl tls_;
-  Buffer greeting_;  // under TLS, until OpenSSL has taken it
-  Buffer sealed_;    // TLS records that are still to be sent
+  Buffer first_bytes_;  // under TLS, until OpenSSL has taken it
+  Buffer encrypted_;    // TLS records that are still to be sent
   TokenBucket tls_messages_{bound::kTlsMessages, bound::kTlsMessages};
   Input socket_input_ = Input::kOpen;
   Input input_ = Input::kOpen;
@@ -65,11 +65,10 @@ class Transport {
   bool readable_ = false;
   bool writable_ = false;
   bool hung_up_ = false;
-  bool deaf_ = false;
+  bool write_failed_ = false;
   bool shutting_ = false;
   bool tls_over_ = false;  // after our close_notify or a fatal error, OpenSSL must not be asked to write
   bool shut_ = false;
-  std::function<void()> on_ready_;
   Watch watch_;
 };
 

@@ -40,7 +40,7 @@ Answer failed(std::string why) { return {.failure = std::move(why)}; }
 }  // namespace
 
 Answer read_answer(std::string_view reply, const Question& question, Answer so_far) {
-  const std::string wire = pared_reply(reply);
+  const std::string wire = sanitized_reply(reply);
   ldns_pkt* parsed = nullptr;
   if (ldns_wire2pkt(&parsed, reinterpret_cast<const uint8_t*>(wire.data()), wire.size()) != LDNS_STATUS_OK) {
     return failed("its reply was malformed");

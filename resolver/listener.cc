@@ -48,16 +48,17 @@ class Listener::Connection {
       : owner_(owner),
         id_(id),
         socket_(std::move(socket)),
-        watch_(owner.loop_, socket_.get(), kEvents, [this](uint32_t) { advance(); }),
-        resume_(owner.loop_, [this] { advance(); }),
-        idle_(owner.loop_, [this] { close(); }) {
+        watch_(owner.loop_, socket_.get(), kEvents, [&owner, id](uint32_t) { owner.serve(id); }),
+        resume_(owner.loop_, [&owner, id] { owner.serve(id); }),
+        idle_(owner.loop_, [&owner, id] { owner.connections_.erase(id); }) {
     idle_.after(bound::kDnsIdle);
     --owner_.budget_.total;
   }
   ~Connection() { ++owner_.budget_.total; }
 
-  // Serves what is waiting, and says whether the client is still owed a reply.
+  // Both serve what is waiting. They say whether the client is still owed a reply, and whether to stay open.
   bool busy() { return serve() && owed(); }
+  bool advance() { return serve() && (!ended_ || owed()); }
 
   void reply(const std::string& message) {
     put_number(out_, message.size(), 2);
@@ -69,7 +70,6 @@ class Listener::Connection {
  private:
   static constexpr uint32_t kEvents = EPOLLIN | EPOLLOUT | EPOLLET;
 
-  void close() { owner_.connections_.erase(uint64_t{id_}); }
   bool owed() const { return unanswered_ > 0 || !out_.empty(); }
   bool has_room() const { return unanswered_ < kUnansweredPerConnection && out_.size() < bound::kDnsUnsentBytes; }
 
@@ -114,10 +114,6 @@ class Listener::Connection {
     return sound;
   }
 
-  void advance() {
-    if (!serve() || (ended_ && !owed())) close();
-  }
-
   Listener& owner_;
   uint64_t id_;
   Fd socket_;
@@ -154,6 +150,10 @@ void Listener::accept(Fd socket) {
     connections_.emplace(last_connection_, std::make_unique<Connection>(*this, last_connection_, std::move(socket)));
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it cannot be watched, so it is closed
   }
+}
+
+void Listener::serve(uint64_t connection) {
+  if (!connections_.at(connection)->advance()) connections_.erase(connection);
 }
 
 void Listener::receive(int socket) {

@@ -41,6 +41,7 @@ class Listener {
   class Connection;
   void receive(int socket);
   void accept(Fd socket);
+  void serve(uint64_t connection);
 
   Loop& loop_;
   Budget budget_;

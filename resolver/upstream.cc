@@ -129,7 +129,7 @@ class Upstream::Channel {
     // RFC 7766 section 6.2.4. A server may close after each answer, and c-ares counts that against all who waited.
     const bool crowded_out = status == ARES_ECONNREFUSED && channel.answered_ > asked->answered_before &&
                              owner.loop_.now() - result.request.asked < bound::kUpstreamWait;
-    result.ask_by_tcp = channel.protocol_ == Protocol::kUdp ? may_be_cut(result.reply) : crowded_out;
+    result.ask_by_tcp = channel.protocol_ == Protocol::kUdp ? may_be_truncated(result.reply) : crowded_out;
     owner.results_.push_back(std::move(result));
     owner.delivery_.at_end_of_turn();
   }

@@ -25,18 +25,18 @@ void skip_short_name(Cursor& in, std::string_view message) {
 }  // namespace
 
 // c-ares cuts a longer datagram down to 512 bytes, and leaves its header as it is.
-bool may_be_cut(std::string_view datagram) {
+bool may_be_truncated(std::string_view datagram) {
   return datagram.size() >= 512 || (Cursor(datagram).number(4) & kTruncatedFlag) != 0;
 }
 
 // ldns reads on from a record's last field, whatever its length says; allocates the whole length again for each string
 // of a TXT record; follows 65,535 pointers for one name; and leaks all but the last TSIG record of the additional
 // section.
-std::string pared_reply(std::string_view reply) {
+std::string sanitized_reply(std::string_view reply) {
   constexpr uint16_t kTypeNs = 2;
   constexpr uint16_t kTypeCname = 5;
   constexpr uint16_t kTypeSoa = 6;
-  std::string pared(reply);
+  std::string sanitized(reply);
   Cursor in(reply);
   in.take(4);
   const uint16_t questions = in.u16();
@@ -60,12 +60,12 @@ std::string pared_reply(std::string_view reply) {
       skip_short_name(data, reply);
       data.take(20);
     } else {
-      pared.replace(type_at, 2, {0, 10});  // NULL, whose data is opaque
+      sanitized.replace(type_at, 2, {0, 10});  // NULL, whose data is opaque
       continue;
     }
     if (!data.ok() || !data.empty()) return "";
   }
-  return in.ok() ? pared.replace(kHeaderSize - 2, 2, 2, 0) : "";
+  return in.ok() ? sanitized.replace(kHeaderSize - 2, 2, 2, 0) : "";
 }
 
 // Without EDNS: an answer over 512 bytes comes by TCP, and so never in fragments that could be forged.

@@ -11,9 +11,9 @@ namespace ng {
 // A query for upstream, made of nothing but the name and the type.
 std::string write_query(uint16_t id, const Name& name, Family family);
 // Whether upstream's reply by UDP has to be asked for again by TCP.
-bool may_be_cut(std::string_view datagram);
+bool may_be_truncated(std::string_view datagram);
 // Upstream's reply, made safe for ldns: records of types that no answer needs are opaque, and the additional section
 // is not counted. Empty if a record's data does not have its stated length.
-std::string pared_reply(std::string_view reply);
+std::string sanitized_reply(std::string_view reply);
 
 }  // namespace ng

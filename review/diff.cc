@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "formats/limit_keys.h"
 #include "formats/spelling.h"
+#include "formats/syntax.h"
 #include "review/regions.h"
 
 namespace ng {
@@ -119,7 +120,7 @@ class PhaseComparison {
       std::vector<std::string> added;
       for (const RequestPattern& pattern : *match.rule->requests) {
         const auto covers = [&](const RequestPattern* old) { return old->covers(pattern); };
-        if (std::ranges::none_of(old_patterns, covers)) added.push_back(pattern.text());
+        if (std::ranges::none_of(old_patterns, covers)) added.push_back(text_of(pattern));
       }
       if (!added.empty()) add("requests " + join(added), after_, match);
     }

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "formats/policy_file.h"
 #include "formats/spelling.h"
+#include "formats/syntax.h"
 #include "formats/text_file.h"
 #include "review/regions.h"
 
@@ -22,7 +23,7 @@ std::vector<std::string> conditions_of(const Rule& rule) {
   if (rule.max_upload) conditions.push_back("max_upload: " + size_text(*rule.max_upload));
   if (!rule.requests) return conditions;
   std::vector<std::string> patterns;
-  for (const RequestPattern& pattern : *rule.requests) patterns.push_back(pattern.text());
+  for (const RequestPattern& pattern : *rule.requests) patterns.push_back(text_of(pattern));
   conditions.push_back("requests: " + join(patterns));
   return conditions;
 }
@@ -129,7 +130,7 @@ class ExplainCommand : public Command {
     return fmt::format(
         R"({{"target": {}, "verdict": "{}", "reason": "{}", "verify": "{}", "request": {}, "secrets": {}, "fix": {}, "rules": {}}})",
         Cell(subject_of(inquiry, answer)).json, verdict.allowed() ? "allow" : "deny", text_of(verdict.reason),
-        verdict.allowed() ? text_of(verdict.verify) : "", Cell(answer.pattern ? answer.pattern->text() : "").json,
+        verdict.allowed() ? text_of(verdict.verify) : "", Cell(answer.pattern ? text_of(*answer.pattern) : "").json,
         Cell(secret_names(answer)).json, Cell(fix_for(matcher, inquiry, answer)).json,
         rules_of(matcher, verdict).json());
   }
@@ -150,7 +151,7 @@ class ExplainCommand : public Command {
       say("why", readable(rule->why));
       for (const std::string& condition : conditions_of(*rule)) say("", condition);
     }
-    if (answer.pattern) say("matches", answer.pattern->text());
+    if (answer.pattern) say("matches", text_of(*answer.pattern));
     if (verdict.allowed()) say("verify", text_of(verdict.verify));
     for (const Secret* secret : answer.secrets) {
       say("secret", secret->name + " replaces its placeholder; other credentials " +

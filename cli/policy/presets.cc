@@ -4,6 +4,7 @@
 #include "common/error.h"
 #include "formats/preset.h"
 #include "formats/spelling.h"
+#include "formats/syntax.h"
 
 namespace ng {
 namespace {
@@ -46,7 +47,7 @@ class PresetsCommand : public Command {
         std::vector<std::string> targets;
         std::vector<std::string> requests;
         for (const Target& target : rule.targets) targets.push_back(target.text());
-        for (const RequestPattern& pattern : *rule.requests) requests.push_back(pattern.text());
+        for (const RequestPattern& pattern : *rule.requests) requests.push_back(text_of(pattern));
         rules.rows.push_back({targets, requests});
       }
     }

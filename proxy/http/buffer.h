@@ -19,7 +19,7 @@ class Buffer {
   bool empty() const { return size() == 0; }
   // Whoever fills a buffer stops here, which is how a slow reader holds a fast writer back.
   bool full() const { return size() >= bound::kProxyStepBytes; }
-  size_t footprint() const { return bytes_.capacity(); }
+  size_t memory_used() const { return bytes_.capacity(); }
 
   Buffer& operator<<(std::string_view bytes) {
     if (start_ > size()) bytes_.erase(0, std::exchange(start_, 0));
@@ -44,8 +44,8 @@ class Buffer {
     start_ = 0;
   }
   // Gives back what a large message made it grow to.
-  void rest() {
-    if (empty() && footprint() > 4096) bytes_.shrink_to_fit();
+  void shrink() {
+    if (empty() && memory_used() > 4096) bytes_.shrink_to_fit();
   }
 
  private:

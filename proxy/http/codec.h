@@ -17,14 +17,14 @@ class Codec {
  public:
   enum class State : uint8_t {
     kOpen,
-    kRetiring,  // it finishes the streams it has, and takes no more
+    kDraining,  // it finishes the streams it has, and takes no more
     kUpgraded,  // a 101 has passed: the bytes that follow are not HTTP
     kClosed,
   };
 
   virtual ~Codec() = default;
   virtual State state() const = 0;
-  virtual size_t footprint() const { return 0; }  // of what it holds and no exchange does
+  virtual size_t memory_used() const { return 0; }  // of what it holds and no exchange does
 
   // Both say whether they got anywhere. `input` tells whether more can follow what is in `bytes`.
   virtual bool read(Buffer& bytes, Input input) = 0;
@@ -33,8 +33,8 @@ class Codec {
   // From a client: the next stream that it has begun, if any.
   virtual std::shared_ptr<Stream> accept() = 0;
   // To a client with several streams: asks it to keep to one, or to take new ones to a new connection.
-  virtual void narrow() {}
-  virtual void retire() {}
+  virtual void limit_to_one_stream() {}
+  virtual void drain() {}
   // To a client: whether it would take an orderly close for the end of a response that has not ended.
   virtual bool mid_response() const { return false; }
 

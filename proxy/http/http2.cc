@@ -68,12 +68,12 @@ class Http2 final : public Codec {
     if (!session_ || !(nghttp2_session_want_read(session()) || nghttp2_session_want_write(session()))) {
       return State::kClosed;
     }
-    return peer_ == Peer::kClient || nghttp2_session_check_request_allowed(session()) ? State::kOpen : State::kRetiring;
+    return peer_ == Peer::kClient || nghttp2_session_check_request_allowed(session()) ? State::kOpen : State::kDraining;
   }
 
-  size_t footprint() const override {
+  size_t memory_used() const override {
     size_t sum = 0;
-    for (const auto& [id, slot] : slots_) sum += slot.request_bytes + (slot.reset ? slot.stream->footprint() : 0);
+    for (const auto& [id, slot] : slots_) sum += slot.request_bytes + (slot.reset ? slot.stream->memory_used() : 0);
     return sum;
   }
 
@@ -111,13 +111,13 @@ class Http2 final : public Codec {
     return stream;
   }
 
-  void narrow() override {
+  void limit_to_one_stream() override {
     const nghttp2_settings_entry one{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, 1};
-    if (session_ && !std::exchange(narrowed_, true)) nghttp2_submit_settings(session(), 0, &one, 1);
+    if (session_ && !std::exchange(limited_, true)) nghttp2_submit_settings(session(), 0, &one, 1);
   }
 
-  void retire() override {
-    if (!session_ || std::exchange(retired_, true)) return;
+  void drain() override {
+    if (!session_ || std::exchange(draining_, true)) return;
     nghttp2_submit_goaway(session(), 0, nghttp2_session_get_last_proc_stream_id(session()), 0, nullptr, 0);
   }
 
@@ -269,7 +269,7 @@ class Http2 final : public Codec {
       head.status = static_cast<int>(parse_number(value).value_or(0));
       if (head.status < 100) slot.fail(Fault::kMalformed, "the status is below 100");
     } else if (name == ":authority" || name == "host") {
-      if (!head.authority.empty() && !is_word(value, lower(head.authority))) {
+      if (!head.authority.empty() && !equals_ignoring_case(value, lower(head.authority))) {
         slot.fail(Fault::kMalformed, "Host and :authority differ");
       }
       head.authority = value;
@@ -326,8 +326,8 @@ class Http2 final : public Codec {
   std::map<int32_t, Slot> slots_;
   std::deque<std::shared_ptr<Stream>> begun_;
   Owned<nghttp2_session, nghttp2_session_del> session_;
-  bool narrowed_ = false;
-  bool retired_ = false;
+  bool limited_ = false;
+  bool draining_ = false;
 };
 
 }  // namespace

@@ -19,11 +19,11 @@ struct Field {
 using Fields = std::vector<Field>;
 
 // Whether `text` is `lower_case` in any case.
-bool is_word(std::string_view text, std::string_view lower_case);
+bool equals_ignoring_case(std::string_view text, std::string_view lower_case);
 // The same, but `_` also stands for `-`, as it does for servers that turn fields into variables.
-bool reads_as(std::string_view name, std::string_view lower_case);
+bool same_field_name(std::string_view name, std::string_view lower_case);
 // Whether a comma-separated list holds the word.
-bool lists(std::string_view list, std::string_view lower_case);
+bool list_contains(std::string_view list, std::string_view lower_case);
 const std::string* find_field(const Fields& fields, std::string_view lower_case);
 void remove_field(Fields& fields, std::string_view lower_case);
 // Whether the field is about one connection or its framing. Readers drop those, and writers make their own.
@@ -41,7 +41,7 @@ struct Head {
   Fields fields;
   std::optional<uint64_t> length;
   bool has_body = false;
-  bool websocket = false;  // asks for, or host_secrets, the one upgrade that is passed on
+  bool websocket = false;  // asks for, or grants, the one upgrade that is passed on
   bool last = false;       // no message may follow on this HTTP/1 connection
 
   bool interim() const { return status / 100 == 1 && status != 101; }
@@ -75,7 +75,7 @@ struct Stream {
   bool closed = false;          // from the codec: it has let go
   Fault cancel = Fault::kNone;  // to the codec: let go
 
-  size_t footprint() const { return head_bytes + in.body.footprint() + out.body.footprint(); }
+  size_t memory_used() const { return head_bytes + in.body.memory_used() + out.body.memory_used(); }
 };
 
 }  // namespace ng

@@ -98,7 +98,8 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
         }
         break;
       case http::field::transfer_encoding:
-        if (old_version_ || !is_word(value, "chunked")) refuse("the Transfer-Encoding is not HTTP/1.1 chunked", error);
+        if (old_version_ || !equals_ignoring_case(value, "chunked"))
+          refuse("the Transfer-Encoding is not HTTP/1.1 chunked", error);
         break;
       case http::field::connection:
         for (const std::string_view option : split(value, ',')) {
@@ -107,10 +108,10 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
         }
         break;
       case http::field::upgrade:
-        head_.websocket = is_word(value, "websocket");
+        head_.websocket = equals_ignoring_case(value, "websocket");
         break;
       case http::field::te:
-        wants_trailers_ = lists(value, "trailers");
+        wants_trailers_ = list_contains(value, "trailers");
         break;
       default:
         break;

@@ -11,11 +11,17 @@ std::string to_base64(std::string_view bytes);
 // Padding is optional; nothing else is forgiven.
 std::optional<std::string> from_base64(std::string_view text);
 
-// Escapes all but the unreserved characters of RFC 3986 and those in `keep`.
-std::string to_percent(std::string_view bytes, std::string_view keep = "");
+// Escapes all but the unreserved characters of RFC 3986.
+std::string to_percent(std::string_view bytes);
+// A text with a malformed escape stays as it is. However a server reads it, it keeps a `%`, as no known name does.
 std::string from_percent(std::string_view text);
 
-std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+// The number in the first `digits` characters.
+std::optional<unsigned> hex_value(std::string_view text, size_t digits);
+std::string to_utf8(unsigned unit);  // below 0x10000
+// What the character means after a backslash in JSON.
+std::optional<char> backslashed(char c);
+bool is_printable(std::string_view bytes);  // ASCII
 
 // A top-level member of a JSON object. The value is a view of the text, so that it can be replaced where it stands
 // and every other byte kept, which no parser into a tree offers.
@@ -27,5 +33,7 @@ struct JsonMember {
 std::optional<std::vector<JsonMember>> json_members(std::string_view text);
 // The content of a JSON string. None for any other value.
 std::optional<std::string> json_text(std::string_view value);
+// What stands between the quotes of a JSON string for this text.
+std::string json_content(std::string_view text);
 
 }  // namespace ng

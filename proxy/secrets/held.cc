@@ -1,11 +1,14 @@
 #include "proxy/secrets/held.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "common/limits.h"
-#include "common/socket.h"
 #include "common/text.h"
+#include "proxy/http/message.h"
 #include "proxy/secrets/encoding.h"
 
 namespace ng {
@@ -17,26 +20,49 @@ std::string base64_core(const std::string& value, size_t shift) {
   return to_base64(std::string(shift, '\0') + value).substr(first, ((shift + value.size()) * 8 / 6) - first);
 }
 
-std::vector<Needle> needles_of(const std::string& value, std::string mask) {
-  std::vector<Needle> needles;
-  const auto add = [&](std::string text, std::string shown) {
-    if (text.empty() || std::ranges::find(needles, text, &Needle::text) != needles.end()) return;
-    shown.resize(text.size(), '0');
-    needles.push_back({std::move(text), std::move(shown)});
-  };
-  const auto url_safe = [](const std::string& text) { return replace_all(replace_all(text, "+", "-"), "/", "_"); };
-  std::string json = json_string(value);
-  json = json.substr(1, json.size() - 2);
-  for (const std::string& text :
-       {value, to_percent(value), to_percent(value, "/"), json, replace_all(json, "/", "\\/")}) {
-    add(text, mask);
+std::string url_safe(const std::string& digits) { return absl::StrReplaceAll(digits, {{"+", "-"}, {"/", "_"}}); }
+
+// What a server makes of the value if it takes it for base64, as it does after `Basic`. Lenient decoders skip what is
+// no digit, some take `-` and `_` for digits, and words before the value can shift it within its group of four.
+std::vector<std::string> decodings_of(const std::string& value) {
+  std::vector<std::string> forms;
+  for (std::string digits : {value, absl::StrReplaceAll(value, {{"-", "+"}, {"_", "/"}})}) {
+    std::erase_if(digits, [](uint8_t c) { return !std::isalnum(c) && c != '+' && c != '/'; });
+    for (int shift = 0; shift < 4; ++shift, digits.erase(0, 1)) {
+      const std::string filled = digits + std::string(4 - (digits.size() % 4), 'A');
+      const std::string bytes = from_base64(filled).value_or("").substr(0, digits.size() * 6 / 8);
+      forms.push_back(bytes);
+      forms.push_back(bytes.substr(0, bytes.size() / 3 * 3));  // without an unfinished group
+
+      // An ordinary user name is left alone: it is in honest responses too, such as the path of a package.
+      const size_t colon = bytes.find(':');
+      if (colon == std::string::npos) continue;
+      const std::string user = bytes.substr(0, colon);
+      const std::string password(trim(std::string_view(bytes).substr(colon + 1)));
+      const bool like_token = !is_printable(user) || (user.size() >= 16 && user.find('@') == std::string::npos);
+      if (like_token || is_filler_password(password)) forms.push_back(user);
+      if (!is_filler_password(password)) forms.push_back(password);
+    }
   }
+  std::erase_if(forms, [](const std::string& form) { return form.size() < bound::kShortestSecret; });
+  return forms;
+}
+
+void add_needles(std::vector<Needle>& needles, const std::string& value, const std::string& placeholder) {
+  const auto add = [&](std::string text, const std::string& mask) {
+    std::string ascii = text;
+    const bool has_gaps = std::erase_if(ascii, [](uint8_t c) { return c >= 0x80; }) > 0;
+    if (text.size() >= Search::kAnchor) needles.push_back({std::move(text), mask});
+    if (has_gaps && ascii.size() >= bound::kShortestSecret) needles.push_back({std::move(ascii), mask, true});
+  };
+  add(value, placeholder);
+  for (std::string& form : decodings_of(value)) add(std::move(form), placeholder);
+  std::string mask = placeholder;
   mask.resize(value.size(), '0');
   for (size_t shift = 0; shift < 3 && !value.empty(); ++shift) {
     add(base64_core(value, shift), base64_core(mask, shift));
     add(url_safe(base64_core(value, shift)), url_safe(base64_core(mask, shift)));
   }
-  return needles;
 }
 
 }  // namespace
@@ -45,14 +71,25 @@ HeldSecret::HeldSecret(SecretValue secret) : secret_(std::move(secret)) { renew(
 
 void HeldSecret::renew(std::string value) {
   if (value == secret_.value) return;
-  secret_.value = std::move(value);
-  if (needles_per_value_.size() == bound::kScrubbedValues) {
-    needles_.erase(needles_.begin(), needles_.begin() + needles_per_value_.front());
-    needles_per_value_.erase(needles_per_value_.begin());
-  }
-  const std::vector<Needle> added = needles_of(secret_.value, secret_.placeholder);
-  needles_.insert(needles_.end(), added.begin(), added.end());
-  needles_per_value_.push_back(std::ssize(added));
+  secret_.value = value;
+  if (values_.size() == bound::kScrubbedValues) values_.erase(values_.begin());
+  values_.push_back(std::move(value));
+  std::vector<Needle> needles;
+  for (const std::string& each : values_) add_needles(needles, each, secret_.placeholder);
+  std::ranges::stable_sort(needles, {}, &Needle::text);
+  needles.erase(std::unique(needles.begin(), needles.end()), needles.end());
+  search_ = Search(std::move(needles));
+}
+
+bool HeldSecret::appears_in(std::string_view text) const {
+  bool found = false;
+  search_.run(text, [&](const Needle&, size_t, size_t size) { found |= size > 0; });
+  return found;
+}
+
+bool is_filler_password(std::string_view password) {
+  const auto is = [&](std::string_view word) { return same_field_name(password, word); };
+  return password.empty() || is("x") || is("x-oauth-basic") || is("api_token");
 }
 
 std::string_view public_prefix(std::string_view token) {
@@ -65,15 +102,6 @@ std::string_view public_prefix(std::string_view token) {
   const auto* found =
       std::ranges::find_if(kPrefixes, [&](std::string_view prefix) { return token.starts_with(prefix); });
   return found == kPrefixes.end() ? "" : *found;
-}
-
-std::string make_placeholder(std::string_view value) {
-  constexpr size_t kLeastDigits = 24;
-  std::string placeholder(public_prefix(value));
-  for (const char byte : random_bytes(std::max(kLeastDigits, value.size() - placeholder.size()))) {
-    placeholder += "0123456789abcdef"[byte & 15];
-  }
-  return placeholder;
 }
 
 }  // namespace ng

@@ -3,15 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "proxy/secrets/search.h"
 #include "proxy/setup.h"
 
 namespace ng {
-
-// One spelling of a real value, and what is shown in its place. Both have one length, so no framing changes.
-struct Needle {
-  std::string text;
-  std::string mask;
-};
 
 // A secret as the worker holds it.
 class HeldSecret {
@@ -22,17 +17,18 @@ class HeldSecret {
   const std::string& name() const { return secret_.name; }
   const std::string& placeholder() const { return secret_.placeholder; }
   const std::string& value() const { return secret_.value; }
-  const std::vector<Needle>& needles() const { return needles_; }  // of this value and the last few before it
+  const Search& search() const { return search_; }  // for this value and the last few before it
+  bool appears_in(std::string_view text) const;
 
  private:
   SecretValue secret_;
-  std::vector<Needle> needles_;
-  std::vector<ptrdiff_t> needles_per_value_;
+  std::vector<std::string> values_;
+  Search search_;
 };
 
+// Whether a login with this password has its token in place of the user name.
+bool is_filler_password(std::string_view password);
 // Whether the text begins as the tokens of a well-known service do, and with what.
 std::string_view public_prefix(std::string_view token);
-// A random stand-in with the value's public prefix and, unless that would make it guessable, its length.
-std::string make_placeholder(std::string_view value);
 
 }  // namespace ng

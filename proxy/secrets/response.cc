@@ -16,7 +16,7 @@ void ResponseFilter::prepare(Head& request) const {
   if (!scrubber_.active()) return;
   const std::string* accepted = find_field(request.fields, "accept-encoding");
   // A range of a compressed body cannot be inflated.
-  const bool gzip = accepted && lists(*accepted, "gzip") && !find_field(request.fields, "range");
+  const bool gzip = accepted && list_contains(*accepted, "gzip") && !find_field(request.fields, "range");
   for (const char* name : {"accept-encoding", "grpc-accept-encoding", "sec-websocket-extensions"}) {
     remove_field(request.fields, name);
   }
@@ -38,11 +38,14 @@ std::string_view ResponseFilter::head(Head& response) {
 
   int layers = 0;
   for (const auto& [name, value] : response.fields) {
-    if (is_word(name, "sec-websocket-extensions")) return "it uses a WebSocket extension that was not offered";
-    if (value.empty() || is_word(value, "identity")) continue;
-    if (is_word(name, "grpc-encoding")) return "its gRPC messages are compressed, so secrets cannot be taken out";
-    if (!is_word(name, "content-encoding")) continue;
-    const bool known = is_word(value, "gzip") || is_word(value, "x-gzip") || is_word(value, "deflate");
+    if (equals_ignoring_case(name, "sec-websocket-extensions"))
+      return "it uses a WebSocket extension that was not offered";
+    if (value.empty() || equals_ignoring_case(value, "identity")) continue;
+    if (equals_ignoring_case(name, "grpc-encoding"))
+      return "its gRPC messages are compressed, so secrets cannot be taken out";
+    if (!equals_ignoring_case(name, "content-encoding")) continue;
+    const bool known = equals_ignoring_case(value, "gzip") || equals_ignoring_case(value, "x-gzip") ||
+                       equals_ignoring_case(value, "deflate");
     if (!known || ++layers > 1 || response.status == 206 || response.websocket) {
       return "secrets cannot be taken out of its Content-Encoding";
     }

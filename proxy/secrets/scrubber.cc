@@ -1,67 +1,61 @@
 #include "proxy/secrets/scrubber.h"
 
 #include <algorithm>
+#include <bitset>
 #include <cctype>
-#include <cstring>
+#include <map>
+
+#include "proxy/secrets/encoding.h"
+#include "proxy/secrets/escapes.h"
 
 namespace ng {
 namespace {
 
-size_t find_needle(std::string_view text, size_t from, const Needle& needle) {
-  if (text.size() - from < needle.text.size()) return std::string_view::npos;
-  const void* found = memmem(text.begin() + from, text.size() - from, needle.text.data(), needle.text.size());
-  return found ? static_cast<const char*>(found) - text.begin() : std::string_view::npos;
+// How many bytes at the end of the text could belong to an unfinished needle, for all that their kinds tell.
+size_t open_tail(std::string_view text, const Needle& needle) {
+  std::bitset<256> possible;
+  for (const std::string_view part : {std::string_view("+-./=_~%&#;\\"), std::string_view(needle.text)}) {
+    for (const uint8_t c : part) possible.set(c);
+  }
+  if (needle.gaps || !is_printable(needle.text)) possible.set();  // or what is held would tell which bytes it has
+  text.remove_prefix(text.size() - std::min(text.size(), Search::kGrowth * needle.text.size()));
+  const auto last_other =
+      std::ranges::find_if(text.rbegin(), text.rend(), [&](uint8_t c) { return !std::isalnum(c) && !possible[c]; });
+  text = {last_other.base(), text.end()};
+  const bool may_have_grown = needle.gaps || text.find_first_of(kEscapeStarts) != text.npos;
+  return may_have_grown ? text.size() : std::min(text.size(), needle.text.size() - 1);
 }
 
-bool may_be_in(const Needle& needle, char c) {
-  return std::isalnum(static_cast<uint8_t>(c)) || std::string_view("+-./=_~%").find(c) != std::string_view::npos ||
-         needle.text.find(c) != std::string::npos;
-}
-
-}  // namespace
-
-// `tail` is a copy of the end of `seen`. Searching the original finds secrets that overlap, too.
-void Scrubber::mask(std::string_view seen, std::string& tail) const {
-  const size_t start = seen.size() - tail.size();
-  for (const HeldSecret* secret : secrets_) {
-    for (const Needle& needle : secret->needles()) {
-      const size_t first = start - std::min(start, needle.text.size() - 1);
-      for (size_t at = find_needle(seen, first, needle); at != seen.npos; at = find_needle(seen, at + 1, needle)) {
-        const size_t gone = start - std::min(start, at);
-        needle.mask.copy(&tail[at + gone - start], std::string::npos, gone);
-      }
-    }
+// Writes a mask over [at, at + size) of a text whose first `gone` bytes are no longer in `tail`.
+void cover(std::string& tail, size_t gone, const Needle& needle, size_t at, size_t size) {
+  for (size_t i = std::max(at, gone); i < at + size; ++i) {
+    tail[i - gone] = i - at < needle.mask.size() ? needle.mask[i - at] : '0';
   }
 }
 
-// How many bytes at the end of the stream could still become this needle, for all that its anchor tells.
-size_t Scrubber::undecided(const Needle& needle) const {
-  size_t run = 0;
-  while (run < std::min(seen_.size(), needle.text.size() - 1) && may_be_in(needle, seen_[seen_.size() - run - 1]))
-    ++run;
-  const size_t anchor = seen_.find(std::string_view(needle.text).substr(0, kAnchor), seen_.size() - run);
-  return anchor == std::string::npos ? 0 : seen_.size() - anchor;
-}
+}  // namespace
 
 void Scrubber::pass(Buffer& from, Buffer& to) {
   if (!active()) return to.take(from);
   seen_ += from.view();
   held_ += from.view();
   from.clear();
-  mask(seen_, held_);
 
+  // Searching what came, and not what is masked, finds secrets that overlap too.
   size_t hold = 0;
-  size_t longest = 0;
+  std::map<const Needle*, size_t> open_tails;
   for (const HeldSecret* secret : secrets_) {
-    for (const Needle& needle : secret->needles()) {
-      hold = std::max(hold, undecided(needle));
-      longest = std::max(longest, needle.text.size());
-    }
+    secret->search().run(seen_, [&](const Needle& needle, size_t at, size_t size) {
+      if (size > 0) return cover(held_, seen_.size() - held_.size(), needle, at, size);
+      const auto [tail, is_new] = open_tails.try_emplace(&needle);
+      if (is_new) tail->second = open_tail(seen_, needle);
+      if (seen_.size() - at <= tail->second) hold = std::max(hold, seen_.size() - at);
+    });
   }
   const size_t passed = held_.size() - std::min(hold, held_.size());
   to << std::string_view(held_).substr(0, passed);
   held_ = held_.substr(passed);
-  seen_ = seen_.substr(seen_.size() - std::min(longest, seen_.size()));
+  seen_ = seen_.substr(seen_.size() - std::min(std::max(hold, Search::kAnchor * kLongestEscape), seen_.size()));
 }
 
 void Scrubber::finish(Buffer& to) {
@@ -70,11 +64,14 @@ void Scrubber::finish(Buffer& to) {
 }
 
 void Scrubber::scrub(std::string& whole) const {
-  const auto holds = [&](const HeldSecret* secret) {
-    return std::ranges::any_of(secret->needles(),
-                               [&](const Needle& n) { return find_needle(whole, 0, n) != whole.npos; });
-  };
-  if (std::ranges::any_of(secrets_, holds)) mask(std::string(whole), whole);
+  std::string masked;
+  for (const HeldSecret* secret : secrets_) {
+    secret->search().run(whole, [&](const Needle& needle, size_t at, size_t size) {
+      if (masked.empty()) masked = whole;
+      cover(masked, 0, needle, at, size);
+    });
+  }
+  if (!masked.empty()) whole = std::move(masked);
 }
 
 }  // namespace ng

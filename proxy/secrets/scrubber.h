@@ -12,11 +12,9 @@ namespace ng {
 //
 // A tail that may be the start of a secret is held back until more comes. Were that decided by the whole secret, a
 // sandbox that can have its guesses echoed would learn it a byte at a time, by watching what is held. So the first
-// kAnchor bytes alone decide. Those may get out when a cut falls among them; the rest never does.
+// Search::kAnchor bytes alone decide. Those may get out when a cut falls among them; the rest never does.
 class Scrubber {
  public:
-  static constexpr size_t kAnchor = 4;
-
   Scrubber() = default;
   // The secrets outlive the scrubber, and may be renewed under it.
   explicit Scrubber(std::vector<const HeldSecret*> secrets) : secrets_(std::move(secrets)) {}
@@ -27,9 +25,6 @@ class Scrubber {
   void scrub(std::string& whole) const;
 
  private:
-  void mask(std::string_view seen, std::string& tail) const;
-  size_t undecided(const Needle& needle) const;
-
   std::vector<const HeldSecret*> secrets_;
   std::string seen_;  // the end of the stream, as it came
   std::string held_;  // the end of that, masked, and not passed on yet

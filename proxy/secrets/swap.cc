@@ -1,5 +1,7 @@
 #include "proxy/secrets/swap.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cstring>
@@ -13,7 +15,7 @@ namespace {
 using Words = std::initializer_list<std::string_view>;
 
 bool is_among(std::string_view name, Words words) {
-  return std::ranges::any_of(words, [&](std::string_view word) { return reads_as(name, word); });
+  return std::ranges::any_of(words, [&](std::string_view word) { return same_field_name(name, word); });
 }
 
 bool takes_any_secret(std::string_view field) {
@@ -48,9 +50,7 @@ bool is_our_login(std::string_view login, const std::vector<const HeldSecret*>& 
   const size_t colon = login.find(':');
   const std::string_view user = login.substr(0, colon);
   const std::string_view password = colon == std::string_view::npos ? "" : login.substr(colon + 1);
-  if (is_placeholder(user, secrets)) {
-    return is_placeholder(password, secrets) || is_among(password, {"", "x", "x-oauth-basic", "api_token"});
-  }
+  if (is_placeholder(user, secrets)) return is_placeholder(password, secrets) || is_filler_password(password);
   const bool like_token = user.size() >= (public_prefix(user).empty() ? 32 : 20) && user.find('@') == user.npos;
   return !like_token && is_placeholder(password, secrets);
 }
@@ -73,7 +73,9 @@ void Swap::found_foreign(std::string where) {
 std::optional<Swap::Secrets> Swap::secrets_in(Names names, std::string_view name, bool everyones) const {
   std::optional<Secrets> secrets;
   for (const HostSecret& each : host_secrets_) {
-    const auto same = [&](const std::string& own) { return own.size() == name.size() && reads_as(name, lower(own)); };
+    const auto same = [&](const std::string& own) {
+      return own.size() == name.size() && same_field_name(name, lower(own));
+    };
     if (!everyones && !std::ranges::any_of(each.rule->*names, same)) continue;
     if (!secrets) secrets.emplace();
     if (each.held) secrets->push_back(each.held);
@@ -90,7 +92,7 @@ std::string Swap::swapped(std::string_view text, const Secrets& secrets, Encode 
   std::string result(text);
   for (const HeldSecret* secret : secrets) {
     if (!verified_ || result.find(secret->placeholder()) == std::string::npos) continue;
-    result = replace_all(result, secret->placeholder(), encode(secret->value()));
+    absl::StrReplaceAll({{secret->placeholder(), encode(secret->value())}}, &result);
     if (std::ranges::find(used_, secret->name()) == used_.end()) used_.push_back(secret->name());
   }
   return result;
@@ -99,7 +101,7 @@ std::string Swap::swapped(std::string_view text, const Secrets& secrets, Encode 
 void Swap::field(Field& field, const Secrets& secrets) {
   constexpr std::string_view kBasic = "basic ";
   const std::string_view value = field.value;
-  const bool basic = is_word(value.substr(0, kBasic.size()), kBasic) && !is_ours(value, secrets);
+  const bool basic = equals_ignoring_case(value.substr(0, kBasic.size()), kBasic) && !is_ours(value, secrets);
   const auto login = basic ? from_base64(trim(value.substr(kBasic.size()))) : std::nullopt;
   if (!(login ? is_our_login(*login, secrets) : is_ours(value, secrets))) {
     found_foreign("in the field " + printable(field.name, 64));
@@ -126,7 +128,7 @@ void Swap::query(std::string& target) {
       found_foreign("in the query parameter " + printable(name, 64));
     }
     result += pair.substr(0, equals);
-    result += swapped(pair.substr(equals), secrets.value_or(Secrets()), [](auto& real) { return to_percent(real); });
+    result += swapped(pair.substr(equals), secrets.value_or(Secrets()), to_percent);
     result += rest.substr(pair.size(), 1);
     rest.remove_prefix(std::min(pair.size() + 1, rest.size()));
   }
@@ -150,7 +152,7 @@ void Swap::head(Head& request) {
 void Swap::trailers(Fields& fields) const {
   if (host_secrets_.empty()) return;
   std::erase_if(fields, [&](const Field& each) {
-    return secrets_in_field(each.name) || is_credential_field(each.name) || is_word(each.name, "cookie");
+    return secrets_in_field(each.name) || is_credential_field(each.name) || equals_ignoring_case(each.name, "cookie");
   });
 }
 
@@ -161,10 +163,6 @@ bool Swap::wants_json() const {
 void Swap::json(std::string& body, bool declared) {
   const auto members = json_members(body);
   if (!members) return unreadable("the body begins like JSON, but is not one JSON object");
-  const auto escaped = [](const std::string& real) {
-    const std::string quoted = json_string(real);
-    return quoted.substr(1, quoted.size() - 2);
-  };
   std::string result;
   const char* copied = body.data();
   for (const auto& [name, value] : *members) {
@@ -173,7 +171,7 @@ void Swap::json(std::string& body, bool declared) {
     const auto text = json_text(value);
     if (!text || !is_ours(*text, *secrets)) found_foreign("in the JSON field " + printable(name, 64));
     if (!text || !declared) continue;
-    result.append(copied, value.begin()).append(swapped(value, *secrets, escaped));
+    result.append(copied, value.begin()).append(swapped(value, *secrets, json_content));
     copied = value.end();
   }
   body = result.append(copied, std::string_view(body).end());

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/name.h"
-#include "policies/policy.h"
 #include "proxy/tls/handles.h"
 
 namespace ng {
@@ -16,10 +14,15 @@ struct Authority {
   std::string key;
 };
 
-// The names at and below which the policy has TLS terminated, in any phase. None if that may be any name.
-std::optional<std::vector<Name>> terminated_names(const Policy& policy);
-// A new CA that can vouch for those names and the ones below them only.
-Authority make_authority(const std::optional<std::vector<Name>>& names);
+struct Extension {
+  int id;
+  std::string value;  // as in openssl.cnf
+};
+
+Key make_key();
+// Without an issuer, it signs itself.
+Certificate make_certificate(const std::string& name, EVP_PKEY* key, int days, std::vector<Extension> extensions,
+                             X509* issuer, EVP_PKEY* issuer_key);
 
 // Signs certificates for hosts, all with one new key.
 class Issuer {

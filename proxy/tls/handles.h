@@ -1,28 +1,20 @@
 #pragma once
 
-#include <openssl/types.h>
+#include <openssl/ssl.h>
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "common/fd.h"
+
 namespace ng {
 
-struct OpensslFreer {
-  void operator()(BIO* handle) const;
-  void operator()(EVP_PKEY* handle) const;
-  void operator()(SSL* handle) const;
-  void operator()(SSL_CTX* handle) const;
-  void operator()(X509* handle) const;
-  void operator()(X509_NAME* handle) const;
-};
-using Bio = std::unique_ptr<BIO, OpensslFreer>;
-using Certificate = std::unique_ptr<X509, OpensslFreer>;
-using Key = std::unique_ptr<EVP_PKEY, OpensslFreer>;
-using Ssl = std::unique_ptr<SSL, OpensslFreer>;
-using SslContext = std::unique_ptr<SSL_CTX, OpensslFreer>;
-using Subject = std::unique_ptr<X509_NAME, OpensslFreer>;
+using Bio = Owned<BIO, BIO_free>;
+using Certificate = Owned<X509, X509_free>;
+using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
+using Ssl = Owned<SSL, SSL_free>;
+using SslContext = Owned<SSL_CTX, SSL_CTX_free>;
 
 // Comes before any other use of OpenSSL, which would otherwise read its configuration file.
 void start_openssl();
@@ -30,7 +22,7 @@ void start_openssl();
 [[noreturn]] void throw_openssl_error();
 // Passes through the result of a call that returns null or zero when it fails.
 template <typename Result>
-Result made(Result result) {
+Result checked(Result result) {
   if (!result) throw_openssl_error();
   return result;
 }
@@ -40,6 +32,7 @@ SslContext make_context(bool server);
 
 // The DER of each certificate in a PEM text, which is not parsed any further.
 std::vector<std::string> certificates_in(std::string_view pem);
-Certificate parse_certificate(std::string_view der);  // none if it is not one
+// None if it is not one.
+Certificate parse_certificate(std::string_view der, OSSL_LIB_CTX* library = nullptr);
 
 }  // namespace ng

@@ -1,32 +1,11 @@
 #include "proxy/tls/origin_trust.h"
 
-#include <openssl/err.h>
-#include <openssl/ssl.h>
+#include <openssl/provider.h>
 #include <openssl/x509v3.h>
 
 #include <utility>
 
 namespace ng {
-namespace {
-
-// Steps through a certificate's DER as far as its subject (RFC 5280, 4.1).
-Subject subject_of(const std::string& der) {
-  const auto* at = reinterpret_cast<const uint8_t*>(der.data());
-  const uint8_t* end = at + der.size();
-  constexpr int kEntered = 2;  // the certificate, and its signed part
-  constexpr int kSkipped = 4;  // serial number, algorithm, issuer and validity
-  for (int step = 0; step < kEntered + kSkipped;) {
-    long size = 0;
-    int tag = 0;
-    int tag_class = 0;
-    if (ASN1_get_object(&at, &size, &tag, &tag_class, end - at) & 0x80) return nullptr;
-    if (step >= kEntered) at += size;
-    if (tag_class != V_ASN1_CONTEXT_SPECIFIC) ++step;  // the version is optional
-  }
-  return Subject(d2i_X509_NAME(nullptr, &at, end - at));
-}
-
-}  // namespace
 
 void OriginTrust::set_roots(std::string pem) {
   pem_ = std::move(pem);
@@ -40,10 +19,14 @@ void OriginTrust::prepare() {
   SSL_CTX_set_cert_verify_callback(context_.get(), verify, this);
   X509_VERIFY_PARAM* checks = SSL_CTX_get0_param(context_.get());
   X509_VERIFY_PARAM_set_flags(checks, X509_V_FLAG_PARTIAL_CHAIN);  // --upstream-ca may be an intermediate
+  // With no algorithms at hand, OpenSSL leaves a certificate's key undecoded, and that is most of the work.
+  const Owned<OSSL_LIB_CTX, OSSL_LIB_CTX_free> keyless(checked(OSSL_LIB_CTX_new()));
+  const Owned<OSSL_PROVIDER, OSSL_PROVIDER_unload> none(checked(OSSL_PROVIDER_load(keyless.get(), "null")));
   for (std::string& der : certificates_in(std::exchange(pem_, {}))) {
-    if (Subject subject = subject_of(der)) undecoded_.push_back({std::move(subject), std::move(der)});
+    const Certificate root = parse_certificate(der, keyless.get());
+    if (root)
+      undecoded_.push_back({Subject(checked(X509_NAME_dup(X509_get_subject_name(root.get())))), std::move(der)});
   }
-  ERR_clear_error();
 }
 
 void OriginTrust::load(const X509_NAME* subject, X509_STORE* store) {
@@ -66,13 +49,13 @@ int OriginTrust::verify(X509_STORE_CTX* chain, void* self) {
 
 Ssl OriginTrust::connect_to(const Name& host, bool offer_http2) {
   if (!context_) prepare();
-  Ssl tls(made(SSL_new(context_.get())));
-  made(SSL_ctrl(tls.get(), SSL_CTRL_SET_TLSEXT_HOSTNAME, TLSEXT_NAMETYPE_host_name,
-                const_cast<char*>(host.text().c_str())));
-  made(X509_VERIFY_PARAM_set1_host(SSL_get0_param(tls.get()), host.text().data(), host.text().size()));
+  Ssl tls(checked(SSL_new(context_.get())));
+  checked(SSL_ctrl(tls.get(), SSL_CTRL_SET_TLSEXT_HOSTNAME, TLSEXT_NAMETYPE_host_name,
+                   const_cast<char*>(host.text().c_str())));
+  checked(X509_VERIFY_PARAM_set1_host(SSL_get0_param(tls.get()), host.text().data(), host.text().size()));
   SSL_set_hostflags(tls.get(), X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
   const std::string_view protocols = offer_http2 ? "\x02h2\x08http/1.1" : "\x08http/1.1";
-  made(SSL_set_alpn_protos(tls.get(), reinterpret_cast<const uint8_t*>(protocols.begin()), protocols.size()) == 0);
+  checked(SSL_set_alpn_protos(tls.get(), reinterpret_cast<const uint8_t*>(protocols.begin()), protocols.size()) == 0);
   SSL_set_connect_state(tls.get());
   return tls;
 }

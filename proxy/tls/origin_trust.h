@@ -9,7 +9,8 @@
 namespace ng {
 
 // The roots that origins are verified against. One per worker; it outlives the connections made with it.
-// Decoding a whole system store takes OpenSSL tens of milliseconds, so a root is decoded only when a chain names it.
+// Decoding a whole system store takes OpenSSL tens of milliseconds, so a key is decoded only when a chain names its
+// root.
 class OriginTrust {
  public:
   OriginTrust() = default;
@@ -20,6 +21,7 @@ class OriginTrust {
   Ssl connect_to(const Name& host, bool offer_http2);
 
  private:
+  using Subject = Owned<X509_NAME, X509_NAME_free>;
   struct Root {
     Subject subject;
     std::string der;

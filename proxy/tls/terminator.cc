@@ -1,22 +1,16 @@
 #include "proxy/tls/terminator.h"
 
-#include <openssl/ssl.h>
-
-#include "common/cursor.h"
+#include "common/limits.h"
 
 namespace ng {
 namespace {
 
 int choose_protocol(SSL*, const uint8_t** chosen, uint8_t* size, const uint8_t* offered, unsigned offered_size, void*) {
-  for (const std::string_view ours : {"h2", "http/1.1", "http/1.0"}) {
-    for (Cursor theirs({reinterpret_cast<const char*>(offered), offered_size}); !theirs.empty();) {
-      if (theirs.counted(1) != ours) continue;
-      *chosen = reinterpret_cast<const uint8_t*>(ours.begin());
-      *size = ours.size();
-      return SSL_TLSEXT_ERR_OK;
-    }
-  }
-  return SSL_TLSEXT_ERR_ALERT_FATAL;
+  constexpr std::string_view kOurs = "\x02h2\x08http/1.1\x08http/1.0";
+  const int outcome =
+      SSL_select_next_proto(const_cast<uint8_t**>(chosen), size, reinterpret_cast<const uint8_t*>(kOurs.begin()),
+                            kOurs.size(), offered, offered_size);
+  return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
 }  // namespace
@@ -34,9 +28,9 @@ Ssl Terminator::accept_as(const Name& host, Time now) {
   Certificate& certificate = certificates_[host];
   if (!certificate) certificate = issuer_->issue(host);
 
-  Ssl tls(made(SSL_new(context_.get())));
-  made(SSL_use_certificate(tls.get(), certificate.get()));
-  made(SSL_use_PrivateKey(tls.get(), issuer_->host_key()));
+  Ssl tls(checked(SSL_new(context_.get())));
+  checked(SSL_use_certificate(tls.get(), certificate.get()));
+  checked(SSL_use_PrivateKey(tls.get(), issuer_->host_key()));
   SSL_set_accept_state(tls.get());
   return tls;
 }

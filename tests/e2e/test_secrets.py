@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import html
 import json
 import os
 import resource
@@ -9,6 +10,7 @@ import signal
 import socket
 import ssl
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -395,3 +397,46 @@ def test_a_crash_leaves_no_core_dump(world: World, victim: str) -> None:
     else:
         run.popen.send_signal(signal.SIGTRAP)
         assert not dumps(run.pid)
+
+
+@pytest.mark.parametrize("escape", [
+    html.escape,
+    lambda text: html.escape(html.escape(text)),
+    lambda text: "".join(f"&#{ord(c)};" for c in text),
+    lambda text: "".join(c if c.isalnum() else f"&#x{ord(c):X};" for c in text),
+    lambda text: json.dumps(html.escape(text)).replace("&", r"\u0026"),
+], ids=["named", "twice", "decimal", "hex", "within JSON"])
+def test_a_value_that_comes_back_html_escaped_is_masked(world: World, escape: Callable[[str], str]) -> None:
+    real = "Real<Value>&with'signs/0123456789"
+    world.site(API, application=lambda request: (200, {}, escape(request.headers["Authorization"]).encode()))
+    box = world.sandbox(**guarded() | {"env": {"TOKEN": real}})
+    echoed = shell(box, f'curl -sS -H "Authorization: $TOKEN" https://{API}/')
+    assert len(echoed) == len(escape(real))
+    assert echoed.strip('"').rstrip("0") == box.python("os.environ['TOKEN']").rstrip("0")
+
+
+@pytest.mark.parametrize("show", [
+    lambda login: login,
+    lambda login: b"wrong password " + html.escape(login.partition(b":")[2].decode()).encode(),
+], ids=["whole", "password"])
+def test_a_login_that_the_origin_decodes_is_masked(world: World, show: Callable[[bytes], bytes]) -> None:
+    world.site(API, application=lambda request: (200, {}, show(base64.b64decode(request.headers["Authorization"][6:]))))
+    box = world.sandbox(**guarded() | {"env": {"TOKEN": base64.b64encode(b"deploy:correct&horse").decode()}})
+    echoed = shell(box, f'curl -sS -H "Authorization: Basic $TOKEN" https://{API}/')
+    assert len(echoed) == len(show(b"deploy:correct&horse")) and "correct" not in echoed and "horse" not in echoed
+
+
+@pytest.mark.parametrize("errors", ["replace", "ignore", "backslashreplace", "surrogateescape"])
+@pytest.mark.parametrize("before", ["", "a ", "ab ", "abc "])
+def test_a_token_that_the_origin_takes_for_base64_is_masked(world: World, before: str, errors: str) -> None:
+    shown = []
+
+    def complain(request: Request) -> Response:
+        digits = "".join(filter(str.isalnum, request.headers["Authorization"][6:]))
+        shown.append(json.dumps(base64.b64decode(digits[:len(digits) // 4 * 4]).decode(errors=errors)))
+        return 200, {}, shown[0].encode()
+
+    world.site(API, application=complain)
+    box = world.sandbox(**guarded())
+    echoed = shell(box, f'curl -sS -H "Authorization: Basic {before}$TOKEN" https://{API}/')
+    assert len(echoed) == len(shown[0]) and shown[0][len(echoed) // 3:len(echoed) * 2 // 3] not in echoed

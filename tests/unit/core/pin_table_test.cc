@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "firewall/rejects.h"
+#include "firewall/reject_log.h"
 #include "tests/unit/core/naive.h"
 #include "tests/unit/core/wire.h"
 

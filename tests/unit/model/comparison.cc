@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "formats/policy_file.h"
 #include "gate/gate.h"
-#include "proxy/tls/authority.h"
+#include "launcher/credentials.h"
 #include "review/explain.h"
 #include "tests/unit/core/wire.h"
 #include "tests/unit/model/model.h"

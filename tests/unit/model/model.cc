@@ -1,5 +1,6 @@
 #include "tests/unit/model/model.h"
 
+#include "formats/syntax.h"
 #include "tests/unit/core/naive.h"
 
 namespace ng::model {
@@ -161,7 +162,7 @@ bool Model::allows_request(const Attempt& attempt) const {
   const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
   if (!host.has_requests || !by_name(attempt, Lapsed::kIsRenewed)) return true;
   return std::ranges::any_of(host.rules, [&](const Rule* rule) {
-    return rule->requests && std::ranges::count(*rule->requests, attempt.request, &RequestPattern::text) > 0;
+    return rule->requests && std::ranges::count(*rule->requests, parse_pattern(attempt.request)) > 0;
   });
 }
 

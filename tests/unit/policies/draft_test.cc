@@ -1,6 +1,7 @@
 #include "formats/import.h"
 #include "formats/policy_file.h"
 #include "formats/spelling.h"
+#include "formats/syntax.h"
 #include "review/learn.h"
 #include "tests/unit/policies/reading.h"
 
@@ -14,7 +15,7 @@ Lines imported(const std::string& format, const std::string& text, bool allow_wi
   for (const Rule& rule : policy.rules) {
     for (const Target& target : rule.targets) {
       lines.push_back(target.text() + (rule.phases.empty() ? "" : " in " + rule.phases[0]) +
-                      (rule.requests ? " " + rule.requests->at(0).text() : ""));
+                      (rule.requests ? " " + text_of(rule.requests->at(0)) : ""));
     }
   }
   for (const Target& target : policy.deny) lines.push_back("deny " + target.text());

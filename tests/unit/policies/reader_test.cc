@@ -55,7 +55,7 @@ connections_per_second = 5)");
   EXPECT_EQ(rule.phases, Lines{"install"});
   EXPECT_EQ(rule.private_ranges.at(0).text(), "10.20.0.0/16");
   EXPECT_EQ(rule.verify, Verify::kSni);
-  EXPECT_EQ(rule.requests.value().at(0).text(), "GET /simple/**");
+  EXPECT_EQ(text_of(rule.requests.value().at(0)), "GET /simple/**");
   EXPECT_EQ(rule.max_upload, 3 << 19);
   EXPECT_EQ(policy.rules[2].targets.at(0).kind, Target::Kind::kAnyName);
   EXPECT_EQ(policy.rules[2].targets.at(0).ports, Ports::web());
@@ -134,6 +134,17 @@ TEST(Reader, ReadsFilesAsPeopleSaveThem) {
   EXPECT_THAT(refusal(little + "x"), HasSubstr("UTF-16"));
 }
 
+TEST(Reader, RefusesMixedLineEndingsAndSaysWhere) {
+  EXPECT_THAT(refusal("# one\n# comment\rallow = ['a.test']\n"), HasSubstr("line 1 ends in LF and line 2 in CR;"));
+  EXPECT_THAT(refusal("# comment\rallow = ['a.test']\n"), HasSubstr("line 1 ends in CR and line 2 in LF;"));
+  EXPECT_THAT(refusal("#\r\n#\r\n#\rallow = []\r\n"), HasSubstr("line 2 ends in CRLF and line 3 in CR;"));
+  EXPECT_THAT(refusal("#\r\nallow = []\n"), HasSubstr("line 1 ends in CRLF and line 2 in LF;"));
+  EXPECT_THAT(refusal(std::string("\xff\xfe#\0\r\0#\0\n\0", 10)), HasSubstr("mixed line endings"));
+  for (const std::string end : {"\n", "\r\n", "\r", "\r\r\n"}) {
+    EXPECT_EQ(policy_of("# comment" + end + end + "allow = ['a.test']" + end).rules.at(0).targets.at(0).line, 3);
+  }
+}
+
 TEST(Reader, RefusesWhatIsPastItsBounds) {
   EXPECT_THAT(refusal(std::string(bound::kPolicyBytes + 1, '\n')), HasSubstr("larger than"));
   EXPECT_THAT(refusal("a = " + std::string(100000, '[')), HasSubstr("levels of nesting"));
@@ -173,7 +184,7 @@ TEST(Presets, AllLoadAndLimitRequestsOnEveryHost) {
     for (const Rule& rule : matcher.policy().rules) {
       for (const RequestPattern& pattern : rule.requests.value()) {
         const bool reads = pattern.method() == "GET" || pattern.method() == "HEAD";
-        EXPECT_TRUE(reads || (pattern.method() == "POST" && !pattern.text().ends_with("**"))) << pattern.text();
+        EXPECT_TRUE(reads || (pattern.method() == "POST" && !text_of(pattern).ends_with("**"))) << text_of(pattern);
       }
     }
   }

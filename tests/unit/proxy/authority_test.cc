@@ -5,6 +5,7 @@
 
 #include "common/fd.h"
 #include "formats/policy_file.h"
+#include "launcher/credentials.h"
 
 namespace ng {
 namespace {

@@ -5,6 +5,7 @@
 #include <openssl/ssl.h>
 
 #include "common/cursor.h"
+#include "launcher/credentials.h"
 #include "proxy/tls/terminator.h"
 #include "proxy/transport.h"
 #include "tests/unit/proxy/fake_flow.h"

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <zlib.h>
 
@@ -16,6 +17,25 @@ struct Scrubbing : testing::Test {
   }
   std::string whole(std::string text) const {
     Scrubber({&held}).scrub(text);
+    return text;
+  }
+  // Wherever the stream is cut, nothing gets out but the start of the spelling, and nothing at all if it comes whole.
+  static void expect_masked(const HeldSecret& secret, const std::string& spelling, size_t start) {
+    for (size_t cut = 0; cut <= spelling.size(); ++cut) {
+      Scrubber scrubber({&secret});
+      Buffer out;
+      out << feed(scrubber, "<p>" + spelling.substr(0, cut));
+      out << feed(scrubber, spelling.substr(cut) + "</p>");
+      scrubber.finish(out);
+      std::string expected = secret.placeholder();
+      expected.resize(spelling.size(), '0');
+      const size_t from = cut < start ? cut : 0;
+      ASSERT_EQ(out.view().substr(3 + from), expected.substr(from) + "</p>") << spelling << " cut at " << cut;
+    }
+  }
+  static std::string spelled(std::string_view bytes, fmt::format_string<uint8_t&> form) {
+    std::string text;
+    for (uint8_t c : bytes) text += fmt::format(form, c);
     return text;
   }
   static std::string deflated(const std::string& text) {
@@ -52,8 +72,66 @@ TEST_F(Scrubbing, MasksEncodedValues) {
   EXPECT_EQ(whole("ghp_RealValue\\/With+Signs"), mask + "0");
 }
 
+TEST_F(Scrubbing, MasksAnyMixOfEscapes) {
+  const HeldSecret secret({"TOKEN", mask, "pass<w&rd/'+\" end"});
+  for (const char* spelling :
+       {"pass&lt;w&amp;rd/&#x27;+&quot; end", "pass&LT;w&rd&sol;&apos;&plus;&#0034;&#32end",
+        "pass&amp;lt;w&amp;amp;rd/'+\" end", "pass%3cw%26rd%2F%27%2b%22+end", "pass%253Cw%2526rd/'+\"%2520end",
+        R"(pass\u003cw\u0026rd\/\'+\\\" end)", R"(pass\u0026lt;w%26amp;rd\x2f'+" end)"}) {
+    expect_masked(secret, spelling, Search::kAnchor);
+  }
+  expect_masked(secret, spelled(secret.value(), "&#{};"), 6 * Search::kAnchor);
+  expect_masked(secret, spelled(secret.value(), "&#X{:02X};"), 6 * Search::kAnchor);
+}
+
+TEST_F(Scrubbing, MasksALoginThatWasDecodedButNotAnOrdinaryUserName) {
+  held.renew(to_base64("deploy-user:correct&horse"));
+  expect_masked(held, "correct&amp;horse", Search::kAnchor);
+  EXPECT_THAT(whole("deploy-user:correct&horse"), testing::Not(testing::HasSubstr("horse")));
+  EXPECT_EQ(whole("/packages/deploy-user"), "/packages/deploy-user");
+  held.renew(to_base64("ShortToken:x-oauth-basic"));
+  EXPECT_EQ(whole("ShortToken x-oauth-basic"), mask.substr(0, 10) + " x-oauth-basic");
+}
+
+TEST_F(Scrubbing, MasksATokenThatWasTakenForBase64HoweverItsBytesAreShown) {
+  const std::string bytes =
+      "A\x9f"
+      "b\xe0"
+      "C\x01"
+      "d\xfe"
+      "E\x80"
+      "f\xa7"
+      "G\x90"
+      "h\xb3"
+      "iJ";
+  held.renew(to_base64(bytes));
+  std::string latin1;
+  for (const uint8_t c : bytes) latin1 += to_utf8(c);
+  for (const std::string& spelling : {bytes, latin1, spelled(bytes, "\\x{:02x}"), spelled(bytes, "\\u{:04x}")}) {
+    EXPECT_THAT(whole(spelling), testing::Not(testing::HasSubstr(spelling.substr(spelling.size() - 4))));
+  }
+  for (const char* replacement : {"\ufffd", "\\ufffd", "&#65533;", "?", ""}) {
+    std::string lossy;
+    for (const char c : bytes) lossy += static_cast<uint8_t>(c) < 0x80 ? std::string(1, c) : replacement;
+    expect_masked(held, lossy, 3 * 8);
+  }
+  for (const char* before : {"a", "ab", "abc"}) {
+    const std::string digits = before + held.value();
+    EXPECT_TRUE(held.appears_in(from_base64(digits.substr(0, digits.size() / 4 * 4)).value())) << before;
+  }
+}
+
+TEST_F(Scrubbing, DoesNotHoldBackMessagesFullOfEscapes) {
+  for (const char* message : {R"(data: "\ud83d\ude00\ud83d\ude00\ud83d\ude00")", "\ufffd\ufffd\ufffd\ufffd????",
+                              "&nbsp;&nbsp;&nbsp;&nbsp;", "a=%20&b=\\"}) {
+    held.renew(to_base64("\x91\x92\x93\x94\x95\x96 and some ASCII"));
+    Scrubber scrubber({&held});
+    EXPECT_EQ(feed(scrubber, message), message);
+  }
+}
+
 TEST_F(Scrubbing, HoldsBackARightGuessAndAWrongOneAlike) {
-  for (const char* guess : {"ghp_Real", "ghp_Nope"}) {
+  for (const char* guess : {"ghp_Real", "ghp_Nope", "ghp_&#82;e&#9", "ghp_&#78;o&#9"}) {
     Scrubber scrubber({&held});
     EXPECT_EQ(feed(scrubber, std::string("echo ") + guess), "echo ");
   }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "launcher/credentials.h"
 #include "proxy/secrets/encoding.h"
 
 namespace ng {
@@ -103,6 +104,13 @@ TEST(Placeholder, KeepsOnlyAKnownPrefixAndIsRandom) {
   EXPECT_THAT(make_placeholder("sk-ant-ZZZZ"), testing::MatchesRegex("sk-ant-[0-9a-f]{24}"));
   EXPECT_THAT(make_placeholder("my_password"), testing::MatchesRegex("[0-9a-f]{24}"));
   EXPECT_NE(make_placeholder(token), make_placeholder(token));
+}
+
+TEST(Encoding, ForgivesNothingThatAServerCouldReadOtherwise) {
+  EXPECT_EQ(from_base64("YWI"), "ab");
+  for (const char* text : {"YW I=", "YWI.", "YW-_"}) EXPECT_EQ(from_base64(text), std::nullopt) << text;
+  EXPECT_EQ(from_percent("a+%2b%2F"), "a++/");
+  for (const char* text : {"%", "a%4", "%4g", "%41%"}) EXPECT_EQ(from_percent(text), text);
 }
 
 }  // namespace

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ng {
+
+// One form of a real value, and what is shown in its place: cut or padded to the length found, so no framing changes.
+struct Needle {
+  std::string text;
+  std::string mask;
+  bool gaps = false;  // it is the ASCII of a longer form, whose other bytes may come back replaced, or not at all
+
+  bool operator==(const Needle&) const = default;
+};
+
+// Finds needles in one pass over a text, with each of their characters plain or escaped, in any mix.
+class Search {
+ public:
+  static constexpr size_t kAnchor = 4;   // the bytes of a needle that count as its start
+  static constexpr size_t kGrowth = 16;  // escapes and gaps make a needle this many times as long, at most
+
+  // `size` is zero where a needle starts, but does not go on to its end.
+  using OnFound = std::function<void(const Needle& needle, size_t at, size_t size)>;
+
+  Search() = default;
+  explicit Search(std::vector<Needle> needles);  // none is shorter than kAnchor
+
+  const std::vector<Needle>& needles() const { return needles_; }
+  void run(std::string_view text, const OnFound& on_found) const;
+
+ private:
+  // What may start with a byte, or go on with it. Bit N stands for needles N, N + 63, ..., and the last for an escape.
+  using Candidates = std::array<uint64_t, 256>;
+  static constexpr size_t kNeedleBits = 63;
+  static constexpr uint64_t kEscapeBit = uint64_t{1} << kNeedleBits;
+
+  std::vector<Needle> needles_;
+  Candidates by_first_{};
+  Candidates by_second_{};
+};
+
+}  // namespace ng
