@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "formats/preset.h"
+#include "formats/syntax.h"
 #include "review/explain.h"
 #include "review/regions.h"
 
@@ -47,7 +48,7 @@ std::vector<std::string> writes_allowed(const Verdict& verdict, const Rule& rule
   if (!rule.requests || rule.from_preset()) return allowed;
   for (const RequestPattern& pattern : *rule.requests) {
     const auto overlaps = [&](const RequestPattern& write) { return patterns_overlap(pattern, write); };
-    if (std::ranges::any_of(preset.writes, overlaps)) allowed.push_back(pattern.text());
+    if (std::ranges::any_of(preset.writes, overlaps)) allowed.push_back(text_of(pattern));
   }
   return allowed;
 }
