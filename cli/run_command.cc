@@ -33,7 +33,7 @@ class Run final : public Command {
         {"--fail-on-block", &options_.fail_on_block, "", "Exit 77 if the command succeeds but something was blocked"},
         {"--control-socket", &options_.control_socket, "PATH", "Take `namegate update` and `allow` on this socket"},
         {"--quiet", &options_.quiet, "", "Print no blocks and no summary"},
-        {"--tap", &options_.tap, "NAME", "Give the sandbox's cable to a TAP device, for a virtual machine"},
+        {"--tap", &options_.tap, "NAME", "Give the sandbox's link to a TAP device, for a virtual machine"},
         {"COMMAND", &options_.command, "", "The program to run, and its arguments"},
     };
     std::ranges::move(options_.host_and_sandbox_options(), std::back_inserter(options));

@@ -17,7 +17,7 @@ namespace ng {
 namespace {
 
 uint64_t inode_of(const Fd& network) {
-  struct stat status {};
+  struct stat status{};
   must(fstat(network.get(), &status), "identify a namespace");
   return status.st_ino;
 }
@@ -98,7 +98,7 @@ std::unique_ptr<AttachedSandbox> AttachedSandbox::plan(FleetContext& fleet, cons
   return planned;
 }
 
-// The rules are in place before the cable is.
+// The rules are in place before the veth pair is.
 void AttachedSandbox::build(Built then) {
   const auto on_opened = [this, then](const std::string& error) {
     then(error.empty() ? failure_of([&] { plug_in(); }) : api::Failure(500, error));
@@ -136,7 +136,7 @@ void AttachedSandbox::plug_in() {
   const Fd network = request.tap.empty() ? open_network(request.netns) : make_network();
   if (!request.tap.empty()) keep_network(network, fleet_.store.tap_path(gate_.id()));
   try {
-    plug(gate, network, cable_end_of(request));
+    plug(gate, network, veth_end_of(request));
   } catch (const Error& error) {
     throw api::Failure(409, error.what());
   }
@@ -148,8 +148,7 @@ void AttachedSandbox::open(GateHandle::Opened then) {
   std::vector<Address> egress = fleet_.tenants.egress_for(saved_.request, fleet_.pool.host());
   if (!slot_) slot_ = &fleet_.pool.acquire(saved_.request.tenant);
   if (!slot_->process.is_running()) throw Error("the worker has died, and is being replaced; try again in a second");
-  gate_.open(
-      slot_->process, std::move(egress), [this] { return open_parts(); }, std::move(then));
+  gate_.open(slot_->process, std::move(egress), [this] { return open_parts(); }, std::move(then));
 }
 
 GateHandle::Parts AttachedSandbox::open_parts() {

@@ -126,7 +126,7 @@ void Fleet::on_worker_change(const WorkerPool::Slot& slot) {
   }
 }
 
-// The kernel tells nobody outside a gate that its cable has gone, so each is looked at in turn.
+// The kernel tells nobody outside a gate that its veth pair has gone, so each is looked at in turn.
 void Fleet::check_some() {
   constexpr int kRoundsPerSecond = 10;
   for (size_t left = bound::kChecksPerSecond / kRoundsPerSecond; left > 0; --left) {

@@ -41,7 +41,7 @@ struct Grant {
   uint64_t seconds = 0;  // from now
 };
 
-// How the sandbox's end of the cable is set up or, behind a TAP device, how the guest must set itself up.
+// How the sandbox's end of the veth pair is set up or, behind a TAP device, how the guest must set itself up.
 struct Network {
   struct Address {
     std::string address;  // with its prefix length

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/cable.h"
 #include "common/text.h"
+#include "common/veth.h"
 #include "formats/policy_file.h"
 #include "launcher/secret_source.h"
 
@@ -31,7 +31,7 @@ api::Attach read_attach(std::string_view json, uid_t caller) {
   if (request.tap.empty()) {
     check_absolute(request.netns);
     if (request.tap_owner != 0) throw Error("--tap-owner goes with --tap; leave it out");
-    if (request.device.empty()) request.device = CableEnd().device;
+    if (request.device.empty()) request.device = VethEnd().device;
   } else if (!request.device.empty()) {
     throw Error("--device goes with --netns; leave it out");
   }
@@ -68,7 +68,7 @@ PolicySource policy_of(const api::Attach& request) {
   return {.path = request.policy_name, .text = request.policy, .phase = request.phase};
 }
 
-CableEnd cable_end_of(const api::Attach& request) {
+VethEnd veth_end_of(const api::Attach& request) {
   if (request.tap.empty()) return {.device = request.device};
   return {.mtu = 1500, .tap = request.tap, .tap_owner = static_cast<uid_t>(request.tap_owner)};
 }
@@ -77,12 +77,12 @@ api::Network network_of(const api::Attach& request, const std::vector<Family>& f
   api::Network network{.netns = request.tap.empty() ? request.netns : tap_netns,
                        .device = request.tap + request.device,
                        .mac = std::string(kSandboxMac),
-                       .mtu = cable_end_of(request).mtu,
-                       .nameserver = cable::gate_address(Family::kV4).text()};
+                       .mtu = veth_end_of(request).mtu,
+                       .nameserver = veth::gate_address(Family::kV4).text()};
   for (const Family family : families) {
     network.addresses.push_back(
-        {fmt::format("{}/{}", cable::sandbox_address(family).text(), cable::prefix_length(family)),
-         cable::gate_address(family).text()});
+        {fmt::format("{}/{}", veth::sandbox_address(family).text(), veth::prefix_length(family)),
+         veth::gate_address(family).text()});
   }
   return network;
 }

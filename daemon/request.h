@@ -14,7 +14,7 @@ api::Attach read_attach(std::string_view json, uid_t caller);
 void check_secrets(const api::Attach& request, const Policy& policy);
 
 PolicySource policy_of(const api::Attach& request);
-CableEnd cable_end_of(const api::Attach& request);
+VethEnd veth_end_of(const api::Attach& request);
 api::Network network_of(const api::Attach& request, const std::vector<Family>& families, const std::string& tap_netns);
 
 }  // namespace ng

@@ -37,8 +37,8 @@ void write_atomically(const std::string& path, std::string_view bytes) {
   must(write_all(file.get(), bytes) ? rename(draft.c_str(), path.c_str()) : -1, action);
 }
 
-// The files lie under an empty cover, so that no backup of the state directory copies them to a disk. A copy of the
-// mount without its cover leads to them.
+// The files lie under an empty mount, so that no backup of the state directory copies them to a disk. A copy of the
+// mount beneath it, made alone, leads to them.
 Fd open_vault(const std::string& path) {
   const std::string action = fmt::format("mount a ramfs on {} (`serve` needs root, with CAP_SYS_ADMIN)", path);
   const std::string files = path + "/files";

@@ -31,7 +31,7 @@ class Store {
   Fd open_pins(const std::string& id) const;
 
   void forget(const std::string& id) const;
-  // Removes the cable, the namespaces and the files, or what there is of them. The kernel takes its time.
+  // Removes the veth pair, the namespaces and the files, or what there is of them. The kernel takes its time.
   void clear(const std::string& id) const;
 
  private:

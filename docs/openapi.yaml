@@ -61,7 +61,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: detach
-      summary: End the sandbox's flows, take its cable away and revoke its minted secrets
+      summary: End the sandbox's flows, take its veth pair away and revoke its minted secrets
       responses:
         "204": {description: "It is gone, or never was"}
         default: {$ref: "#/components/responses/Problem"}

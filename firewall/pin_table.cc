@@ -112,12 +112,12 @@ void PinTable::sweep(Time now) {
                                                      : ordinary_cutoff;
     for (Element& element : at.elements) {
       if (element.expiry <= cutoff) {
-        if (element.steered) changes_.push_back({Change::Kind::kUnsteer, element.list, address});
+        if (element.lapsed) changes_.push_back({Change::Kind::kForget, element.list, address});
         forgotten_until_ = std::max(forgotten_until_, element.expiry + bound::kKernelSlack + 1s);
       } else if (element.expiry > now) {
         sweep_by(element.expiry);
-      } else if (!std::exchange(element.steered, true)) {
-        changes_.push_back({Change::Kind::kSteer, element.list, address});
+      } else if (!std::exchange(element.lapsed, true)) {
+        changes_.push_back({Change::Kind::kLapse, element.list, address});
       }
     }
     erase_where(at.elements, [&](const Element& element) { return element.expiry <= cutoff; });
@@ -144,9 +144,9 @@ std::vector<PinTable::Change> PinTable::take_everything(Time now) {
   for (auto& [address, at] : addresses_) {
     for (Element& element : at.elements) {
       element.unsent = false;
-      element.steered = element.expiry <= now;
+      element.lapsed = element.expiry <= now;
       changes.push_back(
-          {element.steered ? Change::Kind::kSteer : Change::Kind::kAdd, element.list, address, element.expiry});
+          {element.lapsed ? Change::Kind::kLapse : Change::Kind::kAdd, element.list, address, element.expiry});
     }
   }
   return changes;

@@ -27,7 +27,7 @@ class PinTable {
   };
 
   struct Change {
-    enum class Kind : uint8_t { kAdd, kExtend, kSteer, kUnsteer };  // kAdd: the kernel cannot have it yet
+    enum class Kind : uint8_t { kAdd, kExtend, kLapse, kForget };  // kAdd: the kernel cannot have it yet
     Kind kind;
     size_t list;
     Address address;
@@ -71,10 +71,10 @@ class PinTable {
 
   // An address in the kernel's sets for one list of ports. Pins of several names can share it.
   struct Element {
-    size_t list = 0;       // index into port_lists()
-    Time expiry;           // the latest of its pins
-    bool steered = false;  // in the set of lapsed addresses too
-    bool unsent = false;   // a kAdd or kExtend for it awaits take_changes()
+    size_t list = 0;      // index into port_lists()
+    Time expiry;          // the latest of its pins
+    bool lapsed = false;  // in the set of lapsed addresses too
+    bool unsent = false;  // a kAdd or kExtend for it awaits take_changes()
   };
 
   // Stands for all the names of one Reach::likeness at an address, so that a flow costs the same however many they are.

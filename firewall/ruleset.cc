@@ -28,8 +28,8 @@
 
 #include <algorithm>
 
-#include "common/cable.h"
 #include "common/socket.h"
+#include "common/veth.h"
 #include "firewall/reject_log.h"
 
 namespace ng {
@@ -94,10 +94,10 @@ void Ruleset::write_skeleton(Batch& batch) const {
   in_prerouting(NftRule().opens_no_connection().verdict(NF_ACCEPT));
   in_prerouting(NftRule().neighbour_discovery().verdict(NF_ACCEPT));
   for (const Family family : kFamilies) {
-    in_prerouting(NftRule().source_is_not(cable::sandbox_address(family)).verdict(NF_DROP));
+    in_prerouting(NftRule().source_is_not(veth::sandbox_address(family)).verdict(NF_DROP));
   }
   for (const Protocol protocol : {Protocol::kUdp, Protocol::kTcp}) {
-    in_prerouting(NftRule().ports({protocol, cable::kDnsPort, cable::kDnsPort}).verdict(NF_ACCEPT));
+    in_prerouting(NftRule().ports({protocol, veth::kDnsPort, veth::kDnsPort}).verdict(NF_ACCEPT));
   }
   for (const Family family : kFamilies) {
     const std::string flows = family == Family::kV4 ? "flows4" : "flows6";
@@ -106,7 +106,7 @@ void Ruleset::write_skeleton(Batch& batch) const {
     batch.add_rule("relay", NftRule().remember_flow(family, flows));
   }
   for (const Protocol protocol : {Protocol::kTcp, Protocol::kUdp}) {
-    batch.add_rule("relay", NftRule().protocol(protocol).tproxy(cable::kRelayPort).verdict(NF_ACCEPT));
+    batch.add_rule("relay", NftRule().protocol(protocol).tproxy(veth::kRelayPort).verdict(NF_ACCEPT));
   }
   in_prerouting(NftRule().verdict(NFT_JUMP, "admit"));
   in_prerouting(NftRule().log(RejectLog::kGroup));
@@ -156,7 +156,7 @@ void Ruleset::write_changes(Batch& batch, const PinTable& pin_table, std::vector
     // the right thing on every kernel, whether the element is there or not.
     in_chunks(batch, elements, [&](auto chunk) {
       batch.add_elements(set, chunk);
-      if (kind == Kind::kExtend || kind == Kind::kUnsteer) batch.delete_elements(set, chunk);
+      if (kind == Kind::kExtend || kind == Kind::kForget) batch.delete_elements(set, chunk);
       if (kind == Kind::kExtend) batch.add_elements(set, chunk);
     });
   }

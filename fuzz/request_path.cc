@@ -41,6 +41,6 @@ void ng::fuzz(std::string_view input) {
   } catch (const Error&) {
     return;
   }
-  expect(parse_pattern(wide->text()) == *wide && wide->covers(*wide));
+  expect(parse_pattern(text_of(*wide)) == *wide && wide->covers(*wide));
   if (wide->covers(*narrow) && narrow->matches("GET", *path)) expect(wide->matches("GET", *path));
 }

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "common/cable.h"
+#include "common/veth.h"
 #include "firewall/pin_table.h"
 #include "firewall/reject_log.h"
 #include "firewall/ruleset.h"

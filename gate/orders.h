@@ -2,8 +2,8 @@
 
 #include <variant>
 
-#include "common/cable.h"
 #include "common/host.h"
+#include "common/veth.h"
 #include "gate/frame_socket.h"
 #include "gate/reporter.h"
 #include "policies/policy.h"

@@ -38,11 +38,11 @@ order::SetHost survey_host(const HostOptions& options) {
     survey.host.treat_as_public.push_back(of_flag("--treat-as-public", [&] { return Prefix::parse(text); }));
   }
   for (const std::string& text : options.upstream_dns) {
-    survey.upstreams.push_back(of_flag("--upstream-dns", [&] { return parse_endpoint(text, cable::kDnsPort); }));
+    survey.upstreams.push_back(of_flag("--upstream-dns", [&] { return parse_endpoint(text, veth::kDnsPort); }));
   }
   if (survey.upstreams.empty()) survey.upstreams = usable_resolvers();
   // What the C library does when resolv.conf names no server.
-  if (survey.upstreams.empty()) survey.upstreams = {parse_endpoint("127.0.0.1", cable::kDnsPort)};
+  if (survey.upstreams.empty()) survey.upstreams = {parse_endpoint("127.0.0.1", veth::kDnsPort)};
   return survey;
 }
 

@@ -33,7 +33,7 @@ class Provision {
   const ProxySetup& setup() const { return setup_; }
   // The command's whole environment, as KEY=VALUE: ours, with placeholders and trust, and without any real value.
   std::vector<std::string> environment() const;
-  // Path and bytes of the read-only files that the sandbox gets: covers of existing ones, or new in /run/namegate/.
+  // Path and bytes of the read-only files that the sandbox gets: in place of existing ones, or new in /run/namegate/.
   std::vector<std::pair<std::string, std::string>> files() const;
   // Source files that the sandbox must not see.
   std::vector<std::string> hidden() const;

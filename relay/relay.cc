@@ -7,7 +7,7 @@ namespace ng {
 namespace {
 
 // Accepted sockets inherit these. Keep-alive finds a client that closed long ago, if its server never says more.
-// The cable has no bottleneck to model, so it gets the congestion control that costs least; BBR would pace it.
+// The veth pair has no bottleneck to model, so it gets the congestion control that costs least; BBR would pace it.
 void tune_listener(int listener) {
   constexpr std::string_view kReno = "reno";
   setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, kReno.data(), kReno.size());

@@ -134,7 +134,7 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
   lock_paths(plan.view);
   write_id_maps(to_command);
   const int network = from_command.at(0).get();
-  lay_cable(network, {.tap = plan.spec.tap, .tap_owner = geteuid()});
+  add_veth(network, {.tap = plan.spec.tap, .tap_owner = geteuid()});
   const std::vector<Fd> host_ports = listen_on_loopback(plan.spec.host_ports, "--host-port");
   to_command.await();
 

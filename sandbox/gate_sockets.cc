@@ -53,10 +53,10 @@ GateSockets open_gate_sockets() {
     const Address any = loopback_address(family).with_host_bits(0, false);
     const auto& opened = sockets.families.emplace_back(GateSockets::OfFamily{
         .family = family,
-        .dns_udp = transparent_socket(SOCK_DGRAM, {any, cable::kDnsPort}),
-        .dns_tcp = transparent_socket(SOCK_STREAM, {any, cable::kDnsPort}),
-        .relay_udp = transparent_socket(SOCK_DGRAM, {any, cable::kRelayPort}),
-        .relay_tcp = transparent_socket(SOCK_STREAM, {any, cable::kRelayPort}),
+        .dns_udp = transparent_socket(SOCK_DGRAM, {any, veth::kDnsPort}),
+        .dns_tcp = transparent_socket(SOCK_STREAM, {any, veth::kDnsPort}),
+        .relay_udp = transparent_socket(SOCK_DGRAM, {any, veth::kRelayPort}),
+        .relay_tcp = transparent_socket(SOCK_STREAM, {any, veth::kRelayPort}),
         .raw_udp = transparent_socket(SOCK_RAW, {loopback_address(family), 0}),
     });
     enable(opened.dns_udp, family, IP_PKTINFO, IPV6_RECVPKTINFO);

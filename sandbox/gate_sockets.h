@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/cable.h"
+#include "common/veth.h"
 
 namespace ng {
 

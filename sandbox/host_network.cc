@@ -2,11 +2,11 @@
 
 #include <sys/stat.h>
 
-#include "common/cable.h"
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/socket.h"
 #include "common/text.h"
+#include "common/veth.h"
 #include "io/file.h"
 
 namespace ng {
@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kResolvConf = "/etc/resolv.conf";
 
-Prefix everything(Family family) { return {cable::gate_address(family), 0}; }
+Prefix everything(Family family) { return {veth::gate_address(family), 0}; }
 
 // Leaves out what another prefix contains.
 void simplify(std::vector<Prefix>& prefixes) {
@@ -86,7 +86,7 @@ std::vector<Endpoint> parse_resolvers(std::string_view resolv_conf) {
     if (line.find('%') != std::string_view::npos) zoned = line;  // "fe80::1%eth0", which c-ares 1.18 cannot dial
     const auto address = Address::parse(line);
     if (!address) continue;
-    const Endpoint resolver{*address, cable::kDnsPort};
+    const Endpoint resolver{*address, veth::kDnsPort};
     if (std::ranges::count(resolvers, resolver) == 0) resolvers.push_back(resolver);
   }
   if (resolvers.empty() && !zoned.empty()) {

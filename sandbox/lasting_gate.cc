@@ -71,8 +71,8 @@ Fd make_network() {
   return own_network();
 }
 
-void plug(const Fd& gate, const Fd& sandbox, const CableEnd& end) {
-  if (is_plugged(gate)) throw Error("the gate already has a cable; detach it first");
+void plug(const Fd& gate, const Fd& sandbox, const VethEnd& end) {
+  if (is_plugged(gate)) throw Error("the gate already has a veth pair; detach it first");
   {
     const Visit visit(sandbox);
     if (const std::string device = other_way_out(); !device.empty()) {
@@ -81,7 +81,7 @@ void plug(const Fd& gate, const Fd& sandbox, const CableEnd& end) {
   }
   try {
     const Visit visit(gate);
-    lay_cable(sandbox.get(), end);
+    add_veth(sandbox.get(), end);
   } catch (const Error&) {
     unplug(gate);
     throw;
@@ -90,12 +90,12 @@ void plug(const Fd& gate, const Fd& sandbox, const CableEnd& end) {
 
 bool is_plugged(const Fd& gate) {
   const Visit visit(gate);
-  return has_cable();
+  return has_veth();
 }
 
 void unplug(const Fd& gate) {
   const Visit visit(gate);
-  cut_cable();
+  remove_veth();
 }
 
 void keep_network(const Fd& network, const std::string& path) {

@@ -2,14 +2,14 @@
 
 #include <string>
 
-#include "common/cable.h"
+#include "common/veth.h"
 #include "sandbox/links.h"
 
 // Gates for sandboxes that someone else runs. Namespaces are passed as descriptors. Everything here needs root, leaves
 // the calling thread in its own network namespace, and throws Error.
 namespace ng {
 
-// A gate with no cable yet, in a user namespace of its own. That belongs to `worker`, whose processes may therefore
+// A gate with no veth pair yet, in a user namespace of its own. That belongs to `worker`, whose processes may therefore
 // use the gate's netlink sockets without holding any capability.
 Fd make_gate(uid_t worker, gid_t group);
 // Works again once the last set has been closed, as after a restart. The gate's nftables table stays meanwhile.
@@ -17,9 +17,9 @@ GateSockets open_gate(const Fd& gate);
 
 // An empty network namespace, to hold a TAP device.
 Fd make_network();
-// Refuses a sandbox that has another way out. If it fails, no cable is left.
-void plug(const Fd& gate, const Fd& sandbox, const CableEnd& end);
-// False also once the sandbox's namespace is gone, which takes the cable with it.
+// Refuses a sandbox that has another way out. If it fails, no veth pair is left.
+void plug(const Fd& gate, const Fd& sandbox, const VethEnd& end);
+// False also once the sandbox's namespace is gone, which takes the veth pair with it.
 bool is_plugged(const Fd& gate);
 void unplug(const Fd& gate);  // if plugged
 

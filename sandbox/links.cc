@@ -7,11 +7,11 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
-#include "common/cable.h"
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/socket.h"
 #include "common/text.h"
+#include "common/veth.h"
 #include "io/file.h"
 #include "sandbox/netlink.h"
 
@@ -57,18 +57,18 @@ void bring_up(RouteSocket& routes, int link, int bridge = 0) {
 }
 
 // For what a kernel thread finishes, which has nearly always happened by the first look.
-void await_cable(const std::function<bool()>& ready) {
+void await_veth(const std::function<bool()>& ready) {
   for (const Time end = Clock::now() + bound::kCarrierWait; Clock::now() < end; usleep(50)) {
     if (ready()) return;
   }
-  throw Error("the cable to the sandbox did not come up; is the machine overloaded?");
+  throw Error("the veth pair to the sandbox did not come up; is the machine overloaded?");
 }
 
 // Until then, the end that came up first drops what it is given.
 bool has_carrier(RouteSocket& routes, int link) {
   bool running = false;
   RouteRequest request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = link});
-  routes.demand(request, "read the cable's state", [&](const nlmsghdr& reply) {
+  routes.demand(request, "read the veth pair's state", [&](const nlmsghdr& reply) {
     running = static_cast<ifinfomsg*>(mnl_nlmsg_get_payload(&reply))->ifi_flags & IFF_RUNNING;
   });
   return running;
@@ -100,7 +100,7 @@ void add_neighbour(RouteSocket& routes, int link, const Address& address, std::s
   routes.demand(request.bytes(NDA_DST, address.bytes()).bytes(NDA_LLADDR, mac), "add a neighbour");
 }
 
-// In the main table, where the cable's own prefix is more specific than even a local default.
+// In the main table, where the veth pair's own prefix is more specific than even a local default.
 RouteRequest default_route(Family family, uint8_t type, int link) {
   RouteRequest request(RTM_NEWROUTE, kCreate,
                        rtmsg{.rtm_family = netlink_family(family),
@@ -131,7 +131,7 @@ void add_veth(RouteSocket& gate, int sandbox, const std::string& device, std::st
   const int error = gate.attempt(request);
   if (error == EOPNOTSUPP) throw Error("this kernel has no veth devices; load them with `sudo modprobe veth`");
   if (error == EEXIST) throw Error("the sandbox already has a device {}; start it with no network of its own", device);
-  if (error) throw Error("cannot create the cable to the sandbox: {}", std::strerror(error));
+  if (error) throw Error("cannot create the veth pair to the sandbox: {}", std::strerror(error));
 }
 
 void add_tap(const std::string& name, uid_t owner) {
@@ -151,7 +151,7 @@ void add_tap(const std::string& name, uid_t owner) {
   must(ioctl(tun.get(), TUNSETPERSIST, 1), "keep the TAP device");
 }
 
-void bridge_to_tap(RouteSocket& routes, int link, const CableEnd& end) {
+void bridge_to_tap(RouteSocket& routes, int link, const VethEnd& end) {
   const std::string name = "namegate-bridge";
   RouteRequest request(RTM_NEWLINK, kCreate, ifinfomsg{});
   request.text(IFLA_IFNAME, name).nest(IFLA_LINKINFO, [&] {
@@ -188,7 +188,7 @@ void prepare_gate() {
   }
 }
 
-void lay_cable(int sandbox, const CableEnd& end) {
+void add_veth(int sandbox, const VethEnd& end) {
   const bool guest = !end.tap.empty();
   const std::string device = guest ? "namegate-cable" : end.device;
   RouteSocket gate;
@@ -208,33 +208,33 @@ void lay_cable(int sandbox, const CableEnd& end) {
   }
 
   for (const Family family : families) {
-    const Address near = cable::gate_address(family);
-    const Address far = cable::sandbox_address(family);
-    add_address(gate, kGateLink, near, cable::prefix_length(family));
+    const Address near = veth::gate_address(family);
+    const Address far = veth::sandbox_address(family);
+    add_address(gate, kGateLink, near, veth::prefix_length(family));
     if (guest) {  // its MAC address has to be asked for, which in IPv6 takes a link-local source
       if (family == Family::kV6) add_address(gate, kGateLink, *Address::parse("fe80::1"), 64);
       continue;
     }
     add_neighbour(gate, kGateLink, far, kSandboxMacBytes);
-    add_address(inside, link, far, cable::prefix_length(family));
+    add_address(inside, link, far, veth::prefix_length(family));
     add_neighbour(inside, link, near, kGateMacBytes);
     inside.demand(default_route(family, RTN_UNICAST, link).bytes(RTA_GATEWAY, near.bytes()),
                   "add the sandbox's default route");
   }
-  await_cable([&] {
-    return has_carrier(gate, kGateLink) && (guest || receives(inside, cable::sandbox_address(families.back())));
+  await_veth([&] {
+    return has_carrier(gate, kGateLink) && (guest || receives(inside, veth::sandbox_address(families.back())));
   });
 }
 
-bool has_cable() {
+bool has_veth() {
   RouteRequest request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = kGateLink});
   return RouteSocket().attempt(request) != ENODEV;
 }
 
-void cut_cable() {
+void remove_veth() {
   RouteRequest request(RTM_DELLINK, 0, ifinfomsg{.ifi_index = kGateLink});
   const int error = RouteSocket().attempt(request);
-  if (error != 0 && error != ENODEV) throw Error("cannot remove the cable: {}", std::strerror(error));
+  if (error != 0 && error != ENODEV) throw Error("cannot remove the veth pair: {}", std::strerror(error));
 }
 
 std::string other_way_out() {

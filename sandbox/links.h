@@ -9,8 +9,8 @@
 
 namespace ng {
 
-// The sandbox's end of the cable.
-struct CableEnd {
+// The sandbox's end of the veth pair.
+struct VethEnd {
   std::string device = "eth0";
   uint32_t mtu = 65520;  // with a TAP it is always 1500
   // If not empty, the device gets no address but is bridged to a new TAP of this name, which `tap_owner` may open.
@@ -26,9 +26,9 @@ inline constexpr std::string_view kSandboxMac = "02:6e:67:00:00:02";  // a guest
 void prepare_gate();
 // Joins this gate to the network namespace `sandbox`, gives both ends their addresses and routes, and brings up the
 // sandbox's loopback. Traffic can flow when it returns. The calling thread ends up in the sandbox's namespace.
-void lay_cable(int sandbox, const CableEnd& end);
-bool has_cable();
-void cut_cable();  // if this gate has one
+void add_veth(int sandbox, const VethEnd& end);
+bool has_veth();
+void remove_veth();  // if this gate has one
 // The name of a device other than loopback and the kernel's own idle tunnels. Empty if there is none.
 std::string other_way_out();
 // Those that work here, once loopback is up.

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/cable.h"
 #include "common/loop.h"
+#include "common/veth.h"
 
 namespace ng {
 

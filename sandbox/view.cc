@@ -78,7 +78,7 @@ std::string real_parent_path(const std::string& path) {
 }
 
 mode_t type_of(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   return stat(path.c_str(), &status) == 0 ? status.st_mode & S_IFMT : 0;
 }
 
@@ -141,7 +141,7 @@ std::vector<SandboxSpec::File> name_service_files() {
     throw Error("there is no /etc/resolv.conf to cover with the sandbox's; run `sudo touch /etc/resolv.conf`");
   }
   files.push_back(
-      {"/etc/resolv.conf", fmt::format("nameserver {}\noptions edns0\n{}", cable::gate_address(Family::kV4).text(),
+      {"/etc/resolv.conf", fmt::format("nameserver {}\noptions edns0\n{}", veth::gate_address(Family::kV4).text(),
                                        dotted ? "search .\n" : "")});
   if (exists("/etc/hosts")) {
     files.push_back({"/etc/hosts", fmt::format("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"

@@ -68,9 +68,9 @@ std::string try_veth() {
     const Fd sandbox = own_network();
     if (unshare(CLONE_NEWNET) != 0) throw namespace_error(errno);
     prepare_gate();
-    lay_cable(sandbox.get(), {});
+    add_veth(sandbox.get(), {});
   });
-  return "a cable can be laid";
+  return "a veth pair can be made";
 }
 
 void install_rule(const GateSockets& sockets, const NftRule& statement, std::string_view module) {
@@ -95,7 +95,7 @@ std::string try_nftables() {
 
 std::string try_tproxy() {
   in_gate([](const GateSockets& sockets) {
-    install_rule(sockets, NftRule().protocol(Protocol::kTcp).tproxy(cable::kRelayPort), "nft_tproxy");
+    install_rule(sockets, NftRule().protocol(Protocol::kTcp).tproxy(veth::kRelayPort), "nft_tproxy");
   });
   return "flows can be handed to the relay";
 }

@@ -16,7 +16,7 @@ struct Entry {
 };
 
 constexpr std::string_view kDescription =
-    "namegate runs a command in a sandbox whose one cable ends in a gate. The gate resolves only the names that a "
+    "namegate runs a command in a sandbox whose only link ends in a gate. The gate resolves only the names that a "
     "policy allows, and lets through only connections to the addresses that it gave for them. With no policy the "
     "sandbox is offline. It guards the network, not the file system or the kernel.";
 

@@ -52,8 +52,8 @@ struct Kernel {
       const Key key(change.list, change.address);
       if (change.kind == kExtend) pins.erase(key);
       if (change.kind == kAdd || change.kind == kExtend) pins.emplace(key, change.expiry + bound::kKernelSlack);
-      if (change.kind == kSteer) lapsed.insert(key);
-      if (change.kind == kUnsteer) lapsed.erase(key);
+      if (change.kind == kLapse) lapsed.insert(key);
+      if (change.kind == kForget) lapsed.erase(key);
     }
   }
 

@@ -145,7 +145,7 @@ class Scenario {
   void look_up() {
     const Name name = looked_up_ = *Name::parse(kNames[pick_(kNames.size())]);
     tell("look up {}", name.text());
-    const Fd socket = testbed_.connect(cable::gate_address(Family::kV4), {cable::kDnsPort, Protocol::kUdp});
+    const Fd socket = testbed_.connect(veth::gate_address(Family::kV4), {veth::kDnsPort, Protocol::kUdp});
     const std::string query = write_query(1, name, Family::kV4);
     vetted_.clear();
     const size_t before = changes_;

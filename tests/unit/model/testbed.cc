@@ -60,7 +60,7 @@ Testbed::Testbed() {
   sandbox_ = new_network();
   gate_ = new_network();
   prepare_gate();
-  lay_cable(sandbox_.get(), {});
+  add_veth(sandbox_.get(), {});
   home_ = new_network();
   prepare_gate();  // so that every address is local here too
 

@@ -10,10 +10,10 @@
 #include <functional>
 #include <list>
 
-#include "common/cable.h"
 #include "common/clock.h"
 #include "common/name.h"
 #include "common/ports.h"
+#include "common/veth.h"
 
 namespace ng::model {
 

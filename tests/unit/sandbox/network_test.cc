@@ -102,7 +102,7 @@ TEST(LastingGate, ObeysItsConfinedWorkerAndNoOtherUser) {
   });
 }
 
-TEST(LastingGate, KeepsItsCableWhileNoProcessHoldsIt) {
+TEST(LastingGate, KeepsItsVethPairWhileNoProcessHoldsIt) {
   sealed([] {
     const Fd sandbox = make_network();
     {

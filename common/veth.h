@@ -7,11 +7,11 @@
 
 namespace ng {
 
-// What the launcher builds and the worker relies on: the cable between a sandbox and its gate.
-namespace cable {
+// What the launcher builds and the worker relies on: the veth pair between a sandbox and its gate.
+namespace veth {
 
-// Every cable has the same addresses, since no two ever meet. 192.0.0.0/29 is set aside for links that never leave a
-// host (RFC 7335), so it shadows no real destination.
+// Every veth pair has the same addresses, since no two ever meet. 192.0.0.0/29 is set aside for links that never leave
+// a host (RFC 7335), so it shadows no real destination.
 inline Address gate_address(Family family) {
   return *Address::parse(family == Family::kV4 ? "192.0.0.1" : "fd6e:6761:7465::1");
 }
@@ -23,7 +23,7 @@ inline int prefix_length(Family family) { return family == Family::kV4 ? 30 : 12
 inline constexpr uint16_t kDnsPort = 53;
 inline constexpr uint16_t kRelayPort = 1;  // where tproxy delivers; it cannot be dialled directly
 
-}  // namespace cable
+}  // namespace veth
 
 // The sockets inside a gate, opened for the worker in advance. All are non-blocking.
 struct GateSockets {
