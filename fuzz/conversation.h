@@ -17,7 +17,7 @@ class Conversation {
  public:
   Conversation(std::unique_ptr<Codec> client, std::string_view first_bytes, std::string_view input)
       : client_(std::move(client)), origin_is_http2_(input.starts_with('2')) {
-    flow_.admit(*Name::parse("a.test"), Layer::kTls, [](Reason) {});
+    flow_.admit(*Name::parse("a.test"), [](Reason) {});
     from_client_ << first_bytes;
     std::string said_by_client;
     for (input.remove_prefix(input.empty() ? 0 : 1); !input.empty();) {

@@ -26,7 +26,7 @@ RouteSocket::RouteSocket(unsigned groups)
 
 // Not mnl_cb_run(), which fails a dump during which anything changed, and passes one that ended in an error.
 int RouteSocket::attempt(RouteRequest& request, const OnReply& on_reply) {
-  if (mnl_socket_sendto(socket_.get(), request.get(), request.get()->nlmsg_len) < 0) return errno;
+  if (send(fd(), request.get(), request.get()->nlmsg_len, 0) < 0) return errno;
   alignas(nlmsghdr) std::array<char, 8192> buffer;
   while (true) {
     int left = static_cast<int>(mnl_socket_recvfrom(socket_.get(), buffer.data(), buffer.size()));
