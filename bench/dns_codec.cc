@@ -96,4 +96,6 @@ void measure_all() {
 }  // namespace
 }  // namespace ng
 
-int main() { ng::measure_all(); }
+int main() try { ng::measure_all(); } catch (const std::exception&) {
+  return 1;
+}
