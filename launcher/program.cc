@@ -28,7 +28,7 @@ constexpr const char* kDefaultPath = "/usr/bin:/bin";
 constexpr int kFirstCopy = STDERR_FILENO + 1;
 
 std::string identity_of(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) return "";
   return fmt::format("{} {} {} {}", status.st_dev, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
@@ -61,7 +61,7 @@ std::string look_up(const std::string& name) {
 bool is_installed(const std::string& path) {
   return std::ranges::all_of(steps_to(path), [](const std::string& step) {
     constexpr std::array kSystemFolders{"/usr", "/bin", "/sbin", "/etc", "/opt", "/nix"};
-    struct stat status {};
+    struct stat status{};
     return std::ranges::any_of(kSystemFolders, [&](const char* folder) { return is_within(step, folder); }) &&
            lstat(step.c_str(), &status) == 0 && status.st_uid == 0 &&
            (S_ISLNK(status.st_mode) || (status.st_mode & (S_IWGRP | S_IWOTH)) == 0);
@@ -70,7 +70,7 @@ bool is_installed(const std::string& path) {
 
 bool is_out_of_reach(const std::string& path, Program::Guard guard) {
   if (guard == Program::Guard::kNone) return is_installed(path);
-  struct stat status {};
+  struct stat status{};
   // A bind mount protects one name of a file, and not its hard links.
   return (stat(path.c_str(), &status) == 0 && status.st_nlink == 1) || (geteuid() != 0 && is_installed(path));
 }

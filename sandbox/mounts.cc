@@ -55,8 +55,8 @@ void replace_run(const View& view) {
 }
 
 void expose(const std::string& path, const Fd& original) {
-  struct stat wanted {};
-  struct stat present {};
+  struct stat wanted{};
+  struct stat present{};
   must(fstat(original.get(), &wanted), "look at " + path);
   if (is_there(path, present)) {
     if (present.st_dev == wanted.st_dev && present.st_ino == wanted.st_ino) return;
@@ -69,7 +69,7 @@ void expose(const std::string& path, const Fd& original) {
 
 void apply(const View::Change& change, const Fd& original) {
   if (change.kind == View::Change::kExpose) return expose(change.path, original);
-  struct stat status {};
+  struct stat status{};
   if (!is_there(change.path, status)) {
     if (errno == ENOENT) return;  // hidden already
     throw Error("cannot cover {} in the sandbox: {}", change.path, std::strerror(errno));

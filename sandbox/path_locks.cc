@@ -17,7 +17,7 @@ namespace {
 
 // Mounts something of the same type on `name` in `tree`. False if a folder on the way is closed to us.
 bool lock_in(const Fd& tree, const std::string& name) {
-  struct stat status {};
+  struct stat status{};
   if (fstatat(tree.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
     const std::string stand_in = generated_path(S_ISDIR(status.st_mode) ? ".empty" : ".hidden");
     if (move_mount(clone_mount(stand_in).get(), "", tree.get(), name.c_str(), MOVE_MOUNT_F_EMPTY_PATH) == 0)

@@ -85,8 +85,8 @@ Filter command_filter() {
   for (const int request : {TIOCSTI, TIOCLINUX}) add(filter, SCMP_ACT_ERRNO(EPERM), "ioctl", {is(1, request)});
   // With callout data the kernel runs a program on the host, such as its DNS resolver.
   add(filter, SCMP_ACT_ERRNO(EPERM), "request_key", {{.arg = 2, .op = SCMP_CMP_NE, .datum_a = 0}});
-  // From Linux 7.0 these make a mount namespace that is no copy of the caller's, and so lacks the mounts of path_locks.h.
-  // The flags of clone3 lie in memory, where a filter cannot see them.
+  // From Linux 7.0 these make a mount namespace that is no copy of the caller's, and so lacks the mounts of
+  // path_locks.h. The flags of clone3 lie in memory, where a filter cannot see them.
   constexpr uint32_t kEmptyMountNamespace = 0x100000;  // UNSHARE_EMPTY_MNTNS
   constexpr uint32_t kAsNamespace = 2;                 // OPEN_TREE_NAMESPACE, FSMOUNT_NAMESPACE
   add(filter, SCMP_ACT_ERRNO(ENOSYS), "unshare", {is(0, kEmptyMountNamespace, kEmptyMountNamespace)});
