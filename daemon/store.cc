@@ -101,7 +101,7 @@ std::optional<state::Sandbox> Store::load(const std::string& id) const {
     version = api::from_json<state::Versioned>(text, api::Unknown::kIgnore).version;
     if (version == state::kVersion) {
       auto sandbox = api::from_json<state::Sandbox>(text);
-      sandbox.request.policy = decode_stored_text(sandbox.request.policy);
+      sandbox.request.policy = decode_mixed_text(sandbox.request.policy);
       return sandbox;
     }
   } catch (const Error& error) {

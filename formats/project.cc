@@ -132,7 +132,7 @@ class Surveyor {
   std::string text_of_file(const fs::path& path) {
     if (!fs::is_regular_file(path, ignored_)) return "";
     try {
-      return decode_text(read_file(path, kManifestBytes));
+      return decode_mixed_text(read_file(path, kManifestBytes));
     } catch (const Error& error) {
       note(fmt::format("{} was not read: {}", path.string(), error.what()));
       return "";

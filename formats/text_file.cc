@@ -59,6 +59,6 @@ std::string decode_text(std::string_view bytes) {
   return with_line_feeds(text);
 }
 
-std::string decode_stored_text(std::string_view bytes) { return with_line_feeds(plain_text(bytes)); }
+std::string decode_mixed_text(std::string_view bytes) { return with_line_feeds(plain_text(bytes)); }
 
 }  // namespace ng

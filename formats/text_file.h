@@ -9,7 +9,7 @@ namespace ng {
 // if its line endings are mixed: a diff of LF lines would show what follows a CR as part of the comment before it.
 std::string decode_text(std::string_view bytes);
 
-// The same for a text that is in force already, and so must stay readable: it takes any mix of line endings.
-std::string decode_stored_text(std::string_view bytes);
+// The same with any mix of line endings: for a stored policy, which must stay readable, and for other tools' files.
+std::string decode_mixed_text(std::string_view bytes);
 
 }  // namespace ng

@@ -33,3 +33,10 @@ def test_a_daemon_refuses_mixed_line_endings_but_keeps_a_stored_policy_that_has_
     daemon.start()
     assert box.resolve("one.test") == [P1]
     assert "mixed line endings" in daemon.refusal("PATCH", "sandboxes/a", {"policy": HIDDEN})
+
+
+def test_init_reads_another_tools_file_whatever_its_line_endings(world: World) -> None:
+    (world.dir / "requirements.txt").write_bytes(b"requests\r\n--extra-index-url https://extra.test/simple\n")
+    world.namegate("init").ok()
+    written = (world.dir / "namegate.toml").read_text()
+    assert "extra.test" in written and "was not read" not in written
