@@ -61,6 +61,10 @@ std::optional<Port> strip_scheme(std::string_view& text) {
   return Port{static_cast<uint16_t>(scheme == "http" ? 80 : 443)};
 }
 
+bool ends_in_number(std::string_view host) {
+  return host.substr(host.find_last_of('.', host.size() - 2) + 1).find_first_not_of("0123456789./") == kNotFound;
+}
+
 void parse_host(std::string_view host, Target& target) {
   if (host == "*" || host == "*.") {
     throw Error("a lone * is not a target; to allow every public name, write a [[rule]] with any_public_name = true");
@@ -73,9 +77,7 @@ void parse_host(std::string_view host, Target& target) {
         "the name itself, or both",
         shown, shown.substr(1));
   }
-  const std::string_view last_label = host.substr(host.find_last_of('.', host.size() - 2) + 1);
-  const bool numeric = last_label.find_first_not_of("0123456789./") == kNotFound;
-  if (numeric || host.find(':') != kNotFound) {
+  if (ends_in_number(host) || host.find(':') != kNotFound) {
     target.kind = Target::Kind::kAddresses;
     target.prefix = Prefix::parse(host);
     return;
@@ -96,6 +98,11 @@ void parse_host(std::string_view host, Target& target) {
                 dot == kNotFound ? ".example.com" : printable(host.substr(dot)));
   }
   target.name = parse_user_name(host);
+  // Full-width digits, or an invisible character in an address: the target's own text must read back as the same.
+  if (ends_in_number(target.name.text())) {
+    const std::string plain = (target.kind == Target::Kind::kWildcard ? "*." : "") + target.name.text();
+    parse_host(plain, target = {});
+  }
 }
 
 }  // namespace

@@ -134,6 +134,14 @@ TEST(Reader, ReadsFilesAsPeopleSaveThem) {
   EXPECT_THAT(refusal(little + "x"), HasSubstr("UTF-16"));
 }
 
+TEST(Reader, TakesAnAddressInOtherDigitsForAnAddress) {
+  for (const char* typed : {"１９２.０.２.１:443", "192.0.2.1\u200b:443"}) {
+    EXPECT_EQ(parse_target(typed).kind, Target::Kind::kAddresses) << typed;
+    EXPECT_EQ(parse_target(typed).text(), "192.0.2.1:443");
+  }
+  EXPECT_THROW(parse_target("*.１.２"), Error);
+}
+
 TEST(Reader, RefusesMixedLineEndingsAndSaysWhere) {
   EXPECT_THAT(refusal("# one\n# comment\rallow = ['a.test']\n"), HasSubstr("line 1 ends in LF and line 2 in CR;"));
   EXPECT_THAT(refusal("# comment\rallow = ['a.test']\n"), HasSubstr("line 1 ends in CR and line 2 in LF;"));
