@@ -24,8 +24,11 @@ void fuzz(std::string_view input) {
 
 }  // namespace ng
 
-// Before libFuzzer starts a thread.
-extern "C" __attribute__((visibility("default"))) int LLVMFuzzerInitialize(int*, char***) {
+// Before libFuzzer starts a thread. A merge runs the inputs in child processes, which need namespaces of their own.
+extern "C" __attribute__((visibility("default"))) int LLVMFuzzerInitialize(int* count, char*** arguments) {
+  for (const std::string_view argument : std::span(*arguments, *count)) {
+    if (argument == "-merge=1" || argument == "-set_cover_merge=1") return 0;
+  }
   ng::testbed();
   return 0;
 }
