@@ -43,6 +43,11 @@ foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
 
+# No traffic passes through these two, and the kernel maps most of the file into a run's memory whether it is used or not.
+foreach(folder daemon cli)
+  target_compile_options(${folder} PRIVATE $<$<CONFIG:Release>:-Os>)
+endforeach()
+
 include(cmake/install.cmake)
 
 # For programs with tests/unit/model/testbed.cc in them, which can stop std::chrono::steady_clock.
