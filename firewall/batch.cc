@@ -150,10 +150,11 @@ int Batch::commit() {
   std::string bytes = std::exchange(bytes_, {});
   if (error_ != 0 || bytes.empty()) return error_;
   reinterpret_cast<nlmsghdr*>(&bytes[last_message_])->nlmsg_flags |= NLM_F_ACK;
+  const uint32_t awaited = sequence_;
   const size_t end = bytes.size();
   bytes.resize(end + kMarkerRoom);
   bytes.resize(end + nftnl_batch_end(&bytes[end], ++sequence_)->nlmsg_len);
-  return error_ = ask_netfilter(socket_, bytes.data(), bytes.size());
+  return error_ = ask_netfilter(socket_, bytes.data(), bytes.size(), awaited);
 }
 
 }  // namespace ng

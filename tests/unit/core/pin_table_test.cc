@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "firewall/netlink.h"
 #include "firewall/reject_log.h"
 #include "tests/unit/core/naive.h"
 #include "tests/unit/core/wire.h"
@@ -193,6 +194,24 @@ TEST(RejectedPackets, AreReadPastHopByHopOptions) {
   packet[40] = 58;
   packet[56] = '\x8f';  // a report of multicast groups, which every host sends
   EXPECT_FALSE(read_rejected(packet));
+}
+
+TEST(Netfilter, TakesOnlyTheAwaitedAcknowledgementForSuccess) {
+  const auto outcome = [](uint32_t sequence, int error) {
+    std::array<int, 2> ends{};
+    EXPECT_EQ(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()), 0);
+    const Fd ours(ends[0]);
+    const Fd kernel(ends[1]);
+    const struct {
+      nlmsghdr header;
+      nlmsgerr body;
+    } reply{{.nlmsg_len = sizeof reply, .nlmsg_type = NLMSG_ERROR, .nlmsg_seq = sequence}, {.error = -error}};
+    send(kernel.get(), &reply, sizeof reply, 0);
+    return ask_netfilter(ours.get(), "", 1, /*awaited=*/7);
+  };
+  EXPECT_EQ(outcome(7, 0), 0);
+  EXPECT_EQ(outcome(6, 0), EPROTO);
+  EXPECT_EQ(outcome(6, ENOENT), ENOENT);  // an earlier message of the batch failed
 }
 
 }  // namespace
