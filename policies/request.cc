@@ -10,11 +10,6 @@ namespace {
 
 using Segments = std::vector<std::string>;
 
-std::optional<std::string> percent_decode(std::string_view text) {
-  const auto encoded = boost::urls::make_pct_string_view(text);
-  return encoded ? std::optional(encoded->decode()) : std::nullopt;
-}
-
 bool is_control(char c) { return static_cast<uint8_t>(c) < ' ' || c == '\x7f'; }
 
 // Whether a server that decodes once more, or decodes leniently, could find a dot or a separator at the start.
@@ -71,6 +66,11 @@ bool segments_match(const Segments& pattern, const Segments& path, auto one_matc
 }
 
 }  // namespace
+
+std::optional<std::string> percent_decode(std::string_view text) {
+  const auto encoded = boost::urls::make_pct_string_view(text);
+  return encoded ? std::optional(encoded->decode()) : std::nullopt;
+}
 
 std::optional<RequestPath> RequestPath::parse(std::string_view target) {
   target = target.substr(0, target.find('?'));

@@ -8,6 +8,9 @@
 
 namespace ng {
 
+// None if an escape is malformed.
+std::optional<std::string> percent_decode(std::string_view text);
+
 // The path of a request, split into decoded segments. It cannot hold a dot segment or another path trick.
 class RequestPath {
  public:

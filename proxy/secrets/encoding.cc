@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <boost/url/encode.hpp>
-#include <boost/url/pct_string_view.hpp>
 #include <boost/url/rfc/unreserved_chars.hpp>
 #include <charconv>
 
 #include "common/text.h"
+#include "policies/request.h"
 
 namespace ng {
 namespace {
@@ -47,10 +47,7 @@ std::optional<std::string> from_base64(std::string_view text) {
 
 std::string to_percent(std::string_view bytes) { return boost::urls::encode(bytes, boost::urls::unreserved_chars); }
 
-std::string from_percent(std::string_view text) {
-  const auto encoded = boost::urls::make_pct_string_view(text);
-  return encoded ? encoded->decode() : std::string(text);
-}
+std::string from_percent(std::string_view text) { return percent_decode(text).value_or(std::string(text)); }
 
 std::optional<unsigned> hex_value(std::string_view text, size_t digits) {
   unsigned value = 0;

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "common/text.h"
+#include "policies/request.h"
 #include "proxy/secrets/encoding.h"
 
 namespace ng {
@@ -27,9 +28,17 @@ bool is_credential_field(std::string_view field) {
   return is_among(field, {"x-auth-token", "x-access-token", "job-token", "deploy-token", "x-amz-security-token",
                           "x-nuget-apikey", "x-jfrog-art-api", "x-vault-token"});
 }
-bool is_credential_parameter(std::string_view name, std::string_view value) {
+// A lenient server decodes the start of a value even if a malformed escape follows.
+bool starts_like_token(std::string_view encoded) {
+  constexpr size_t kLongestEncodedPrefix = 48;
+  for (size_t size = std::min(encoded.size(), kLongestEncodedPrefix); size > 0; --size) {
+    if (const auto start = percent_decode(encoded.substr(0, size))) return !public_prefix(*start).empty();
+  }
+  return false;
+}
+bool is_credential_parameter(std::string_view name, std::string_view encoded_value) {
   return is_among(name, {"access_token", "private_token", "job_token", "oauth_token", "api_key", "apikey"}) ||
-         (is_among(name, {"key", "token"}) && !public_prefix(value).empty());
+         (is_among(name, {"key", "token"}) && starts_like_token(encoded_value));
 }
 
 bool is_placeholder(std::string_view text, const std::vector<const HeldSecret*>& secrets) {
@@ -121,10 +130,11 @@ void Swap::query(std::string& target) {
     const std::string_view pair = rest.substr(0, rest.find_first_of("&;"));
     const size_t equals = std::min(pair.find('='), pair.size());
     const std::string name = from_percent(pair.substr(0, equals));
-    const std::string value = from_percent(pair.substr(std::min(equals + 1, pair.size())));
+    const std::string_view encoded = pair.substr(std::min(equals + 1, pair.size()));
+    const std::string value = from_percent(encoded);
     const auto secrets = secrets_in(&Secret::query, name, false);
     if (secrets ? !is_ours(value, *secrets)
-                : is_credential_parameter(name, value) && !is_ours(value, *secrets_in(&Secret::query, name, true))) {
+                : is_credential_parameter(name, encoded) && !is_ours(value, *secrets_in(&Secret::query, name, true))) {
       found_foreign("in the query parameter " + printable(name, 64));
     }
     result += pair.substr(0, equals);

@@ -65,6 +65,10 @@ TEST_F(Swapping, RefusesAStrangersTokenEvenBesideOurs) {
   for (const char* text : {"/?auth=theirs", "/?auth=STANDIN&%61uth=theirs", "/?a=1;access_token=theirs"}) {
     EXPECT_EQ(target(text), "refused") << text;
   }
+  for (const char* text : {"/?token=%67hp_theirs", "/?token=%67hp_theirs%", "/?key=ghp%5Ftheirs%zz"}) {
+    EXPECT_EQ(target(text), "refused") << text;
+  }
+  EXPECT_EQ(target("/?key=100%"), "/?key=100%");
   EXPECT_EQ(field("Cookie", "session=theirs"), "dropped");
   Fields trailers{{"authorization", "theirs"}, {"sum", "1"}};
   Swap({{&rule, &held}}, true).trailers(trailers);
