@@ -33,6 +33,7 @@ void ng::fuzz(std::string_view input) {
   std::vector<std::pair<size_t, size_t>> planted;  // what follows the anchor of each whole spelling
   std::pair<const Needle*, size_t> begun;          // the needle whose start came last, and how much of it
   size_t past_anchor = 0;
+  std::vector<bool> in_spelling;
   for (const std::string_view line : std::span(lines).subspan(1)) {
     const size_t before = whole.size();
     for (const char c : line) {
@@ -55,12 +56,17 @@ void ng::fuzz(std::string_view input) {
     }
     Buffer piece(whole.substr(before));
     scrubber.pass(piece, out);
+    in_spelling.resize(whole.size());
+    secret.search().run(whole, [&](const Needle&, size_t at, size_t size) {
+      for (size_t i = at; i < at + size; ++i) in_spelling[i] = true;
+    });
   }
   scrubber.finish(out);
   expect(out.size() == whole.size());
 
-  // A text without the secret stays as it is. Past its anchor, a spelling holds only bytes of a mask.
+  // Bytes outside every spelling stay as they are. Past its anchor, a spelling holds only bytes of a mask.
   expect(secret.appears_in(whole) || out.view() == whole);
+  for (size_t i = 0; i < whole.size(); ++i) expect(in_spelling[i] || out.view()[i] == whole[i]);
   std::string of_masks = "0";
   for (const Needle& needle : needles) of_masks += needle.mask;
   for (const auto& [from, to] : planted) {
