@@ -18,6 +18,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "io/c_strings.h"
 #include "io/file.h"
 #include "io/path.h"
 
@@ -150,14 +151,6 @@ std::vector<std::string> guarded_environment() {
     if (!std::string_view(*entry).starts_with("PATH=")) variables.emplace_back(*entry);
   }
   return variables;
-}
-
-std::vector<char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 }  // namespace

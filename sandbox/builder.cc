@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "common/text.h"
+#include "io/c_strings.h"
 #include "io/file.h"
 #include "sandbox/confine.h"
 #include "sandbox/gate_sockets.h"
@@ -26,14 +27,6 @@ namespace {
   _exit(status);
 }
 
-std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 // execvp also says EACCES when it found nothing but could not search one of the folders.
 bool is_on_path(const std::string& program) {
   const char* path = getenv("PATH");
@@ -43,10 +36,10 @@ bool is_on_path(const std::string& program) {
 }
 
 [[noreturn]] void execute(const SandboxSpec& spec) {
-  std::vector<char*> environment = pointers_to(spec.environment);
+  std::vector<char*> environment = c_strings(spec.environment);
   environ = environment.data();
   const std::string& program = spec.command.front();
-  execvp(program.c_str(), pointers_to(spec.command).data());
+  execvp(program.c_str(), c_strings(spec.command).data());
   const int error = errno;
   const bool searched = program.find('/') == std::string::npos;
   if (searched ? program.empty() || !is_on_path(program) : error == ENOENT) {
@@ -101,7 +94,7 @@ void send_sockets(const Channel& launcher, GateSockets sockets) {
     fcntl(fd, F_SETFD, 0);
     arguments.push_back(std::to_string(fd));
   }
-  fexecve(program.get(), pointers_to(arguments).data(), pointers_to({}).data());
+  fexecve(program.get(), c_strings(arguments).data(), c_strings({}).data());
   give_up(kSetUpFailed, fmt::format("cannot start the sandbox's first process: {}", std::strerror(errno)));
 }
 

@@ -111,7 +111,8 @@ RouteRequest default_route(Family family, uint8_t type, int link) {
   return request.u32(RTA_OIF, link);
 }
 
-void add_veth(RouteSocket& gate, int sandbox, const std::string& device, std::string_view device_mac, uint32_t mtu) {
+void create_devices(RouteSocket& gate, int sandbox, const std::string& device, std::string_view device_mac,
+                    uint32_t mtu) {
   RouteRequest request(RTM_NEWLINK, kCreate, ifinfomsg{.ifi_index = kGateLink});
   const auto describe = [&](const std::string& name, std::string_view mac) {
     request.text(IFLA_IFNAME, name).bytes(IFLA_ADDRESS, mac).u32(IFLA_MTU, mtu);
@@ -192,7 +193,7 @@ void add_veth(int sandbox, const VethEnd& end) {
   const bool guest = !end.tap.empty();
   const std::string device = guest ? "namegate-cable" : end.device;
   RouteSocket gate;
-  add_veth(gate, sandbox, device, guest ? kBridgePortMacBytes : kSandboxMacBytes, guest ? 1500 : end.mtu);
+  create_devices(gate, sandbox, device, guest ? kBridgePortMacBytes : kSandboxMacBytes, guest ? 1500 : end.mtu);
   bring_up(gate, kGateLink);
   std::vector<Family> families = usable_families();
 
