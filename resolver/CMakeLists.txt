@@ -7,6 +7,8 @@ namegate_library(resolver
     lookups.cc
     message.cc
     query_filter.cc
+    reply_tap.cc
     upstream.cc
+    upstream_channel.cc
     upstream_message.cc
   LINKS policies PkgConfig::cares PkgConfig::ldns)

@@ -1,6 +1,6 @@
 #include "resolver/answer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stdbool.h>  // before ldns, which would otherwise redefine `true`
 
 #include <algorithm>

@@ -24,9 +24,14 @@ void skip_short_name(Cursor& in, std::string_view message) {
 
 }  // namespace
 
-// c-ares cuts a longer datagram down to 512 bytes, and leaves its header as it is.
+// We offer no EDNS, so a longer datagram is wrong, and may have been cut on the way with its header left as it was.
 bool may_be_truncated(std::string_view datagram) {
   return datagram.size() >= 512 || (Cursor(datagram).number(4) & kTruncatedFlag) != 0;
+}
+
+bool is_server_failure(std::string_view reply) {
+  const auto code = Cursor(reply).number(4) & 15U;
+  return code == 2 || code == 4 || code == 5;
 }
 
 // ldns reads on from a record's last field, whatever its length says; allocates the whole length again for each string

@@ -311,6 +311,31 @@ def test_an_upstream_has_as_long_by_tcp_as_by_udp(world: World, box: Sandbox) ->
     assert set(addresses_in(box.ask(API, tcp=True))) == set(HUNDRED)
 
 
+@pytest.mark.parametrize("addresses", [[P1], HUNDRED], ids=["udp", "tcp"])
+def test_quick_answers_leave_a_slow_one_its_time(world: World, addresses: list[str]) -> None:
+    def only_the_first_try_and_late(question: Question) -> Iterator[Message]:
+        if question.tcp != (addresses == HUNDRED):
+            yield question.reply(records(API, *addresses))
+        elif len([each for each in world.dns.questions if (each.name, each.tcp) == (API, question.tcp)]) == 1:
+            time.sleep(1.5)
+            yield question.reply(records(API, *addresses))
+
+    world.dns.set("*.example.test", *addresses)
+    world.dns.script(API, only_the_first_try_and_late)
+    box = world.sandbox(allow=["*.example.test"])
+    for name in [*(f"quick{n}.example.test" for n in range(4)), API]:
+        assert set(addresses_in(box.ask(name, tcp=True))) == set(addresses)
+
+
+def test_stray_datagrams_do_not_cost_a_lookup_its_reply(world: World, box: Sandbox) -> None:
+    def noisily(question: Question) -> Iterator[Message | bytes]:
+        real = question.reply(records(API, P1)).to_wire()
+        yield from (b"", b"x", real[:12], real[:20], real[:4] + bytes(8), real)
+
+    world.dns.script(API, noisily)
+    assert box.resolve(API) == [P1] and len(world.dns.questions) == 1
+
+
 def test_an_upstream_may_close_tcp_after_each_query(world: World) -> None:
     world.dns.queries_per_connection = 1
     world.dns.set("*.example.test", *HUNDRED[:40])
