@@ -1,3 +1,4 @@
+#include "formats/document.h"
 #include "formats/policy_file.h"
 #include "formats/preset.h"
 #include "formats/syntax.h"
@@ -68,6 +69,16 @@ connections_per_second = 5)");
   EXPECT_EQ(policy.limits, (Limits{kUnlimited, 2, 3, 4, 5}));
 }
 
+TEST(Reader, KeepsLettersInEveryKindOfString) {
+  const Node root = parse_toml(
+      "# \u00e9 \"\"\"\na = \"\"\"\u00fc\\\n  \u00e9\U0001f600\"\"\"\nb = '''\\\n\u00e9'''\nc = \"\u00e9\"", "f");
+  ASSERT_EQ(root.children.size(), 3);
+  EXPECT_EQ(root.children[0].text, "\u00fc\u00e9\U0001f600");
+  EXPECT_EQ(root.children[1].text, "\\\n\u00e9");
+  EXPECT_EQ(root.children[2].text, "\u00e9");
+  EXPECT_EQ(root.children[2].line, 6);
+}
+
 TEST(Reader, NamesTheLineTheCauseAndTheFix) {
   const std::string rule = "[[rule]]\nallow = 'a.test'\n";
   const std::vector<std::tuple<std::string, int, std::string>> cases{
@@ -82,6 +93,10 @@ TEST(Reader, NamesTheLineTheCauseAndTheFix) {
       {"allow = [443]", 1, "takes strings"},
       {"allow = [\xe2\x80\x9cz.test\xe2\x80\x9d]", 1, "curly quotes"},
       {"# caf\xe9\n", 1, "UTF-8"},
+      {"allow = []\nall\u00e9 = []", 2, "U+00E9 cannot stand here"},
+      {"allow = 1'\u00e9'", 1, "write TOML"},
+      {"allow = \"\"\"a\\\u00e9\"\"\"", 1, "U+00E9 cannot stand here"},
+      {"allow =\u00a0[]", 1, "no-break spaces"},
       {"allow = '169.254.169.254:80'", 1, "no policy can open"},
       {"allow = '127.0.0.0/8'", 1, "--host-port"},
       {"presets = 'pipy'", 1, "did you mean \"pypi\""},
