@@ -64,6 +64,7 @@ SandboxSpec sandbox_spec(const RunOptions& options, const Provision& provision) 
   spec.read_only.insert(spec.read_only.end(), {options.source.path, options.log});
   std::ranges::copy(options.host.upstream_ca, std::back_inserter(spec.read_only));
   std::erase_if(spec.read_only, [](const std::string& path) { return access(path.c_str(), F_OK) != 0; });
+  std::ranges::copy(options.read_only, std::back_inserter(spec.read_only));
   std::ranges::transform(options.host_ports, std::back_inserter(spec.host_ports), parse_port);
   std::ranges::transform(options.publish, std::back_inserter(spec.publish), parse_port);
   return spec;

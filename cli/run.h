@@ -23,6 +23,7 @@ struct RunOptions {
   HostOptions host;
   std::vector<std::string> expose;
   std::vector<std::string> hide;
+  std::vector<std::string> read_only;
   std::vector<std::string> publish;
   std::vector<std::string> host_ports;
   std::string user;

@@ -119,7 +119,7 @@ Fd mount_view(const View& view) {
   }
 
   replace_run(view);
-  make_file(generated_path(".hidden"), "", 0);
+  make_file(generated_path(".hidden"), "", 0444);  // git, for one, gives up at a file that it may not read
   for (const char* name : {".empty", ".locks"}) mkdir(generated_path(name).c_str(), 0555);
   make_file(generated_path(".init"), embedded::kInit, 0500);
   Fd init(must(open(generated_path(".init").c_str(), O_PATH | O_CLOEXEC), "open the sandbox's first program"));

@@ -205,6 +205,7 @@ View plan_view(const SandboxSpec& spec) {
   }
   for (const std::string& path : spec.read_only) {
     const std::string real = named_path(path, "protect");
+    if (real == "/") throw Error("cannot make / read-only; name the folders below it");
     if (type_of(real) == S_IFREG || type_of(real) == S_IFDIR) add(real, Change::kReadOnly);
   }
   std::ranges::sort(view.changes);

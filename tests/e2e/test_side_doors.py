@@ -82,7 +82,17 @@ def test_hide_covers_files_and_folders_by_any_name(world: World, anyone: None) -
     assert run.status in (1, 2) and run.stdout == ""
 
 
-@pytest.mark.parametrize("flag", ["--hide", "--expose"])
+def test_read_only_keeps_files_and_folders_as_they_are(world: World, anyone: None) -> None:
+    for name in ("kept/one", "kept/token", "two"):
+        world.write(name, name).chmod(0o666)
+    (world.dir / "kept").chmod(0o777)
+    script = "for path in kept/one kept/new two; do echo x >$path; done; mv kept a; rm -f two; cat kept/* two"
+    run = world.run("sh", "-c", script, options=["--read-only", "kept", "--read-only", "two", "--hide", "kept/token"])
+    assert run.ok() == "kept/onetwo"
+    assert "below it" in world.run("true", options=["--read-only", "/"]).stderr
+
+
+@pytest.mark.parametrize("flag", ["--hide", "--expose", "--read-only"])
 def test_a_misspelt_path_runs_nothing(world: World, flag: str) -> None:
     run = world.run("echo", "ran", options=[flag, "misspelt"])
     assert (run.status, run.stdout) == (125, "")
