@@ -89,7 +89,8 @@ class Cluster:
 
     def _start_node(self) -> None:
         world = self._world
-        world.write("containerd.toml", _CONTAINERD + (MANIFESTS / "containerd.toml").read_text())
+        runtime = (MANIFESTS / "containerd.toml").read_text().replace("SystemdCgroup = true", "SystemdCgroup = false")
+        world.write("containerd.toml", _CONTAINERD + runtime)  # this node has no systemd
         world.write("kubelet.json", json.dumps(_KUBELET))
         world.write("etc/hosts", "127.0.0.1 localhost node\n")
         world.write("etc/resolv.conf", f"nameserver {UPSTREAM}\n")
