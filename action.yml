@@ -25,18 +25,9 @@ inputs:
   working-directory:
     description: Where to run, inside the checkout
     default: .
+  sha256:
+    description: The checksum that the downloaded program must have, in place of the one published beside it
+    default: ""
 runs:
-  using: composite
-  steps:
-    # Inputs travel as variables: an expression inside `run` would be pasted into the shell's code.
-    - shell: bash
-      working-directory: ${{ inputs.working-directory }}
-      env:
-        NAMEGATE_RUN: ${{ inputs.run }}
-        NAMEGATE_POLICY: ${{ inputs.policy }}
-        NAMEGATE_PHASE: ${{ inputs.phase }}
-        NAMEGATE_OPTIONS: ${{ inputs.options }}
-        NAMEGATE_FAIL_ON_BLOCK: ${{ inputs.fail-on-block }}
-        NAMEGATE_FAIL_ON_WIDENING: ${{ inputs.fail-on-widening }}
-        NAMEGATE_BASE: ${{ inputs.base }}
-      run: exec bash "$GITHUB_ACTION_PATH/packaging/action/step"
+  using: node24
+  main: packaging/action/main.cjs

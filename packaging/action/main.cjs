@@ -1,0 +1,16 @@
+// Starts `step`. The Action is not a composite one, because that would drop every output that action.yml does not name.
+const { spawnSync } = require("node:child_process");
+const { constants } = require("node:os");
+const path = require("node:path");
+
+// The runner gives these to actions and not to scripts. The token can write to the caches that other jobs restore.
+const FOR_ACTIONS = /^ACTIONS_(RUNTIME|CACHE|RESULTS)_/;
+
+const env = {};
+for (const [name, value] of Object.entries(process.env)) {
+  if (name.startsWith("INPUT_")) env["NAMEGATE_" + name.slice("INPUT_".length).replaceAll("-", "_")] = value;
+  else if (!FOR_ACTIONS.test(name)) env[name] ??= value;
+}
+const step = spawnSync("/bin/bash", [path.join(__dirname, "step")], { env, stdio: "inherit" });
+if (step.error) throw step.error;
+process.exit(step.status ?? 128 + constants.signals[step.signal]);
