@@ -1,7 +1,7 @@
 // Times the DNS messages that namegate reads or writes by itself against the same work done by ldns. It gives the
 // figures in docs/architecture.md.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stdbool.h>  // before ldns, which would otherwise redefine `true`
 
 #include <algorithm>

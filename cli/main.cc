@@ -1,4 +1,5 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <nss.h>
 
 #include <CLI/CLI.hpp>
 
@@ -109,6 +110,10 @@ int dispatch(int argc, char** argv) {
 }  // namespace ng
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+#ifdef NAMEGATE_STATIC
+  // Any other source is a module of the host's, which would load the host's C library beside ours.
+  for (const char* database : {"passwd", "group", "initgroups"}) __nss_configure_lookup(database, "files");
+#endif
   ng::run_if_worker(argc, argv);
   return ng::dispatch(argc, argv);
 }

@@ -8,19 +8,25 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"
 # Designated initialisers leave fields at their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wimplicit-fallthrough -Wno-missing-field-initializers)
 
-include(CheckPIESupported)
-check_pie_supported()
+if(NOT NAMEGATE_LINK STREQUAL static) # its -pie would cancel -static-pie
+  include(CheckPIESupported)
+  check_pie_supported()
+endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_compile_options(-fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
                     -fvisibility=hidden)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_compile_options(-fcf-protection)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  add_compile_options(-mbranch-protection=standard)
 endif()
+add_compile_options(-fsigned-char) # as on x86-64, where the parsers are fuzzed
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
-  add_compile_options(-fclang-abi-compat=17) # the symbol names of Debian's Abseil
+  add_compile_options(-fclang-abi-compat=17) # the symbol names of an Abseil that g++ built
   add_compile_options(-Wno-deprecated-declarations) # libstdc++ 12's stable_sort warns of itself; g++ still checks
 endif()
 if(NAMEGATE_SANITIZE OR NAMEGATE_FUZZ)

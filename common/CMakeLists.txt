@@ -1,4 +1,3 @@
-namegate_find(fmt fmt)
 namegate_library(common
   SOURCES
     acceptor.cc
@@ -11,4 +10,4 @@ namegate_library(common
     ports.cc
     socket.cc
     text.cc
-  LINKS PkgConfig::fmt ${abseil})
+  LINKS ${fmt} PkgConfig::abseil)

@@ -1,6 +1,6 @@
 #include "daemon/metrics.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ng {
 

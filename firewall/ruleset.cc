@@ -19,7 +19,7 @@
 
 #include "firewall/ruleset.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 // After <netinet/in.h>, whose definitions these then leave alone.
 #include <linux/netfilter.h>

@@ -1,5 +1,4 @@
-# Only `import` uses libyaml; as an archive it costs `run` nothing at start-up. libidn2 loads libunistring anyway.
-find_library(yaml NAMES libyaml.a yaml REQUIRED)
+namegate_find(yaml ARCHIVE yaml-0.1)
 find_library(unistring unistring REQUIRED)
 namegate_find(idn2 libidn2)
 namegate_library(formats
@@ -21,7 +20,7 @@ namegate_library(formats
   HEAVY
     toml.cc
     log_record.cc
-  LINKS policies io ${yaml} ${unistring} PkgConfig::idn2)
+  LINKS policies io PkgConfig::yaml PkgConfig::idn2 ${unistring})
 
 # policies/presets/NAME.toml becomes a row of the table in preset.cc.
 file(GLOB presets CONFIGURE_DEPENDS ../policies/presets/*.toml)

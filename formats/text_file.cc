@@ -1,7 +1,11 @@
 #include "formats/text_file.h"
 
 #include <absl/strings/str_replace.h>
-#include <uniconv.h>
+#include <endian.h>
+#include <unistr.h>
+
+#include <cstring>
+#include <vector>
 
 #include "common/error.h"
 #include "common/fd.h"
@@ -13,10 +17,12 @@ std::string as_utf8(std::string_view bytes) {
   const bool big_endian = bytes.starts_with("\xfe\xff") || (bytes.size() > 1 && bytes[0] == '\0');
   if (!big_endian && !bytes.starts_with("\xff\xfe") && (bytes.size() < 2 || bytes[1] != '\0'))
     return std::string(bytes);
+  // Not by iconv, which loads modules that a static program does not have.
+  std::vector<uint16_t> units(bytes.size() / 2);
+  std::memcpy(units.data(), bytes.data(), units.size() * 2);
+  for (uint16_t& unit : units) unit = big_endian ? be16toh(unit) : le16toh(unit);
   size_t size = 0;
-  const Owned<uint8_t, free> text(u8_conv_from_encoding(big_endian ? "UTF-16BE" : "UTF-16LE", iconveh_error,
-                                                        bytes.data(), bytes.size(), nullptr, nullptr, &size));
-  // The library passes over a character that the end of the file cuts short.
+  const Owned<uint8_t, free> text(u16_to_u8(units.data(), units.size(), nullptr, &size));
   if (!text || bytes.size() % 2 != 0) throw Error("the file is not valid UTF-16; save it again as UTF-8");
   return {reinterpret_cast<const char*>(text.get()), size};
 }

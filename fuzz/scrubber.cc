@@ -3,7 +3,7 @@
 
 #include "proxy/secrets/scrubber.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <span>
 

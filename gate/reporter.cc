@@ -1,6 +1,6 @@
 #include "gate/reporter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/limits.h"
 #include "gate/wording.h"

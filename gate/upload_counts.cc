@@ -1,6 +1,6 @@
 #include "gate/upload_counts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

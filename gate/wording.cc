@@ -1,6 +1,6 @@
 #include "gate/wording.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/text.h"
 

@@ -1,6 +1,6 @@
 #include "launcher/credentials.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/pem.h>
 
 #include <algorithm>

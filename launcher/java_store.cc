@@ -1,7 +1,7 @@
 // JKS is a header, a count, the entries, and a SHA-1 of the password and all that. Every JDK reads it, whatever type
 // of store it expects, and it takes a further entry without the others being decoded.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/err.h>
 #include <openssl/pkcs12.h>
 #include <openssl/sha.h>

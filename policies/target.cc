@@ -1,6 +1,6 @@
 #include "policies/target.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ng {
 std::string Target::host_text() const {

@@ -1,6 +1,6 @@
 #include "proxy/request_filter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

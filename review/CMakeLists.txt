@@ -1,4 +1,4 @@
-find_library(psl NAMES libpsl.a psl REQUIRED) # as an archive it costs `run` nothing at start-up
+namegate_find(psl ARCHIVE libpsl)
 namegate_library(review
   SOURCES
     diff.cc
@@ -10,4 +10,4 @@ namegate_library(review
     regions.cc
     summary.cc
     ways_out.cc
-  LINKS ${psl} formats ${unistring} PkgConfig::idn2)
+  LINKS PkgConfig::psl formats)

@@ -73,7 +73,7 @@ void become_user(const std::string& name) {
   const passwd* found = getpwnam(name.c_str());
   const auto number = parse_number(name);
   if (!found && number && *number < UINT32_MAX) found = getpwuid(static_cast<uid_t>(*number));
-  if (!found) throw Error("there is no user \"{}\"; name one that `getent passwd` lists", printable(name));
+  if (!found) throw Error("there is no user \"{}\"; name one in /etc/passwd", printable(name));
   const uid_t uid = found->pw_uid;
   const gid_t gid = found->pw_gid;
   const std::string login = found->pw_name;

@@ -35,7 +35,7 @@ Error namespace_error(int error) {
     return because("a limit is reached; see `sysctl user`, and raise user.max_user_namespaces or the one that is low");
   }
   if (error == EINVAL || error == ENOSYS) {
-    return because("namegate needs Linux 5.15 or newer with CONFIG_USER_NS, CONFIG_NET_NS and CONFIG_PID_NS");
+    return because("namegate needs Linux 6.1 or newer with CONFIG_USER_NS, CONFIG_NET_NS and CONFIG_PID_NS");
   }
   if (error != EPERM && error != EACCES) return because("the machine is short of memory or processes");
   if (geteuid() != 0 && proc_text("/proc/sys/kernel/unprivileged_userns_clone") == "0") {
@@ -43,7 +43,7 @@ Error namespace_error(int error) {
   }
   if (geteuid() != 0 && proc_text("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1") {
     return because(
-        "AppArmor restricts them; install namegate's package, which has a profile for it, or run "
+        "AppArmor restricts them; install namegate's package, load the profile that its install page gives, or run "
         "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`");
   }
   if (proc_text("/proc/self/status").find("Seccomp:\t2") != std::string::npos) {

@@ -33,8 +33,8 @@ std::string try_kernel() {
   const std::string_view release = system.release;
   const std::vector<std::string_view> parts = split(release.substr(0, release.find_first_not_of("0123456789.")), '.');
   const auto number = [&](size_t at) { return at < parts.size() ? parse_number(parts[at]).value_or(0) : 0; };
-  if (std::pair(number(0), number(1)) < std::pair<uint64_t, uint64_t>(5, 15)) {
-    return warn(fmt::format("Linux {} is older than namegate supports; upgrade to 5.15 or newer", release));
+  if (std::pair(number(0), number(1)) < std::pair<uint64_t, uint64_t>(6, 1)) {
+    return warn(fmt::format("Linux {} is older than any that namegate is tested on; upgrade to 6.1 or newer", release));
   }
   return fmt::format("Linux {}", release);
 }

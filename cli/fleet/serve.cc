@@ -38,7 +38,7 @@ std::optional<gid_t> socket_group(const std::string& name) {
   if (name.empty()) return std::nullopt;
   if (const group* found = getgrnam(name.c_str())) return found->gr_gid;
   if (const auto number = as_id(name)) return number;
-  throw Error("there is no group \"{}\"; give --group one that `getent group` lists", printable(name));
+  throw Error("there is no group \"{}\"; give --group one in /etc/group, or a gid", printable(name));
 }
 
 size_t worker_count(const std::string& text) {

@@ -1,6 +1,6 @@
 #include "cli/policy/report_page.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>

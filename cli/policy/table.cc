@@ -1,6 +1,6 @@
 #include "cli/policy/table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <span>

@@ -1,6 +1,6 @@
 // HTTP/1.1, one stream at a time: a pipelined request stays unread until the one before it has been answered.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proxy/http/codec.h"
 #include "proxy/http/reader.h"

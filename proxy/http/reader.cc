@@ -1,8 +1,11 @@
 #include "proxy/http/reader.h"
 
+#include <algorithm>
+
 // Beast asserts that a last chunk which arrives in pieces has five bytes, but "0\r\n\r" has four.
 #define BOOST_DISABLE_ASSERTS
 #include <boost/beast/http/basic_parser.hpp>
+#include <boost/version.hpp>
 
 #include "common/text.h"
 
@@ -70,7 +73,7 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
   bool is_folded(Text name, Text value) const {
     const std::less<> before;
     if (before(value.data(), name.data()) || before(input_.data() + input_.size(), value.data())) return true;
-    return std::string_view(name.data(), value.data()).find('\n') != std::string_view::npos;
+    return std::find(name.data(), value.data(), '\n') != value.data();
   }
 
   void on_field_impl(http::field known, Text name, Text value, error_code& error) override {
@@ -85,6 +88,12 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
       on_hop_field(known, value, error);
     }
   }
+
+#if BOOST_VERSION >= 109000
+  void on_trailer_field_impl(http::field known, Text name, Text value, error_code& error) override {
+    on_field_impl(known, name, value, error);
+  }
+#endif
 
   void on_hop_field(http::field known, std::string_view value, error_code& error) {
     switch (known) {

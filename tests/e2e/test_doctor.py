@@ -73,7 +73,7 @@ def test_a_failure_is_told_once_with_the_advice_that_run_gives(world: World, mac
     (["unshare", "--mount", "sh", "-ec", 'mount --bind -o ro /proc/sys /proc/sys; exec "$@"', "sh"], "container",
      "systempaths=unconfined"),
     (shlex.split("env https_proxy=http://proxy.example.test"), "web-proxy", "unset https_proxy"),
-    (shlex.split("setarch --uname-2.6"), "kernel", "5.15"),
+    (shlex.split("setarch --uname-2.6"), "kernel", "6.1"),
 ], ids=["one-id", "masked-proc", "web-proxy", "old-kernel"])
 def test_a_drawback_is_a_warning(world: World, machine: list[str], check: str, fix: str) -> None:
     found = examine(world, *machine)

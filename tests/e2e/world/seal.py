@@ -117,7 +117,8 @@ def main(command: list[str]) -> None:
             _become_root()
         libc("unshare", CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID)
     except PermissionError as error:
-        sys.exit(f"cannot make the test namespaces ({error}); allow unprivileged user namespaces, or run as root")
+        sys.exit(f"cannot make the test namespaces ({error}); allow unprivileged user namespaces. On Ubuntu, until the "
+                 "next restart: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0")
     _fork_and_follow()
     _furnish()
     _fork_and_follow()

@@ -330,7 +330,7 @@ class Scenario {
   void check_upload(const Client& client, const std::set<bool>& capped, const std::string& chunk) {
     tell("{} uploads", client.marker);
     size_t sent = client.sent;
-    for (; sent <= kMaxUpload; sent += chunk.size())
+    for (; sent - client.sent <= kMaxUpload; sent += chunk.size())  // the cap may be newer than the flow
       send(client.socket.get(), chunk.data(), chunk.size(), MSG_NOSIGNAL);
     settle();
     const size_t delivered = testbed_.delivered(client.marker).size();
