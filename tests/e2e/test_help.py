@@ -101,9 +101,9 @@ def test_tab_completes_in_a_real_shell(world: World, shell: str, setup: str) -> 
 
 
 def test_the_package_agrees_with_the_build(world: World) -> None:
-    needed = re.findall(r"^build (.*)", (ROOT / "scripts/packages").read_text(), re.MULTILINE)
+    needed = re.findall(r"^build +(\S+)", (ROOT / "scripts/packages").read_text(), re.MULTILINE)
     source = (ROOT / "packaging/debian/control").read_text().split("\n\n")[0]
     declared = re.findall(r"^ ([\w.+-]+)", source, re.MULTILINE)
-    assert set(declared) - {"debhelper-compat"} == set(" ".join(needed).split()) - {"g++"}
+    assert set(declared) - {"debhelper-compat"} == set(needed) - {"g++", "-"}
     version = world.namegate("--version").ok().split()[1]
     assert (ROOT / "packaging/debian/changelog").read_text().startswith(f"namegate ({version})")

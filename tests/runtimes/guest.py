@@ -1,4 +1,4 @@
-"""A qemu guest: Debian's Linux 6.1, busybox, and copies of whatever else of this machine a test needs."""
+"""A qemu guest: a kernel from scripts/unpack-kernel, busybox, and copies of what else a test needs."""
 
 import os
 import re
@@ -11,11 +11,18 @@ from pathlib import Path
 from world import BINARY, REPOSITORY
 
 UNPACKED = REPOSITORY / "build-runtimes"
-_KERNEL = UNPACKED / "kernel"
+# The kernel's folder, a busybox, the console, and qemu's options. Five-level paging, copying by the byte and pointer
+# authentication are slow to emulate.
+_MACHINES = {
+    "x86_64": (UNPACKED / "kernel", Path("/bin/busybox"), "ttyS0", ["-cpu", "max,-la57,-erms,-fsrm"]),
+    "aarch64": (UNPACKED / "kernel-arm64", UNPACKED / "kernel-arm64/usr/bin/busybox", "ttyAMA0",
+                ["-machine", "virt", "-cpu", "max,pauth-impdef=on"]),
+}
 _LOADER = "/lib64/ld-linux-x86-64.so.2"
 _MODULES = ["modules.*", "kernel/net/netfilter/nf*.ko", "kernel/net/ipv[46]/netfilter/*.ko", "kernel/lib/libcrc32c.ko",
             "kernel/crypto/crc32c*.ko", "kernel/arch/x86/crypto/crc32c*.ko", "kernel/drivers/virtio/*.ko",
-            "kernel/drivers/net/v*.ko", "kernel/drivers/net/net_failover.ko", "kernel/net/core/failover.ko"]
+            "kernel/drivers/net/v*.ko", "kernel/drivers/net/net_failover.ko", "kernel/net/core/failover.ko",
+            "kernel/lib/dim/*.ko"]
 _PYTHON_PACKAGES = ["_pytest", "pytest", "py.py", "pluggy", "iniconfig", "attr", "packaging", "dns", "cryptography",
                     "_cffi_backend*"]
 # The first root cannot be pivoted away from, as runtimes want to. A bind mount of it can.
@@ -34,12 +41,13 @@ mount --bind / /mnt && cd /mnt && mount --move . / && exec chroot . /bin/sh -c '
 class Image:
     """A root file system. Files keep the path that they have here, and programs bring their libraries."""
 
-    def __init__(self) -> None:
+    def __init__(self, machine: str = "x86_64") -> None:
+        self._machine = machine
         self.files: dict[str, Path | str] = {
             "/etc/passwd": "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n", "/etc/group": "root:x:0:\n",
             "/etc/hosts": "", "/etc/resolv.conf": "", "/etc/ssl/certs/ca-certificates.crt": "",
             **{f"/{folder}/.keep": "" for folder in ("dev", "mnt", "proc", "run", "sbin", "sys", "tmp", "var/lib")},
-            "/bin/busybox": Path("/bin/busybox"),
+            "/bin/busybox": _MACHINES[machine][1],
         }
 
     def add(self, *paths: Path) -> "Image":
@@ -71,16 +79,16 @@ class Image:
 
     def qemu(self, archive: Path, script: str, *options: str) -> list[str | Path]:
         """The command that boots this image and runs the script in it. passed() reads its output."""
-        assert _KERNEL.exists(), "run scripts/unpack-kernel first"
+        kernel, _, console, hardware = _MACHINES[self._machine]
+        assert kernel.exists(), "run scripts/unpack-kernel first"
         for pattern in _MODULES:
-            self.files |= {f"/{file.relative_to(_KERNEL)}": file for file in _KERNEL.glob(f"lib/modules/*/{pattern}")}
+            self.files |= {f"/{file.relative_to(kernel)}": file for file in kernel.glob(f"lib/modules/*/{pattern}")}
         self.files |= {"/init": _INIT, "/script": script}
         self._pack(archive)
-        # Five-level paging, copying by the byte and clearing every page are slow to emulate.
-        return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max,-la57,-erms,-fsrm", "-m", "1024", "-nodefaults",
+        return [f"qemu-system-{self._machine}", "-accel", "tcg", *hardware, "-m", "1024", "-nodefaults",
                 "-no-reboot", "-display", "none", "-serial", "stdio", "-initrd", archive,
-                "-kernel", next(_KERNEL.glob("boot/vmlinuz-6.1.*")),
-                "-append", "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests", *options]
+                "-kernel", next(kernel.glob("boot/vmlinuz-*")), "-append",
+                f"console={console} quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests", *options]
 
     def pytest(self, archive: Path, *tests: str) -> list[str | Path]:
         """As qemu(), to run these tests of the repository."""
