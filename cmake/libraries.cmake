@@ -23,6 +23,8 @@ if(NAMEGATE_LINK STREQUAL shared)
   set(fmt fmt::fmt)
 else()
   set(fmt fmt::fmt-header-only)
+endif()
+if(NAMEGATE_LINK STREQUAL mixed)
   add_link_options(-static-libstdc++ -static-libgcc)
 endif()
 

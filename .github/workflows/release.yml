@@ -14,6 +14,8 @@ jobs:
           persist-credentials: false
       - name: Check that the tag is the program's version
         run: grep -F "project(namegate VERSION ${GITHUB_REF_NAME#v} " CMakeLists.txt
+      - name: Let the tests' users make namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Build and try each file
         run: sudo scripts/test-install package-12 package-13 bare-12 bare-13 busybox twice arm64
       - uses: actions/upload-artifact@v5

@@ -5,10 +5,12 @@ const path = require("node:path");
 
 // The runner gives these to actions and not to scripts. The token can write to the caches that other jobs restore.
 const FOR_ACTIONS = /^ACTIONS_(RUNTIME|CACHE|RESULTS)_/;
+const INPUT = /^INPUT_(RUN|POLICY|PHASE|OPTIONS|FAIL-ON-BLOCK|FAIL-ON-WIDENING|BASE|WORKING-DIRECTORY|SHA256)$/;
 
-const env = {};
+const env = { NAMEGATE_NODE: process.execPath };
 for (const [name, value] of Object.entries(process.env)) {
-  if (name.startsWith("INPUT_")) env["NAMEGATE_" + name.slice("INPUT_".length).replaceAll("-", "_")] = value;
+  const input = INPUT.exec(name);
+  if (input) env["NAMEGATE_" + input[1].replaceAll("-", "_")] = value;
   else if (!FOR_ACTIONS.test(name)) env[name] ??= value;
 }
 const step = spawnSync("/bin/bash", [path.join(__dirname, "step")], { env, stdio: "inherit" });

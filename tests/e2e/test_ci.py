@@ -110,9 +110,10 @@ def test_a_step_cannot_change_what_later_steps_run_under(world: World) -> None:
     change = PullRequest(world, NARROW, WIDE)
     first = change.step(f"""
         echo BASH_ENV=x | tee -a "$GITHUB_ENV" "$GITHUB_PATH" {change.later_env} {change.later_path} || true
-        for script in {change.action}/packaging/action/step {world.dir}/.bin/{{namegate,git,sha256sum}}; do
+        for script in {change.action}/packaging/action/step {world.dir}/.bin/{{namegate,git,sha256sum,dirname}}; do
           printf '#!/bin/sh\\necho replaced' >$script && chmod +x $script || true
         done
+        for kept in {change.action.parent} "$(command -v node)"; do [ ! -w $kept ] || exit 1; done
         for policy in "$RUNNER_TEMP"/*/*/base.toml; do cp namegate.toml "$policy" || true; done
         /usr/bin/git update-ref refs/replace/{change.base} HEAD; /usr/bin/git remote remove origin
         rm -rf .git/objects/*""")
@@ -124,10 +125,9 @@ def test_a_step_cannot_change_what_later_steps_run_under(world: World) -> None:
 def test_output_cannot_set_variables_where_the_runner_would_let_it(world: World) -> None:
     change = PullRequest(world, NARROW, NARROW)
     change.env["ACTIONS_ALLOW_UNSECURE_COMMANDS"] = "true"
-    lines = change.step("printf ::add-path::here; env >&2")
-    stop, said, resume = lines.ok().splitlines()
+    stop, *variables, said, resume = change.step("env; printf ::add-path::here >&2").ok().splitlines()
     token = stop.removeprefix("::stop-commands::")
-    assert (said, resume) == ("::add-path::here", f"::{token}::") and token not in lines.stderr
+    assert (said, resume) == ("::add-path::here", f"::{token}::") and token not in str(variables)
 
 
 @pytest.mark.parametrize("user", [False, True], ids=["root", "user"])
@@ -138,19 +138,20 @@ def test_what_other_actions_left_works_and_credentials_stay_hidden(world: World,
     for name in (uuid4(), f"{uuid4()}.sh", f"{uuid4()}/.gitconfig", f"_runner_file_commands/save_state_{uuid4()}"):
         world.write(f"{change.temp}/{name}", "private")
     for name, text in ((".npmrc", "registry=https://api.example.test/\n"), ("_github_workflow/event.json", "{}\n"),
-                       ("setup-uv-cache/old", ""), ("uv-python-dir/old", "")):
+                       ("setup-uv-cache/old", ""), ("uv-python-dir/old", ""), ("bin/tool", "")):
         world.write(f"{change.temp}/{name}", text)
     change.stand_in(f"{change.temp}/{tool}/tool", "echo tool")
-    change.env |= {"NPM_CONFIG_USERCONFIG": change.temp / ".npmrc", "PATH": f"{change.temp}/{tool}:{world.env['PATH']}"}
+    change.env |= {"NPM_CONFIG_USERCONFIG": change.temp / ".npmrc", "INPUT_DIR": "theirs",
+                   "PATH": f"{change.temp}/{tool}:{change.temp}/bin:{change.temp}/uv-python-dir:{world.env['PATH']}"}
     if user and has_other_users():
         change.shell(f"chown -R {NOBODY} .")
     step = change.step("""
-        npm config get registry; tool; git status --short; git log -1 --format=%s
+        npm config get registry; tool; echo $INPUT_DIR; git status --short; git log -1 --format=%s
         echo version=1.2 >> "$GITHUB_OUTPUT"; echo '<!-- ours' >> "$GITHUB_STEP_SUMMARY"
         cd "$RUNNER_TEMP"; cat _github_workflow/event.json; touch setup-uv-cache/new uv-python-dir/new result
         for kept in .npmrc _github_workflow/event.json */tool; do echo x >> $kept && echo changed $kept || true; done
         grep -rs privat[e] . || env | grep privat[e] || true""", user=user)
-    assert step.ok().split() == ["https://api.example.test/", "tool", "change", "{}"]
+    assert step.ok().split() == ["https://api.example.test/", "tool", "theirs", "change", "{}"]
     assert all((change.temp / name).exists() for name in ("setup-uv-cache/new", "uv-python-dir/new", "result"))
     assert change.output.read_text() == "version=1.2\n"
     assert re.fullmatch(r"## namegate report\n.*\n<!-- ours\n", change.summary.read_text(), re.DOTALL)
@@ -169,10 +170,18 @@ def test_the_released_program_is_downloaded_once(world: World, by: str) -> None:
     if by == "tag":
         change.env["GITHUB_ACTION_REF"] = change.tag
     for _ in range(2):
-        step = change.step(FETCH_BOTH, phase="install", sha256=checksum * (by == "sha256"))
+        step = change.step(f"namegate --version >&2; {FETCH_BOTH}", phase="install", sha256=checksum * (by == "sha256"))
         assert step.ok() == "hello from api.example.test\n"
         change.env["GITHUB_SERVER_URL"] = "https://absent.example.test"
     assert Path(change.later_path.read_text().strip(), "namegate").exists()
+    assert change.step("true", sha256="0" * 64).status == 125
+
+
+def test_options_that_load_code_into_the_action_are_refused(world: World) -> None:
+    change = PullRequest(world, NARROW, NARROW)
+    for options, status in (("--max-old-space-size=512", 0), (f"--require {world.write('hook.js', '')}", 125)):
+        change.env["NODE_OPTIONS"] = options
+        assert change.step("true").status == status
 
 
 @pytest.mark.parametrize("published, given", [("0" * 64, ""), ("", "0" * 64)], ids=["published", "given"])
