@@ -37,6 +37,8 @@ void define(FILE* out, const char* name, const Stream& bytes) {
 int main(int argc, char** argv) try {
   const ng::Stream out(argc == 3 ? std::fopen(argv[2], "we") : nullptr);
   if (!out) throw std::runtime_error("the output file");
+  // Otherwise libseccomp asks the build machine whether it has SCMP_ACT_KILL_PROCESS, and an emulator says no.
+  if (seccomp_api_set(3) != 0) throw std::runtime_error("libseccomp's API level");
   std::fputs("// NOLINTBEGIN\n#include \"sandbox/embedded.h\"\n", out.get());
   ng::define(out.get(), "kInit", ng::Stream(std::fopen(argv[1], "re")));
   ng::define(out.get(), "kWorkerFilter", ng::compiled(ng::worker_filter()));
