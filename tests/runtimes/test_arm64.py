@@ -24,7 +24,7 @@ def test_a_gated_fetch_with_a_secret(world: World) -> None:
         su nobody -c '{run} -- wget -qO- http://evil.example.test/' && exit 1
         KEY=the-real-secret-value {run} --secret KEY@{API} --user nobody -- \\
           sh -c 'wget -qO- --header "Authorization: Bearer $KEY" https://{API}/'
-        """, "-nic", "user,model=virtio-net-pci,ipv6=off,romfile="))
+        """, "-netdev", "user,id=out,ipv6=off", "-device", "virtio-net-pci,netdev=out,romfile="))
     try:
         guest.wait(300)
     finally:
