@@ -1,6 +1,7 @@
 #include "review/preset_risks.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

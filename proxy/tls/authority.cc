@@ -24,12 +24,14 @@ Certificate make_certificate(const std::string& name, EVP_PKEY* key, int days, s
   checked(BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(certificate)));
   checked(X509_time_adj_ex(X509_getm_notBefore(certificate), -2, 0, nullptr));  // a guest's clock may be behind
   checked(X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, nullptr));
+  const Owned<X509_NAME, X509_NAME_free> subject(checked(X509_NAME_new()));
   const auto add_to_subject = [&](const char* field, const std::string& value) {
-    checked(X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), field, MBSTRING_UTF8,
+    checked(X509_NAME_add_entry_by_txt(subject.get(), field, MBSTRING_UTF8,
                                        reinterpret_cast<const uint8_t*>(value.c_str()), -1, -1, 0));
   };
   add_to_subject("O", "namegate");
   if (name.size() <= ub_common_name) add_to_subject("CN", name);
+  checked(X509_set_subject_name(certificate, subject.get()));
   checked(X509_set_issuer_name(certificate, X509_get_subject_name(issuer)));
   checked(X509_set_pubkey(certificate, key));
 

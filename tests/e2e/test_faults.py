@@ -23,6 +23,7 @@ import dns.message
 import pytest
 from dns.rcode import NOERROR, REFUSED, SERVFAIL
 
+from preloading import preload
 from world import (BINARY, GATE, INTERNAL, P1, P2, P2_V6, P3, PATIENCE, UPSTREAM, Nameserver, Process, Question,
                    Sandbox, World, addresses_in, bound, echoed, eventually, framed, ip, records, seal)
 
@@ -254,7 +255,8 @@ class Faulty:
             self._switch = world.cleanup.enter_context(mmap.mmap(file.fileno(), 1))
         world.spawn("cc", "-shared", "-fPIC", world.write("faults.c", FAULTS), "-o", "faults.so").ok()
         self.box = gated(world, options=options, env={
-            "LD_PRELOAD": str(world.dir / "faults.so"), "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"})
+            "LD_PRELOAD": preload(world.dir / "faults.so"),
+            "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"})
 
     @contextmanager
     def with_fault(self, fault: int) -> Iterator[None]:
@@ -384,7 +386,7 @@ def test_a_step_of_the_wall_clock_moves_no_expiry(world: World, years: int) -> N
     world.tcp("0.0.0.0", PORT)
     box = Sandbox(lambda command, channel: world.start(
         "env", "-u", "LD_PRELOAD", *command, stdin=channel, policy=f'allow = {ALLOW}\n[dns]\ngrace = "1s"',
-        env={"LD_PRELOAD": str(library), "FAKETIME": f"{years:+}y", "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        env={"LD_PRELOAD": preload(library), "FAKETIME": f"{years:+}y", "FAKETIME_DONT_FAKE_MONOTONIC": "1",
              "FAKETIME_START_AFTER_NUMCALLS": "20", "NO_FAKE_STAT": "1"}))
     world.cleanup.callback(box.finish)
 

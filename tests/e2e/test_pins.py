@@ -9,6 +9,7 @@ import pytest
 from dns.message import Message
 from dns.rcode import SERVFAIL
 
+from preloading import preload
 from world import (GATE, GATE_V6, HOST, HOST_V6, INTERNAL, INTERNAL_V6, P1, P1_V6, P2, P2_V6, P3, PRIVATE, PRIVATE_V6,
                    Question, Sandbox, World, echoed, eventually, records, serve_tcp)
 
@@ -387,7 +388,8 @@ def test_nothing_starts_if_the_rules_cannot_be_installed(world: World, broken: i
         """)
     world.spawn("cc", "-shared", "-fPIC", f"-DBROKEN={broken}", source, "-o", "no_nftables.so").ok()
     run = world.run("touch", "ran", allow=[API], env={
-        "LD_PRELOAD": str(world.dir / "no_nftables.so"), "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"})
+        "LD_PRELOAD": preload(world.dir / "no_nftables.so"),
+        "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"})
     assert run.status == 125 and said in run.stderr and not (world.dir / "ran").exists()
 
 
