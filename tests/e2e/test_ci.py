@@ -114,12 +114,31 @@ def test_a_step_cannot_change_what_later_steps_run_under(world: World) -> None:
           printf '#!/bin/sh\\necho replaced' >$script && chmod +x $script || true
         done
         for kept in {change.action.parent} "$(command -v node)"; do [ ! -w $kept ] || exit 1; done
+        ln -s "$PWD" "$RUNNER_TEMP/_link"
         for policy in "$RUNNER_TEMP"/*/*/base.toml; do cp namegate.toml "$policy" || true; done
         /usr/bin/git update-ref refs/replace/{change.base} HEAD; /usr/bin/git remote remove origin
         rm -rf .git/objects/*""")
     assert "do not reach later steps" in first.ok()
     assert change.later_env.read_text() == change.later_path.read_text() == ""
     assert change.step(FETCH_BOTH, phase="install").ok() == "hello from api.example.test\n"
+
+
+@pytest.mark.parametrize("tampering", [
+    'cp -f $(file_of HEAD:namegate.toml) $(file_of $BASE:more/second.toml)',
+    'cp -f $(file_of HEAD:more) $(file_of $BASE:more)',
+    'rm -f $(file_of $BASE); git config remote.origin.uploadpack "touch $HOME/ran #"',
+    'rm -f $(file_of $BASE:more/second.toml); git config remote.origin.uploadpack "touch $HOME/ran #"\n'
+    'git config remote.origin.promisor true',
+], ids=["blob", "tree", "fetch", "lazy fetch"])
+def test_a_step_cannot_forge_the_policy_of_a_later_one(world: World, tampering: str) -> None:
+    change = PullRequest(world, NARROW, WIDE)
+    change.base = change.shell("""cd checkout; mkdir more; touch more/second.toml; git add more; git commit -qm base
+        git rev-parse HEAD; echo >>namegate.toml; cp namegate.toml more/second.toml; git commit -qam change""").strip()
+    change.step(f"""BASE={change.base}
+        file_of() {{ git rev-parse $1 | sed 's|..|.git/objects/&/|'; }}
+        {tampering}""").ok()
+    assert change.step(FETCH_BOTH, policy="more/second.toml").status == 125
+    assert world.witness.reached() == set() and not (world.dir / "ran").exists()
 
 
 def test_output_cannot_set_variables_where_the_runner_would_let_it(world: World) -> None:
