@@ -323,8 +323,13 @@ def test_quick_answers_leave_a_slow_one_its_time(world: World, addresses: list[s
     world.dns.set("*.example.test", *addresses)
     world.dns.script(API, only_the_first_try_and_late)
     box = world.sandbox(allow=["*.example.test"])
-    for name in [*(f"quick{n}.example.test" for n in range(4)), API]:
-        assert set(addresses_in(box.ask(name, tcp=True))) == set(addresses)
+    for n in range(4):
+        box.ask(f"before{n}.example.test", tcp=True)
+    client = box.connect(GATE, 53)
+    client.sendall(framed(make_query(API, "A").to_wire()))
+    time.sleep(0.4)
+    box.ask("meanwhile.example.test", tcp=True)  # c-ares looks at its timers
+    assert set(addresses_in(from_wire(read_frame(client)))) == set(addresses)
 
 
 def test_stray_datagrams_do_not_cost_a_lookup_its_reply(world: World, box: Sandbox) -> None:
