@@ -75,10 +75,15 @@ void UpstreamChannel::send(std::string_view query, Callback callback) {
             asked);
 }
 
+// c-ares 1.34 reads one datagram a call, but replies that are handled in one turn share a commit of their pins.
 void UpstreamChannel::process(int readable, int writable) {
-  errno = 0;
-  ares_process_fd(channel_.get(), readable, writable);
-  tap_.forget_replies();
+  size_t calls = 0;
+  do {
+    errno = 0;
+    may_have_more_ = false;
+    ares_process_fd(channel_.get(), readable, writable);
+    tap_.forget_replies();
+  } while (may_have_more_ && ++calls < bound::kQueriesPerSourcePort);
 }
 
 int UpstreamChannel::open_socket(int domain, int type, int protocol, void* self) {
@@ -95,12 +100,17 @@ int UpstreamChannel::open_socket(int domain, int type, int protocol, void* self)
 ssize_t UpstreamChannel::receive(int fd, void* into, size_t size, int flags, sockaddr* from, socklen_t* from_size,
                                  void* self) {
   auto& channel = *static_cast<UpstreamChannel*>(self);
+  channel.may_have_more_ = false;
   if (channel.tap_.replies() < bound::kQueriesPerSourcePort) {
     const ssize_t got = recvfrom(fd, into, size, flags, from, from_size);
     if (got < 0) return got;
     const std::span bytes(static_cast<char*>(into), got);
-    if (channel.protocol_ == Protocol::kTcp) channel.tap_.pass_stream(bytes);
-    if (channel.protocol_ == Protocol::kTcp || channel.tap_.pass_datagram(bytes)) return got;
+    if (channel.protocol_ == Protocol::kTcp) {
+      channel.tap_.pass_stream(bytes);
+      return got;
+    }
+    channel.may_have_more_ = channel.tap_.pass_datagram(bytes);
+    if (channel.may_have_more_) return got;
   }
   errno = EAGAIN;  // the rest is for the loop's next turn
   return -1;

@@ -51,6 +51,7 @@ class UpstreamChannel {
   size_t sent_ = 0;
   size_t answered_ = 0;
   size_t pending_ = 0;
+  bool may_have_more_ = false;  // datagrams
   ReplyTap tap_;
   std::map<int, Watch> watches_;
   Owned<ares_channeldata, ares_destroy> channel_;  // last: destroying it calls back

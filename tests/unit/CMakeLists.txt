@@ -7,6 +7,7 @@ namegate_sources(unit_tests
     core/client_hello_test.cc
     core/matcher_test.cc
     core/pin_table_test.cc
+    core/reply_tap_test.cc
     core/resolver_test.cc
     daemon/frame_socket_test.cc
     daemon/pin_file_test.cc
