@@ -142,6 +142,10 @@ std::vector<std::string> guarded_environment() {
   for (const std::string_view folder : split(search_path(), ':')) {
     if (folder.starts_with('/')) folders.emplace_back(folder);
   }
+  // In a user namespace the system's folders may not show as root's, but they still cannot be written to.
+  std::ranges::stable_partition(folders, [](const std::string& folder) {
+    return access(folder.c_str(), W_OK) != 0 && (errno == EACCES || errno == EROFS);
+  });
   std::ranges::stable_partition(folders, is_installed);
   std::vector<std::string> variables{fmt::format("PATH={}", fmt::join(folders, ":"))};
   if (folders.empty()) variables[0] += kDefaultPath;  // an empty PATH means the working directory

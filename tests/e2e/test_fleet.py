@@ -87,6 +87,8 @@ def test_attaching_again_changes_nothing_and_another_way_is_refused(daemon: Daem
 
 
 def test_a_device_that_is_down_is_a_way_out_too(daemon: Daemon) -> None:
+    if not os.access("/dev/net/tun", os.W_OK):
+        pytest.skip("/dev/net/tun is not open to this user")
     box = daemon.namespace()
     with box.entered():
         ip("tuntap add uplink mode tap")
