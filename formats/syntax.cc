@@ -1,5 +1,6 @@
 #include "formats/syntax.h"
 
+#include <absl/strings/ascii.h>
 #include <idn2.h>
 
 #include <algorithm>
@@ -145,7 +146,7 @@ uint16_t parse_port(std::string_view text) {
 
 Name parse_user_name(std::string_view text) {
   std::string ascii(text);
-  const bool unicode = std::ranges::any_of(text, [](char c) { return static_cast<uint8_t>(c) >= 0x80; });
+  const bool unicode = !std::ranges::all_of(text, absl::ascii_isascii);
   if (unicode && text.find('\0') == std::string_view::npos) {
     char* converted = nullptr;
     const int status = idn2_to_ascii_8z(ascii.c_str(), &converted, IDN2_NONTRANSITIONAL | IDN2_NFC_INPUT);

@@ -11,6 +11,7 @@ struct TomlAssertion : std::exception {};
 // Compiled in, parser only: `run` then loads no library for it.
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
+#include <absl/strings/ascii.h>
 #include <toml++/toml.h>
 #include <unistr.h>
 
@@ -25,9 +26,11 @@ struct TomlAssertion : std::exception {};
 namespace ng {
 namespace {
 
-// The position of the last byte of the string that starts at `at`.
-size_t end_of_string(std::string_view text, size_t at) {
+// The position of the last byte of the string or comment that starts at `at`; `at` itself if neither does.
+size_t end_of_token(std::string_view text, size_t at) {
+  if (text[at] == '#') return std::min(text.find('\n', at), text.size()) - 1;
   const char quote = text[at];
+  if (quote != '"' && quote != '\'') return at;
   const std::string fence(text.substr(at).starts_with(std::string(3, quote)) ? 3 : 1, quote);
   for (at += fence.size(); at < text.size(); ++at) {
     if (text[at] == '\\' && quote == '"') {
@@ -47,8 +50,7 @@ void check_bounds(std::string_view text, const std::string& path) {
   size_t values = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
-    if (c == '"' || c == '\'') at = end_of_string(text, at);
-    if (c == '#') at = std::min(text.find('\n', at), text.size()) - 1;
+    at = end_of_token(text, at);
     if (c == '[' || c == '{') ++depth;
     if ((c == ']' || c == '}') && depth > 0) --depth;
     if (c == '.') ++parts;
@@ -100,8 +102,6 @@ std::string_view likely_fix(std::string_view line, std::string_view cause) {
   return R"(write TOML, like allow = ["a.example.com", "b.example.com"])";
 }
 
-bool is_ascii(char c) { return static_cast<uint8_t>(c) < 0x80; }
-
 // Its first character, unless that is not valid UTF-8.
 std::pair<ucs4_t, size_t> first_character(std::string_view text) {
   ucs4_t character = 0;
@@ -113,9 +113,7 @@ std::pair<ucs4_t, size_t> first_character(std::string_view text) {
 std::string with_escapes(std::string_view text) {
   std::string out;
   for (size_t at = 0; at < text.size();) {
-    size_t last = text[at] == '"' || text[at] == '\'' ? end_of_string(text, at) : at;
-    if (text[at] == '#') last = text.find('\n', at);
-    std::string_view token = text.substr(at, std::min(last, text.size()) - at + 1);
+    std::string_view token = text.substr(at, end_of_token(text, at) - at + 1);
     at += token.size();
     for (const bool escape = token.starts_with(R"(""")"); escape && !token.empty();) {
       const auto [character, size] = first_character(token);
@@ -144,7 +142,7 @@ toml::table parse(std::string_view parsed, std::string_view text, const std::str
     for (size_t at = 0; (at = cause.find("\\x01", at)) != std::string::npos;) cause.erase(++at, 3);
     if (cause.starts_with("Error")) cause[0] = 'e';
     const size_t column = error.source().begin.column - 1;
-    if (column < line.size() && !is_ascii(line[column]) && cause.find("utf-8") == std::string::npos) {
+    if (column < line.size() && !absl::ascii_isascii(line[column]) && cause.find("utf-8") == std::string::npos) {
       const auto [character, size] = first_character(line.substr(column));
       cause = size > 0 ? fmt::format("the character U+{:04X} cannot stand here", character) : "this is not utf-8";
     }
@@ -159,9 +157,9 @@ toml::table parse(std::string_view parsed, std::string_view text, const std::str
 // backslash in a multi-line string.
 Node parse_toml(std::string_view text, const std::string& path) {
   check_bounds(text, path);
-  if (std::ranges::all_of(text, is_ascii)) return to_node(parse(text, text, path));
+  if (std::ranges::all_of(text, absl::ascii_isascii)) return to_node(parse(text, text, path));
   std::string ascii(text);
-  std::ranges::replace_if(ascii, std::not_fn(is_ascii), '?');
+  std::ranges::replace_if(ascii, std::not_fn(absl::ascii_isascii), '?');
   std::ignore = parse(ascii, text, path);
   return to_node(parse(with_escapes(text), text, path));
 }

@@ -90,10 +90,8 @@ int UpstreamChannel::open_socket(int domain, int type, int protocol, void* self)
   static_cast<UpstreamChannel*>(self)->tap_.restart_stream();
   const int fd = socket(domain, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
   if (fd < 0) return fd;
-  constexpr int kOn = 1;
-  constexpr int kBuffer = 1 << 20;
-  if (type == SOCK_STREAM) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof kOn);
-  setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &kBuffer, sizeof kBuffer);
+  if (type == SOCK_STREAM) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(fd, SOL_SOCKET, SO_RCVBUF, 1 << 20);
   return fd;
 }
 
