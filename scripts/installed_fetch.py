@@ -12,16 +12,17 @@ from pathlib import Path
 from world import P1, P2, World
 from world.process import Process
 
-# The port that each client uses, and its command.
+# The port that each client uses, its status when a name does not resolve, and its command.
 CLIENTS = {
-    "curl": (443, "curl -sS https://{0}/"),
-    "wget": (80, "wget -qO- http://{0}/"),
-    "bash": (80, r"""bash -ec 'exec 3<>/dev/tcp/{0}/80; printf "GET / HTTP/1.0\r\nHost: {0}\r\n\r\n" >&3; cat <&3'"""),
+    "curl": (443, 6, "curl -sS https://{0}/"),
+    "wget": (80, 1, "wget -qO- http://{0}/"),
+    "bash": (80, 1, r"""bash -ec 'exec 3<>/dev/tcp/{0}/80; printf "GET / HTTP/1.0\r\nHost: {0}\r\n\r\n" >&3
+        sed "1,/^\r$/d" <&3'"""),
 }
 
 
 def main(world: World, root: Path, client: str, enter: list[str]) -> None:
-    port, fetch = CLIENTS[client]
+    port, unresolved, fetch = CLIENTS[client]
     world.site("registry.example.test", P1)
     world.site("evil.example.test", P2)
     if port == 443:
@@ -36,9 +37,9 @@ def main(world: World, root: Path, client: str, enter: list[str]) -> None:
     origin = "https://registry.example.test/" if port == 443 else "http://registry.example.test/"
     for policy in ("--allow registry.example.test", f"--preset pypi={origin}"):
         allowed = namegate("run", f"{policy} -- {fetch.format('registry.example.test')}")
-        assert allowed.ok().endswith("hello from registry.example.test\n")
+        assert allowed.ok() == "hello from registry.example.test\n"
         refused = namegate("run", f"{policy} -- {fetch.format('evil.example.test')}")
-        assert refused.status != 0 and "blocked" in refused.stderr
+        assert refused.status == unresolved and "blocked" in refused.stderr
     namegate("doctor", "--lookup registry.example.test").ok()
     assert world.witness.reached() == {(P1, port)}
 
