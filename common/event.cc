@@ -46,6 +46,8 @@ Wording wording(Reason reason) {
     case kUploadLimit: return {"upload_limit", "the rule's max_upload is spent"};
     case kDoor: return {"door", "the operator opened this port"};
     case kGranted: return {"granted", "the operator allowed it for a while"};
+    case kNote: return {"note", "it is allowed, but may not work as it would with no gate"};
+    case kCutShort: return {"cut_short", "the server did not take all that was sent to it"};
     case kRecordsLost: return {"records_lost", "events are missing from the log"};
   }  // clang-format on
   return {"not_allowed", "no rule allows it"};
@@ -64,7 +66,8 @@ std::string_view meaning(Reason reason) { return wording(reason).meaning; }
 
 bool is_block(Reason reason) {
   using enum Reason;
-  return reason != kAllowed && reason != kDoor && reason != kGranted && reason != kDialFailed && reason != kRecordsLost;
+  return reason != kAllowed && reason != kDoor && reason != kGranted && reason != kDialFailed && reason != kNote &&
+         reason != kCutShort && reason != kRecordsLost;
 }
 
 }  // namespace ng

@@ -53,8 +53,10 @@ enum class Reason : uint8_t {
   // The operator's doing
   kDoor,
   kGranted,
-  // Not a decision: the log has a gap here
-  kRecordsLost,
+  // No decisions
+  kNote,         // allowed traffic will not work as it would with no gate; `detail` says why, and what would help
+  kCutShort,     // a flow was ended with bytes that its server had not taken
+  kRecordsLost,  // the log has a gap here
 };
 
 std::string_view text_of(Layer layer);
@@ -69,11 +71,12 @@ struct Event {
   std::string name;
   std::optional<Address> address;
   std::optional<Port> port;
-  std::string rule;    // the target that decided, as the policy has it
-  std::string detail;  // more of the cause, in words
-  std::string method;  // of an HTTP request
-  std::string path;    // of an HTTP request, without its query
-  std::string secret;  // the name of a secret that was added
+  std::string rule;            // the target that decided, as the policy has it
+  std::string detail;          // more of the cause, in words
+  std::string method;          // of an HTTP request
+  std::string path;            // of an HTTP request, without its query
+  std::string secret;          // the name of a secret that was added
+  std::optional<Port> client;  // the port in the sandbox that it came from
 
   struct Traffic {
     uint64_t sent = 0;

@@ -23,7 +23,7 @@ namespace {
 using Keys = std::vector<std::string>;
 
 const Keys& top_keys() {
-  static const Keys kKeys{"version", "presets", "allow", "deny", "rule", "secret", "dns", "limits"};
+  static const Keys kKeys{"version", "presets", "allow", "deny", "quiet", "rule", "secret", "dns", "limits"};
   return kKeys;
 }
 
@@ -174,6 +174,7 @@ class Reader {
     members(root, "the policy", top_keys(), [&](const std::string& key, const Node& value) {
       if (key == "presets") strings(value, [&](std::string_view use) { add_preset(use); });
       if (key == "deny") strings(value, [&](std::string_view text) { policy_.deny.push_back(target(text, all_)); });
+      if (key == "quiet") strings(value, [&](std::string_view text) { policy_.quiet.push_back(target(text, all_)); });
       if (key == "dns") read_dns(value);
       if (key == "limits") read_limits(value);
       if (key == "secret") read_secrets(value);
@@ -187,12 +188,14 @@ class Reader {
   }
 
   void read_rule(const Node& table) {
-    static const Keys kKeys{"allow", "any_public_name", "why", "phases", "private", "verify", "requests", "max_upload"};
+    static const Keys kKeys{"allow",   "any_public_name", "why",      "phases",    "private",
+                            "records", "verify",          "requests", "max_upload"};
     Rule rule{.origin = file_};
     members(table, "[[rule]]", kKeys, [&](const std::string& key, const Node& value) {
       if (key == "allow") strings(value, [&](std::string_view text) { rule.targets.push_back(allowed(text)); });
       if (key == "why") rule.why = scalar(value);
       if (key == "phases") rule.phases = read_phases(value);
+      if (key == "records") strings(value, [&](std::string_view text) { rule.records.push_back(read_type(text)); });
       if (key == "verify") rule.verify = read_verify(lower(scalar(value)));
       if (key == "requests") rule.requests = read_requests(value);
       if (key == "max_upload") rule.max_upload = parse_size(scalar(value));
@@ -230,6 +233,14 @@ class Reader {
     return phases;
   }
 
+  static RecordType read_type(std::string_view text) {
+    const std::string word = lower(text);
+    if (word == "srv") return RecordType::kSrv;
+    if (word == "txt") return RecordType::kTxt;
+    if (word == "mx") return RecordType::kMx;
+    throw Error("`records` takes SRV, TXT and MX, and not \"{}\"; addresses are always answered", printable(text));
+  }
+
   static Verify read_verify(const std::string& word) {
     if (word == "sni") return Verify::kSni;
     if (word == "host") return Verify::kHost;
@@ -264,7 +275,7 @@ class Reader {
   }
 
   void read_secrets(const Node& all) {
-    static const Keys kKeys{"hosts", "headers", "query", "json_fields", "foreign_credentials"};
+    static const Keys kKeys{"hosts", "headers", "query", "json_fields", "form_fields", "foreign_credentials"};
     if (all.kind != Node::Kind::kTable) throw Error("a secret is a table; write [secret.NAME] and `hosts` below");
     for (const Node& table : all.children) {
       line_ = table.line;
@@ -282,6 +293,7 @@ class Reader {
           if (key == "headers") secret.headers.push_back(lower(text));
           if (key == "query") secret.query.emplace_back(text);
           if (key == "json_fields") secret.json_fields.emplace_back(text);
+          if (key == "form_fields") secret.form_fields.emplace_back(text);
         });
       });
       line_ = table.line;

@@ -12,10 +12,12 @@ namespace {
 auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
 auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
 auto fields(Rule& v) {
-  return std::tie(v.targets, v.phases, v.private_ranges, v.verify, v.requests, v.max_upload, v.budget);
+  return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.max_upload, v.budget);
 }
-auto fields(Secret& v) { return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.foreign_credentials); }
-auto fields(Policy& v) { return std::tie(v.rules, v.deny, v.secrets, v.max_ttl, v.grace, v.limits); }
+auto fields(Secret& v) {
+  return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials);
+}
+auto fields(Policy& v) { return std::tie(v.rules, v.deny, v.quiet, v.secrets, v.max_ttl, v.grace, v.limits); }
 auto fields(Grant& v) { return std::tie(v.target, v.until); }
 auto fields(Rules& v) { return std::tie(v.policy, v.phase, v.grants); }
 auto fields(Name& v) { return v.fields(); }

@@ -23,7 +23,9 @@ void Reporter::record(const Event& event) {
     totals_.sent += event.traffic->sent;
     totals_.received += event.traffic->received;
   }
-  if (outputs_.notices && (block || event.reason == Reason::kDialFailed)) notify(event);
+  const bool mishap =
+      event.reason == Reason::kDialFailed || event.reason == Reason::kNote || event.reason == Reason::kCutShort;
+  if (outputs_.notices && (block || mishap)) notify(event);
   if (!logs()) return;
 
   flusher_.by(loop_.now() + 1s);

@@ -122,7 +122,10 @@ std::string subject_of(const Event& event) {
 }
 
 std::string notice_text(const Event& event, bool colour) {
-  const std::string_view verb = is_block(event.reason) ? "blocked" : "could not reach";
+  if (event.reason == Reason::kNote) return fmt::format("namegate: note on {}: {}", subject_of(event), event.detail);
+  const std::string_view verb = is_block(event.reason)              ? "blocked"
+                                : event.reason == Reason::kCutShort ? "cut short"
+                                                                    : "could not reach";
   std::string line = colour ? fmt::format("namegate: \x1b[31m{}\x1b[0m \x1b[1m{}\x1b[0m", verb, subject_of(event))
                             : fmt::format("namegate: {} {}", verb, subject_of(event));
   if (event.address && !event.name.empty()) line += " at " + event.address->text();

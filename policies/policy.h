@@ -18,6 +18,9 @@ enum class Verify : uint8_t {
   kSni,
 };
 
+// The DNS types that a rule can ask for, besides addresses.
+enum class RecordType : uint16_t { kMx = 15, kTxt = 16, kSrv = 33 };
+
 // Targets that are allowed, with conditions. Top-level `allow`, each `--allow` and presets are rules too.
 struct Rule {
   std::vector<Target> targets;  // `any_public_name` is a target of kind kAnyName
@@ -25,6 +28,7 @@ struct Rule {
   std::string why;
   std::vector<std::string> phases;  // none: in force in every phase
   std::vector<Prefix> private_ranges;
+  std::vector<RecordType> records;
   std::optional<Verify> verify;
   std::optional<std::vector<RequestPattern>> requests;
   std::optional<uint64_t> max_upload;
@@ -40,6 +44,7 @@ struct Secret {
   std::vector<std::string> headers;  // lower case
   std::vector<std::string> query;
   std::vector<std::string> json_fields;
+  std::vector<std::string> form_fields;
   bool foreign_credentials = false;
   int line = 0;
 };
@@ -55,6 +60,7 @@ struct Policy {
   std::string path;  // of its file, if it has one
   std::vector<Rule> rules;
   std::vector<Target> deny;
+  std::vector<Target> quiet;  // blocks of these are logged, but neither printed nor counted
   std::vector<Secret> secrets;
   seconds max_ttl = 300s;
   seconds grace = 120s;
