@@ -12,6 +12,7 @@
 #include "formats/policy_file.h"
 #include "formats/syntax.h"
 #include "io/file.h"
+#include "launcher/drain.h"
 #include "launcher/log_writer.h"
 #include "launcher/provision.h"
 #include "launcher/worker_process.h"
@@ -153,12 +154,17 @@ int run_sandbox(RunOptions& options) {
   while (!status && death.empty()) loop.turn();
   if (!death.empty()) throw Error("{}, so nothing more can get out; the command was killed", death);
 
+  drain(loop, worker, id, *status, options.quiet);
   std::optional<Receipt> last;
   worker.send(order::Finish{id}, [&](Receipt receipt) { last = std::move(receipt); });
   while (!last) loop.turn();
   if (!last->error.empty()) throw Error("{}", last->error);
   const Totals& totals = last->totals;
   reporting.finish(totals);
+  if (*status == 0 && last->cut_short > 0) {
+    throw Error("the command succeeded, but its last bytes on {} did not arrive",
+                plural(last->cut_short, "connection"));
+  }
   if (*status != 0 || !options.fail_on_block || totals.blocks == 0) return *status;
   say(fmt::format("--fail-on-block: the command succeeded, but {} refused", plural(totals.blocks, "attempt")));
   return kBlockedStatus;

@@ -67,20 +67,28 @@ inline constexpr size_t kPortLists = 256;      // of address targets
 inline constexpr size_t kPinPortLists = 1024;  // in the kernel; for any more, the relay checks the port
 inline constexpr size_t kLapsedPins = 4096;    // and as many again of restricted hosts
 inline constexpr auto kLapsedFor = 24h;
+inline constexpr size_t kAddressesOfName = 128;  // the latest, which a flow may turn to if its own is dead
+inline constexpr size_t kNamesAtAddress = 16;    // with more, a flow that shows no name has no others to turn to
 inline constexpr auto kKernelSlack = 3s;  // the kernel's pin outlasts the pin table's, which is swept once a second
 inline constexpr size_t kNetlinkBatchBytes = 128 << 10;
 
 // Relay
 inline constexpr size_t kClientHelloBytes = 32 << 10;
 inline constexpr size_t kRequestLineBytes = 8 << 10;  // read to tell HTTP from other text
-inline constexpr auto kGreetingWait = 10s;
+inline constexpr auto kGreetingWait = 10s;    // from the first byte of a ClientHello or a request's head to the last
+inline constexpr auto kSpareIdle = 300s;      // for a connection that has to show a name, and sends nothing
 inline constexpr auto kWebDialDelay = 250ms;  // on ports 80 and 443, before a silent client's server is dialled
-inline constexpr auto kDialWait = 30s;
+inline constexpr auto kDialWait = 30s;        // for each address
+inline constexpr auto kAttemptDelay = 250ms;  // before the next address is dialled too (RFC 8305, section 5)
+inline constexpr size_t kAttemptsAtOnce = 8;
+inline constexpr auto kKeepAliveCheck = 2s;
 inline constexpr auto kUdpIdle = 120s;
 inline constexpr size_t kPipes = 64;  // per worker
 inline constexpr int kPipeBytes = 512 << 10;
 inline constexpr int kUnsentFlowBytes = 512 << 10;  // in the kernel, per socket: they stay there after the flow ends
-inline constexpr auto kDrainWait = 5s;              // for bytes still on their way out when a run ends
+inline constexpr auto kStallWait = 30s;             // once a sender is gone, for its peer to take any of what it left
+inline constexpr auto kBriefWait = 2s;  // the same, if the command has failed or the peer's own bytes are waiting
+inline constexpr auto kDrainWait = 5s;  // when a run ends, for connections that may yet have something to send
 
 // Proxy
 inline constexpr size_t kHeadBytes = 64 << 10;  // also a chunk's size line, and trailers
@@ -88,16 +96,17 @@ inline constexpr size_t kHeadFields = 256;
 inline constexpr int kInterimResponses = 16;
 inline constexpr size_t kProxyStepBytes = 64 << 10;  // a buffer this full takes no more
 inline constexpr size_t kProxyBytes = 256 << 20;     // all buffers together
-inline constexpr uint32_t kStreams = 100;            // per HTTP/2 connection
+inline constexpr size_t kSessionBytes = 16 << 20;    // of bodies waiting in one direction; then the sender is not read
+inline constexpr size_t kOrigins = 100;              // connections that serve one of the client's
+inline constexpr uint32_t kFirstStreams = 100;       // per HTTP/2 connection, until the origin says how many it takes
+inline constexpr uint32_t kStreams = 1024;           // whatever it says
 inline constexpr size_t kUnsentFrames = 2048;        // the same
-inline constexpr uint64_t kTlsMessages = 64;  // per connection and second: of the handshake, key updates and tickets
-inline constexpr uint32_t kClientWindow = 128 << 10;
-inline constexpr uint32_t kOriginWindow = 2 << 20;
+inline constexpr uint64_t kTlsMessages = 64;    // per connection and second: of the handshake, key updates and tickets
+inline constexpr size_t kOwnWindow = 4 << 20;   // of an HTTP/2 connection, where there is no other's to mirror
+inline constexpr auto kEarlyErrorWait = 200ms;  // for the rest of an error that comes during an upload
 inline constexpr size_t kJsonBodyBytes = 1 << 20;
-inline constexpr auto kProxyIdle = 120s;      // with no request and no origin
-inline constexpr auto kHalfClosedWait = 30s;  // for a silent origin, once the client has finished
-inline constexpr auto kLingerWait = 5s;       // for a client to read its last response
-inline constexpr auto kRetireWait = 5s;       // for the last streams of an origin that has sent GOAWAY
+inline constexpr auto kProxyIdle = 120s;  // with no request and no origin
+inline constexpr auto kLingerWait = 5s;   // for a client to close, once it has all of its last response
 inline constexpr size_t kLeafCertificates = 256;
 inline constexpr size_t kTrustFileBytes = 16 << 20;
 

@@ -37,14 +37,19 @@ PinTable::Outcome PinTable::pin(const Name& name, const Address& address, const 
   }
   const Time expiry = lease.expiry;
   Entry& entry = pins_[std::move(key)];
-  if (!std::exchange(entry.live, true)) ++live_;
+  if (!std::exchange(entry.live, true)) {
+    ++live_;
+    index(name, address);
+  }
   entry.restricted = reach.restricted;
   entry.promised = entry.end();
   entry.expiry = entry.aliases == lease.aliases ? std::max(entry.expiry, expiry) : expiry;
   entry.aliases = std::move(lease.aliases);
   sweep_by(expiry);
 
-  auto& [elements, representatives] = addresses_[address];
+  AtAddress& at = addresses_[address];
+  auto& elements = at.elements;
+  auto& representatives = at.representatives;
   const size_t list = list_for(reach.ports);
   auto element = std::ranges::find(elements, list, &Element::list);
   const bool is_new = element == elements.end();
@@ -59,6 +64,34 @@ PinTable::Outcome PinTable::pin(const Name& name, const Address& address, const 
   if (is_first) alike = representatives.insert(alike, {reach.likeness, reach.restricted});
   if (is_first || expiry > alike->pin.expiry) alike->pin = {name, entry.aliases, expiry};
   return is_first && reach.restricted ? Outcome::kRestricts : Outcome::kPinned;
+}
+
+void PinTable::index(const Name& name, const Address& address) {
+  SmallVector<Address>& addresses = by_name_[name];
+  if (addresses.size() == bound::kAddressesOfName) addresses.erase(addresses.begin());
+  if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  AtAddress& at = addresses_[address];
+  if (at.crowded || std::ranges::count(at.names, name) > 0) return;
+  at.crowded = at.names.size() == bound::kNamesAtAddress;
+  at.crowded ? at.names.clear() : at.names.push_back(name);
+}
+
+void PinTable::unindex(const Name& name, const Address& address) {
+  if (const auto found = by_name_.find(name); found != by_name_.end()) {
+    erase_where(found->second, std::bind_front(std::equal_to(), address));
+    if (found->second.empty()) by_name_.erase(found);
+  }
+  erase_where(addresses_[address].names, [&](const Name& each) { return each == name; });
+}
+
+std::span<const Address> PinTable::addresses_of(const Name& name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? std::span<const Address>() : found->second;
+}
+
+std::span<const Name> PinTable::names_at(const Address& address) const {
+  const auto found = addresses_.find(address);
+  return found == addresses_.end() ? std::span<const Name>() : found->second.names;
 }
 
 const PinTable::Lease* PinTable::find(const Name& name, const Address& address) const {
@@ -101,7 +134,11 @@ void PinTable::sweep(Time now) {
   const Time ordinary_cutoff = std::max(forget_through(std::move(lapsed)), now - bound::kLapsedFor);
   const Time restricted_cutoff = forget_through(std::move(lapsed_restricted));
   const auto cutoff_for = [&](bool restricted) { return restricted ? restricted_cutoff : ordinary_cutoff; };
-  absl::erase_if(pins_, [&](const auto& item) { return item.second.end() <= cutoff_for(item.second.restricted); });
+  absl::erase_if(pins_, [&](const auto& item) {
+    const bool goes = item.second.end() <= cutoff_for(item.second.restricted);
+    if (goes) unindex(item.first.first, item.first.second);
+    return goes;
+  });
 
   for (auto& [address, at] : addresses_) {
     erase_where(at.representatives,

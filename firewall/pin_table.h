@@ -47,6 +47,9 @@ class PinTable {
   // Appends the pins that admit() needs for a flow that shows `name`, or none: that name's own, and of each set of
   // names that the rules treat alike, the one that lasts longest. Names that `pins` has already are left out.
   void pins_of(const Address& address, const Name& name, std::vector<Pin>& pins) const;
+  // Those that the name was given last, and those that were given the address; no names if they are too many.
+  std::span<const Address> addresses_of(const Name& name) const;
+  std::span<const Name> names_at(const Address& address) const;
   const std::vector<Ports>& port_lists() const { return lists_; }
   size_t live_pins() const { return live_; }  // as of the last sweep
   void for_each(const std::function<void(const Name&, const Address&, const Lease&)>& visit) const;
@@ -87,13 +90,18 @@ class PinTable {
   struct AtAddress {
     SmallVector<Element, 1> elements;
     SmallVector<Representative, 1> representatives;
+    SmallVector<Name, 1> names;
+    bool crowded = false;  // `names` is not all of them
   };
 
   size_t list_for(const Ports& ports);
   void sweep_by(Time time);
+  void index(const Name& name, const Address& address);
+  void unindex(const Name& name, const Address& address);
 
   absl::flat_hash_map<std::pair<Name, Address>, Entry> pins_;
   absl::flat_hash_map<Address, AtAddress> addresses_;
+  absl::flat_hash_map<Name, SmallVector<Address>> by_name_;
   std::vector<Ports> lists_;
   std::map<Ports, size_t> list_numbers_;
   std::vector<Change> changes_;

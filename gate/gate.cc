@@ -120,6 +120,24 @@ Admission Gate::admit(const Address& address, Port port, const FirstBytes& first
   return ng::admit(*matcher_, own, {address, host_.classify(address), port}, first, since);
 }
 
+// A flow that shows no name may be for any of those at its address, so it can go only where all of them lead.
+std::vector<Address> Gate::other_addresses(const Address& address, Port port, const Name& name) const {
+  const auto is_live = [&](const Name& each, const Address& at) {
+    const PinTable::Lease* lease = pin_table_.find(each, at);
+    return lease && lease->end() > context_.loop.now();
+  };
+  std::vector<Name> names;
+  for (const Name& each : is_live(name, address) ? std::span(&name, 1) : pin_table_.names_at(address)) {
+    if (is_live(each, address) && matcher_->judge(each, port).allowed()) names.push_back(each);
+  }
+  std::vector<Address> others;
+  for (const Address& other : pin_table_.addresses_of(names.empty() ? Name() : names.front())) {
+    const auto leads_there = [&](const Name& each) { return is_live(each, other); };
+    if (other != address && std::ranges::all_of(names, leads_there)) others.push_back(other);
+  }
+  return others;
+}
+
 // The kernel has refused a packet by itself. All that is left is to say why.
 void Gate::on_rejected(const RejectedPacket& packet) {
   Event event{.reason = Reason::kNotPinned, .address = packet.destination, .port = packet.port};
@@ -163,14 +181,13 @@ std::vector<LiveFlow> Gate::live_flows() const {
   return flows;
 }
 
-void Gate::close() {
+size_t Gate::close() {
   grant_timer_.cancel();
+  const size_t cut_short = relay_ ? relay_->close() : 0;
   relay_.reset();
+  return cut_short;
 }
 
-bool Gate::drain() {
-  const bool more_rejects = rejects_.receive();
-  return relay_->drain() || more_rejects;
-}
+bool Gate::drain(Duration patience) { return relay_->drain(patience, rejects_.receive()); }
 
 }  // namespace ng

@@ -47,9 +47,10 @@ class Gate final : private Gatekeeper {
   std::vector<LivePin> live_pins() const;
   std::vector<LiveFlow> live_flows() const;
 
-  // Once the sandbox is gone: drain() until it returns false, or for long enough, and then close().
-  bool drain();
-  void close();
+  // Once the sandbox is gone: drain() until it returns false, and then close(), which says how many flows lost bytes.
+  // A server that takes nothing for as long as `patience` loses them.
+  bool drain(Duration patience);
+  size_t close();
 
  private:
   struct Unsettled {
@@ -76,6 +77,7 @@ class Gate final : private Gatekeeper {
   uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
   Admission admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
                   Time since) const override;
+  std::vector<Address> other_addresses(const Address& address, Port port, const Name& name) const override;
   void on_rejected(const RejectedPacket& packet);
 
   WorkerContext& context_;

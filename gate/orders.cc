@@ -38,11 +38,12 @@ auto fields(order::SetSecrets& v) { return std::tie(v.id, v.secrets); }
 auto fields(order::LogGrant& v) { return std::tie(v.id, v.target, v.seconds); }
 auto fields(order::Inspect& v) { return std::tie(v.id); }
 auto fields(order::Close& v) { return std::tie(v.id); }
+auto fields(order::Drain& v) { return std::tie(v.id, v.patience); }
 auto fields(order::Finish& v) { return std::tie(v.id); }
 auto fields(Totals& v) { return std::tie(v.blocks, v.blocked, v.flows, v.sent, v.received, v.records, v.lost); }
 auto fields(LivePin& v) { return std::tie(v.name, v.address, v.seconds); }
 auto fields(LiveFlow& v) { return std::tie(v.name, v.destination, v.protocol, v.source, v.sent, v.received); }
-auto fields(Receipt& v) { return std::tie(v.error, v.totals, v.pins, v.flows, v.counters); }
+auto fields(Receipt& v) { return std::tie(v.error, v.totals, v.pins, v.flows, v.counters, v.draining, v.cut_short); }
 
 template <typename Items>
 concept List = requires(Items items) { items.emplace_back(); };

@@ -80,17 +80,22 @@ struct Close {
   std::string id;
 };
 
-// The last order: closes every gate and flushes the outputs. If it names a gate, as at the end of a run, what that
-// sandbox sent last gets out first, and the receipt has its totals.
+// For a sandbox that is gone, until the receipt no longer says `draining`: lets what it sent last get out.
+struct Drain {
+  std::string id;
+  Duration patience;  // with a server that takes nothing
+};
+
+// The last order: closes every gate and flushes the outputs. If it names a gate, the receipt has its totals.
 struct Finish {
   std::string id;
 };
 
 }  // namespace order
 
-using Order =
-    std::variant<order::Ping, order::SetOutputs, order::SetHost, order::SetRoots, order::Open, order::Update,
-                 order::SetSecrets, order::LogGrant, order::Inspect, order::Count, order::Close, order::Finish>;
+using Order = std::variant<order::Ping, order::SetOutputs, order::SetHost, order::SetRoots, order::Open, order::Update,
+                           order::SetSecrets, order::LogGrant, order::Inspect, order::Count, order::Close, order::Drain,
+                           order::Finish>;
 
 struct Receipt {
   std::string error;  // empty on success
@@ -98,6 +103,8 @@ struct Receipt {
   std::vector<LivePin> pins;
   std::vector<LiveFlow> flows;
   Counters counters;
+  uint8_t draining = 0;
+  uint64_t cut_short = 0;  // flows whose last bytes did not get out
 };
 
 Frame pack(Order order);

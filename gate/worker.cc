@@ -1,5 +1,6 @@
 #include "gate/worker.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -127,28 +128,23 @@ class Worker {
     for (SecretValue& secret : order.secrets) gate(order.id).proxy().set_secret(secret.name, std::move(secret.value));
   }
 
+  void obey(order::Drain& order) { receipt_.draining = gate(order.id).drain(order.patience) ? 1 : 0; }
+
   void obey(order::Finish& order) {
     if (!order.id.empty()) last_ = &gate(order.id);
+    for (const auto& [id, gate] : gates_) receipt_.cut_short += gate->close();
     finishing_ = true;
-    draining_ = true;
-    deadline_ = context_.loop.now() + bound::kDrainWait;
+    deadline_ = context_.loop.now() + bound::kLogWait;
     finisher_.at_end_of_turn();
   }
 
   void go_on_finishing() {
-    const Time now = context_.loop.now();
-    if (draining_) {
-      if (last_ && last_->drain() && now < deadline_) return finisher_.after(1ms);
-      for (const auto& [id, gate] : gates_) gate->close();
-      draining_ = false;
-      deadline_ = now + bound::kLogWait;
-    }
     bool flushed = true;
     for (const auto& [id, gate] : gates_) flushed &= gate->reporter().flush();
     for (std::optional<LineQueue>* queue : {&context_.outputs.log, &context_.outputs.notices}) {
       if (*queue) flushed &= (*queue)->flush();
     }
-    if (!flushed && now < deadline_) return finisher_.after(1ms);
+    if (!flushed && context_.loop.now() < deadline_) return finisher_.after(1ms);
     if (last_) receipt_.totals = last_->reporter().totals();
     launcher_.send(pack(std::move(receipt_)));
     if (!launcher_.is_sending()) _exit(0);  // or else it is killed, once the launcher has the receipt
@@ -162,7 +158,6 @@ class Worker {
   Receipt receipt_;  // for the order in hand
   bool finishing_ = false;
   Gate* last_ = nullptr;  // the one that Finish named
-  bool draining_ = false;
   Time deadline_;
   Timer finisher_;
 };
@@ -174,6 +169,9 @@ void run_worker(Fd control, void (*confine)()) {
   std::optional<Worker> worker;
   try {
     std::signal(SIGPIPE, SIG_IGN);
+    // The proxy frees its buffers after every turn, and would otherwise have the kernel map them again for the next.
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
     const size_t flow_budget = claim_descriptors();
     confine();
     worker.emplace(std::move(control), flow_budget).run();

@@ -164,7 +164,7 @@ void WorkerPool::finish() {
   for (Slot& slot : slots_) retire(slot);
   bool is_late = false;
   Timer deadline(loop_, [&] { is_late = true; });
-  deadline.at(Clock::now() + bound::kDrainWait + bound::kLogWait);
+  deadline.at(Clock::now() + 2 * bound::kLogWait);
   const auto is_busy = [](const Slot& slot) { return slot.process.has_unanswered_orders(); };
   while (!is_late && std::ranges::any_of(slots_, is_busy)) loop_.turn();
   for (Slot& slot : slots_) slot.process.kill("the daemon is stopping");

@@ -7,6 +7,7 @@ namegate_library(proxy
     http/http1.cc
     http/http2.cc
     http/message.cc
+    origins.cc
     proxy.cc
     request_filter.cc
     secrets/encoding.cc

@@ -5,28 +5,52 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "proxy/transport.h"
 
 namespace ng {
 
 Exchange::~Exchange() {
-  if (origin_) origin_->cancel = Fault::kCut;
+  if (!origin_ || origin_->cancel != Fault::kNone) return;
+  origin_->cancel = Fault::kCut;
+  origin_->ending = client_->ending;
 }
 
 bool Exchange::advance() {
   if (stage_ == Stage::kOver) {
     const bool had_body = !client_->in.body.empty();
     client_->in.body.clear();
+    client_->room = Stream().room;
+    client_->backed_up = false;
     return had_body;
   }
   if (client_->fault == Fault::kMalformed && stage_ != Stage::kAdmitting) {
-    refuse({Reason::kBadRequest, client_->flaw});
+    // curl, once it has been refused, ends an upload short of its length.
+    const Refusal refusal{Reason::kBadRequest, client_->flaw};
+    refused_early_ ? answer(refusal) : refuse(refusal);
     return true;
   }
-  if (client_->closed) return false;
+  if (client_->closed && !outlives_client()) return false;
   bool moved = take_request();
-  if (stage_ == Stage::kReady || stage_ == Stage::kOpen) moved |= pass_request();
+  if (origin_ && stage_ != Stage::kOver) moved |= pass_request();
   if (stage_ == Stage::kOpen) moved |= pass_response();
+  if (stage_ == Stage::kAnswered) moved |= follow_early_answer();
+  if (origin_ && stage_ != Stage::kOver) offer_room();
   return moved;
+}
+
+// What a client sent before it closed its connection, or before it was answered, would have reached the origin.
+bool Exchange::outlives_client() const {
+  const bool meant = client_->ending.connection != Input::kOpen || (stage_ == Stage::kAnswered && client_->in.ended);
+  return meant && origin_ && sending();
+}
+
+void Exchange::offer_room() {
+  const auto offer = [](Stream& from, const Stream& to) {
+    from.room = to.window - std::min(to.window, to.out.body.size());
+    from.backed_up = !to.out.body.empty();
+  };
+  offer(*origin_, *client_);
+  if (stage_ != Stage::kReady) offer(*client_, *origin_);
 }
 
 bool Exchange::take_request() {
@@ -155,11 +179,26 @@ bool Exchange::pass_request() {
   if (to.ended || to.body.full() || (from.body.empty() && !from.ended)) return false;
   to.body.take(from.body);
   to.ended = from.ended;
+  origin_->flushed = false;
   if (to.ended && !from.trailers.empty()) {
     to.trailers = std::move(from.trailers);
     make_swap().trailers(to.trailers);
     std::erase_if(to.trailers, overrides_request);
   }
+  return true;
+}
+
+// A client stops its upload at the head of an error, in ways that can lose it the rest. So both go together.
+bool Exchange::holds_early_error() {
+  const Message& from = origin_->in;
+  if (from.heads.empty() || from.heads.front().status < 300 || client_->in.ended || waited_) return false;
+  if (from.ended || origin_->fault != Fault::kNone || from.body.full()) return false;
+  if (early_wait_) return true;
+  early_wait_.emplace(context_.flow.loop(), [this] {
+    waited_ = true;
+    context_.wake();
+  });
+  early_wait_->after(bound::kEarlyErrorWait);
   return true;
 }
 
@@ -169,6 +208,12 @@ void Exchange::pass_heads() {
     const std::string_view flaw = flood ? "there are too many interim responses" : filter_.head(head);
     if (!flaw.empty()) return refuse({Reason::kBadResponse, std::string(flaw)});
     responding_ = !head.interim();
+    until_close_ = head.until_close;
+    refused_early_ = head.status >= 300 && !client_->in.ended;
+    // A server that only asks for a certificate finishes the handshake without one, and objects later.
+    if (origin_->asked_for_certificate && std::ranges::count(std::array{400, 401, 403, 496}, head.status) > 0) {
+      context_.flow.record({.layer = Layer::kTls, .reason = Reason::kNote, .detail = std::string(kWantsCertificate)});
+    }
     client_->out.heads.push_back(std::move(head));
   }
   origin_->in.heads.clear();
@@ -177,6 +222,8 @@ void Exchange::pass_heads() {
 bool Exchange::pass_response() {
   Message& from = origin_->in;
   Message& to = client_->out;
+  if (holds_early_error()) return false;
+  if (client_->closed) to.body.clear();
   bool moved = !from.heads.empty();
   pass_heads();
   if (stage_ == Stage::kOver) return true;
@@ -191,9 +238,10 @@ bool Exchange::pass_response() {
   if (!flaw.empty()) {
     refuse({Reason::kBadResponse, std::string(flaw)});
   } else if (to.ended) {
-    stage_ = Stage::kOver;
-    origin_->cancel = Fault::kCut;
-  } else if (!has_body() && origin_->fault != Fault::kNone) {
+    stage_ = Stage::kAnswered;
+    if (origin_->ending.connection == Input::kRagged && until_close_) client_->ending.connection = Input::kRagged;
+  } else if (!has_body() && to.body.empty() && (to.heads.empty() || client_->closed) &&
+             origin_->fault != Fault::kNone) {
     origin_failed();
   } else {
     return moved;
@@ -201,22 +249,44 @@ bool Exchange::pass_response() {
   return true;
 }
 
+// The request goes on for as long as the origin takes it.
+bool Exchange::follow_early_answer() {
+  if (!origin_->closed) return false;
+  stage_ = Stage::kOver;
+  if (client_->in.ended) return true;
+  client_->cancel = Fault::kNeedless;
+  if (!refused_early_) client_->ending.connection = Input::kFailed;  // or the rest would seem to arrive
+  return true;
+}
+
 void Exchange::origin_failed() {
   const Fault fault = origin_->fault;
   if (fault == Fault::kMalformed) return refuse({Reason::kBadResponse, origin_->flaw});
-  if (responding_) return cut(Fault::kCut);
-  if (fault == Fault::kCut) return refuse({Reason::kDialFailed, "the server ended the request without a response"});
+  if (!responding_ && fault == Fault::kCut && origin_->asked_for_certificate &&
+      origin_->ending.connection != Input::kOpen) {
+    return refuse({Reason::kDialFailed, std::string(kWantsCertificate)});
+  }
+  if (responding_ || fault == Fault::kCut) {
+    client_->ending = origin_->ending;
+    return cut(Fault::kCut);
+  }
   // Origins close connections when they please. What is safe to repeat is repeated; of the rest, the client is told
   // what it would have seen without us.
   const bool harmless = fault == Fault::kUnprocessed || method_ == "GET" || method_ == "HEAD";
-  if (!harmless || origin_->out.heads.front().has_body || std::exchange(retried_, true)) return cut(fault);
+  if (!harmless || origin_->out.heads.front().has_body || std::exchange(retried_, true)) {
+    client_->ending = origin_->ending;
+    return cut(fault == Fault::kStale ? Fault::kCut : fault);
+  }
   origin_ = std::make_shared<Stream>(Stream{.out = std::move(origin_->out)});
   stage_ = Stage::kReady;
 }
 
 void Exchange::cut(Fault fault) {
   client_->cancel = fault;
-  if (origin_) origin_->cancel = Fault::kCut;
+  if (origin_) {
+    origin_->cancel = Fault::kCut;
+    origin_->ending = {};
+  }
   stage_ = Stage::kOver;
 }
 
@@ -227,7 +297,7 @@ void Exchange::refuse(const Refusal& refusal) {
 
 void Exchange::answer(const Refusal& refusal) {
   if (stage_ == Stage::kOver || stage_ == Stage::kAdmitting) return;  // admit() will still call back
-  cut(responding_ ? Fault::kCut : Fault::kNone);
+  cut(stage_ == Stage::kAnswered ? Fault::kNeedless : responding_ ? Fault::kCut : Fault::kNone);
   if (!responding_) client_->out = answer_for(refusal, host_, method_ != "HEAD");
 }
 
@@ -243,11 +313,16 @@ void Exchange::record(Reason reason, std::string detail, std::string secret) {
 
 bool Exchange::sending() const {
   if (stage_ == Stage::kOver || stage_ == Stage::kNew) return false;
-  return stage_ != Stage::kOpen || !origin_->out.ended || !origin_->out.body.empty();
+  if (stage_ != Stage::kOpen && stage_ != Stage::kAnswered) return true;
+  return !origin_->closed && (request_bytes() > 0 || !origin_->flushed || origin_->out.ended != client_->in.ended);
 }
 
-size_t Exchange::memory_used() const {
-  return json_.size() + client_->memory_used() + (origin_ ? origin_->memory_used() : 0);
+size_t Exchange::shrink() {
+  size_t used = json_.size();
+  for (Stream* stream : {client_.get(), origin_.get()}) {
+    if (stream) used += stream->head_bytes + stream->in.body.shrink() + stream->out.body.shrink();
+  }
+  return used;
 }
 
 }  // namespace ng

@@ -26,10 +26,12 @@ class Exchange {
   ~Exchange();
 
   bool advance();  // says whether it got anywhere
-  bool finished() const { return client_->closed && stage_ != Stage::kAdmitting; }
+  bool finished() const { return client_->closed && stage_ != Stage::kAdmitting && !outlives_client(); }
   bool awaits_head() const { return stage_ == Stage::kNew; }
-  bool sending() const;
-  size_t memory_used() const;
+  bool sending() const;  // some of the request waits here for the origin
+  size_t request_bytes() const { return client_->in.body.size() + (origin_ ? origin_->out.body.size() : 0); }
+  size_t response_bytes() const { return client_->out.body.size() + (origin_ ? origin_->in.body.size() : 0); }
+  size_t shrink();  // returns the memory that is still used
   // Refuses a request that passed under an earlier policy, unless this one treats it alike. False if the connection
   // has to end with it.
   bool revise();
@@ -37,8 +39,6 @@ class Exchange {
   // The stream that waits for an origin's codec to open it, if any.
   const std::shared_ptr<Stream>* unopened() const { return stage_ == Stage::kReady ? &origin_ : nullptr; }
   void opened() { stage_ = Stage::kOpen; }
-  // Tells the client that nothing was done with the request, so that it may send it again.
-  void refuse_stream() { cut(Fault::kUnprocessed); }
 
   void refuse(const Refusal& refusal);  // records, and answers
   void answer(const Refusal& refusal);
@@ -46,7 +46,7 @@ class Exchange {
   ResponseFilter& filter() { return filter_; }
 
  private:
-  enum class Stage : uint8_t { kNew, kAdmitting, kAdmitted, kReadingJson, kReady, kOpen, kOver };
+  enum class Stage : uint8_t { kNew, kAdmitting, kAdmitted, kReadingJson, kReady, kOpen, kAnswered, kOver };
 
   bool take_request();
   void admit();
@@ -57,7 +57,11 @@ class Exchange {
   std::string secret_rules() const;
   bool pass_request();
   bool pass_response();
+  bool holds_early_error();
   void pass_heads();
+  bool follow_early_answer();
+  bool outlives_client() const;
+  void offer_room();
   void origin_failed();
   void cut(Fault fault);
   void record(Reason reason, std::string detail, std::string secret = "");
@@ -76,8 +80,12 @@ class Exchange {
   std::vector<std::string> secrets_used_;
   ResponseFilter filter_;
   int interims_ = 0;
-  bool responding_ = false;  // the client has the final head
+  bool responding_ = false;   // the client has the final head
+  bool until_close_ = false;  // its body ends with the origin's connection
   bool retried_ = false;
+  bool refused_early_ = false;  // by the origin, while the request was unfinished
+  std::optional<Timer> early_wait_;
+  bool waited_ = false;
 };
 
 }  // namespace ng

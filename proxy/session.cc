@@ -3,11 +3,15 @@
 #include <algorithm>
 
 #include "common/error.h"
-#include "proxy/tls/origin_trust.h"
+#include "relay/client_hello.h"
 
 namespace ng {
 
 Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string first_bytes)
+    : Session(shared, flow, std::move(client), std::move(tls), std::move(first_bytes), read_client_hello(first_bytes)) {
+}
+
+Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string&& first_bytes, const ClientHello& hello)
     : shared_(shared),
       flow_(flow),
       context_{flow, tls != nullptr, shared.secrets,
@@ -15,65 +19,91 @@ Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string fir
                  if (!pumping_) resume_.at_end_of_turn();
                }},
       client_(flow.loop(), std::move(client), std::move(tls), std::move(first_bytes), [this] { pump(); }),
+      origins_(flow, context_.tls ? &shared.trust : nullptr, hello.offers_http2, [this] { pump(); }),
+      choosing_(hello.offers_http1 && hello.offers_http2),
       deadline_(flow.loop(), [this] { on_deadline(); }),
       resume_(flow.loop(), [this] { pump(); }) {
+  if (choosing_) origins_.dial(1);
   wait(false);
 }
 
-Session::~Session() {
-  shared_.buffered -= buffered_;
-  if (mid_response() || !client_.flushed()) client_.abort();
-}
+Session::~Session() { shared_.buffered -= buffered_; }
 
-void Session::pump() {
+void Session::pump() try {
   constexpr int kStepsPerTurn = 16;
-  if (wait_ == Wait::kEnded) return;
   pumping_ = true;
   int steps = 0;
   while (steps < kStepsPerTurn && step()) ++steps;
   pumping_ = false;
+  if (flow_.ended()) return;
   if (steps == kStepsPerTurn) resume_.after(1ns);  // in the next turn, after the other flows
-
-  const bool client_gone = client_.input() != Input::kOpen;
-  if (client_.input() == Input::kFailed && client_.failure()) flow_.record(*client_.failure());
-  if (client_.write_failed() || client_.input() == Input::kFailed) return end();
-  if (closing() && (client_gone || mid_response()) && client_.flushed() && (!origin_ || origin_->flushed()))
-    return end();
   wait(steps > 0);
   account();
+  if (steps < kStepsPerTurn) wind_down();
+} catch (const Error& error) {
+  flow_.record({.layer = Layer::kHttp, .reason = Reason::kConnectionLimit, .detail = error.what()});
+  flow_.end();
 }
 
 bool Session::step() {
-  bool moved = client_.receive();
-  if (upgraded()) {
-    moved |= tunnel();
-  } else if (closing()) {
-    // Closing a socket with unread bytes resets it, and the client could lose the last response.
-    moved |= advance_exchanges();
-    drop_origin();
-    client_.in.clear();
-    if (!mid_response()) client_.shut();
-  } else if (client_.established()) {
-    moved |= read_client();
-    moved |= advance_exchanges();
-    moved |= reach_origin();
-    moved |= talk_to_origin();
-    moved |= advance_exchanges();
+  if (flow_.ended()) return false;
+  if (choosing_) return choose_protocol();
+  if (Transport* origin = is(Codec::State::kUpgraded) ? origins_.upgraded() : nullptr) return tunnel(*origin);
+  bool moved = read_client();
+  moved |= advance_exchanges();
+  moved |= reach_origin();
+  moved |= origins_.send(client_codec_.get());
+  if (origins_.over_limit()) {
+    for (Exchange& exchange : exchanges_) exchange.answer({Reason::kUploadLimit});
+    origins_.clear();
+  }
+
+  size_t waiting = 0;
+  for (const Exchange& exchange : exchanges_) waiting += exchange.response_bytes();
+  moved |= origins_.receive(client_.flushed() && waiting < bound::kSessionBytes ? batch() : 0);
+  moved |= advance_exchanges();
+  if (client_codec_) {
     moved |= client_codec_->write(client_.out);
+    if (client_codec_->ending() != Input::kOpen) client_.shut(client_codec_->ending());
+  }
+  // The origin is told that the client has finished, and does about it what it would have done.
+  const bool finished = client_.input() != Input::kOpen && (client_.in.empty() || !client_codec_);
+  if (!moved && (finished || is(Codec::State::kClosed)) && std::ranges::none_of(exchanges_, &Exchange::sending)) {
+    origins_.shut(client_.input() == Input::kFailed ? Input::kFailed : Input::kEnded);
+    moved = origins_.send(nullptr);
   }
   return client_.send() || moved;
 }
 
-bool Session::upgraded() const { return client_codec_ && client_codec_->state() == Codec::State::kUpgraded; }
-
-bool Session::closing() const {
-  if (upgraded()) return !origin_ || (origin_->input() != Input::kOpen && origin_->in.empty());
-  return client_codec_ && client_codec_->state() == Codec::State::kClosed;
+// A client that leaves the choice to the server gets the origin's. If there is none, its first request learns why.
+bool Session::choose_protocol() {
+  bool moved = origins_.send(nullptr);
+  moved |= origins_.receive(0);
+  failure_ = origins_.take_failure();
+  if (client_.hung_up()) flow_.end();
+  choosing_ = !failure_ && !origins_.established();
+  if (origins_.speaks_http1()) client_.decline_http2();
+  return moved || !choosing_;
 }
 
+// When much is waiting in the sandbox's other sessions, less is read at a time.
+size_t Session::batch() const { return bound::kProxyStepBytes / (shared_.buffered > bound::kProxyBytes / 8 ? 4 : 1); }
+
 bool Session::read_client() {
-  if (!client_codec_) client_codec_ = (client_.speaks_http2() ? make_http2 : make_http1)(Peer::kClient);
-  const bool moved = client_codec_->read(client_.in, client_.input());
+  size_t waiting = 0;
+  for (const Exchange& exchange : exchanges_) waiting += exchange.request_bytes();
+  client_held_ = client_codec_ && !is(Codec::State::kClosed) &&
+                 (!client_codec_->wants_input() || origins_.congested() || waiting >= bound::kSessionBytes);
+  bool moved = !client_held_ && client_.receive(batch());
+  if (const auto failure = client_.take_failure()) flow_.record(*failure);
+  if (!client_.established()) return moved;
+  if (!client_codec_) {
+    client_codec_ = (client_.speaks_http2() ? make_http2 : make_http1)(Peer::kClient);
+    if (!client_.speaks_http2()) origins_.offer_only_http1();
+  }
+  // Closing a socket with unread bytes resets it, and the client could lose the last response.
+  if (is(Codec::State::kClosed)) client_.in.clear();
+  moved |= client_codec_->read(client_.in, client_.input());
   while (auto stream = client_codec_->accept()) exchanges_.emplace_back(context_, std::move(stream));
   return moved;
 }
@@ -86,199 +116,115 @@ bool Session::advance_exchanges() {
 
 bool Session::reach_origin() {
   bool moved = false;
-  if (origin_ && !origin_codec_ && origin_->established()) {
-    origin_codec_ = (origin_->speaks_http2() ? make_http2 : make_http1)(Peer::kOrigin);
-    if (!origin_->speaks_http2()) client_codec_->limit_to_one_stream();
-    moved = true;
-  } else if (origin_ && !origin_codec_ && origin_->input() != Input::kOpen) {
-    const Event event = origin_->failure().value_or(
-        Event{.layer = Layer::kTls, .reason = Reason::kDialFailed, .detail = "the server closed the connection"});
-    flow_.record(event);
-    fail_unopened({event.reason, event.detail});
-    drop_origin();
-    moved = true;
-  } else if (origin_codec_ && origin_codec_->state() == Codec::State::kClosed) {
-    drop_origin();
-    moved = true;
-  }
+  size_t waiting = 0;
+  if (auto failure = origins_.take_failure()) failure_ = std::move(failure);
+  const bool had_failure = failure_.has_value();
   for (Exchange& exchange : exchanges_) {
     if (!exchange.unopened()) continue;
-    if (!open_stream(exchange)) break;
+    if (waiting == 0 && origins_.open(*exchange.unopened())) {
+      exchange.opened();
+    } else if (failure_ && (failure_->only || !moved)) {
+      exchange.answer({failure_->event.reason, failure_->event.detail});
+    } else {
+      ++waiting;
+      continue;
+    }
     moved = true;
   }
+  if (had_failure && (moved || !failure_->only)) failure_.reset();
+  if (waiting > 0) origins_.dial(waiting);
   return moved;
 }
 
-// False if the exchange has to wait.
-bool Session::open_stream(Exchange& exchange) {
-  const std::shared_ptr<Stream>& stream = *exchange.unopened();
-  const bool websocket = stream->out.heads.front().websocket;
-  if (origin_codec_ && websocket && origin_->speaks_http2()) drop_origin();
-  if (!origin_) {
-    dial(websocket);
-    return !origin_;
-  }
-  if (!origin_codec_) return false;
-  if (origin_codec_->open(stream)) {
-    exchange.opened();
-    return true;
-  }
-  if (origin_codec_->state() != Codec::State::kDraining || !client_.speaks_http2()) return false;
-  // A flow has but one origin. Its last streams usually end soon, and clients take a refused stream badly.
-  if (!origin_due_) origin_due_ = flow_.loop().now() + bound::kRetireWait;
-  if (flow_.loop().now() < *origin_due_) {
-    resume_.by(*origin_due_);
+// After a 101 each direction ends by itself, as its sender ended it. The exchange stays, for its filter.
+bool Session::tunnel(Transport& origin) {
+  ResponseFilter& filter = exchanges_.back().filter();
+  const size_t before = origin.in.size();
+  bool moved = client_.flushed() && origin.receive(batch());
+  flow_.count_received(origin.in.size() - before);
+  moved |= origin.flushed() && client_.receive(batch());
+  moved |= !origin.in.empty() || !client_.in.empty();
+  if (!client_.in.empty() && !flow_.may_send(client_.in.size())) {
+    flow_.end();
     return false;
   }
-  // But they may go on for hours: then the client needs a new flow.
-  client_codec_->drain();
-  exchange.refuse_stream();
-  return true;
-}
-
-void Session::dial(bool websocket) {
-  Fd socket = flow_.dial();
-  if (!socket) return fail_unopened({Reason::kDialFailed});
-  try {
-    Ssl tls = context_.tls ? shared_.trust.connect_to(flow_.name(), !websocket) : nullptr;
-    origin_.emplace(flow_.loop(), std::move(socket), std::move(tls), "", [this] { pump(); });
-  } catch (const Error& error) {
-    flow_.record({.layer = Layer::kHttp, .reason = Reason::kDialFailed, .detail = error.what()});
-    fail_unopened({Reason::kDialFailed});
-  }
-}
-
-void Session::fail_unopened(const Refusal& refusal) {
-  for (Exchange& exchange : exchanges_) {
-    if (exchange.unopened()) exchange.answer(refusal);
-  }
-}
-
-bool Session::talk_to_origin() {
-  if (!origin_) return false;
-  const size_t received = origin_->in.size();
-  bool moved = origin_->receive();
-  if (origin_->in.size() > received) flow_.count_received(origin_->in.size() - received);
-  if (origin_codec_) {
-    const size_t counted = origin_->out.size();
-    moved |= origin_codec_->write(origin_->out);
-    if (origin_->out.size() > counted && !flow_.may_send(origin_->out.size() - counted)) {
-      for (Exchange& exchange : exchanges_) exchange.answer({Reason::kUploadLimit});
-      drop_origin();
-      return true;
-    }
-    moved |= origin_codec_->read(origin_->in, origin_->input());
-  }
-  return origin_->send() || moved;
-}
-
-void Session::drop_origin() {
-  origin_due_.reset();
-  origin_codec_.reset();
-  origin_.reset();
-}
-
-// After a 101. The exchange that asked for it stays, for its filter.
-bool Session::tunnel() {
-  if (!origin_) {
-    client_.in.clear();
-    client_.shut();
-    return false;
-  }
-  const size_t received = origin_->in.size();
-  bool moved = origin_->receive();
-  flow_.count_received(origin_->in.size() - received);
-  if (!origin_->in.empty() && !client_.out.full()) {
-    exchanges_.front().filter().body(origin_->in, client_.out);
-    moved = true;
-  }
-  if (!client_.in.empty() && !origin_->out.full()) {
-    if (!flow_.may_send(client_.in.size())) {
-      drop_origin();
-      return true;
-    }
-    origin_->out.take(client_.in);
-    moved = true;
-  }
-  if (client_.input() != Input::kOpen && client_.in.empty()) origin_->shut();
-  if (closing()) {
-    exchanges_.front().filter().flush(client_.out);
-    client_.shut();
-  }
-  return origin_->send() || moved;
+  origin.out.take(client_.in);
+  if (!origin.in.empty()) filter.body(origin.in, client_.out);
+  if (origin.input() != Input::kOpen && origin.input() != Input::kFailed) filter.flush(client_.out);
+  if (origin.input() != Input::kOpen) client_.shut(origin.write_failed() ? Input::kFailed : origin.input());
+  if (client_.input() != Input::kOpen) origin.shut(client_.input());
+  moved |= origin.send();
+  return client_.send() || moved;
 }
 
 bool Session::sending() const {
-  if (closing()) return false;
-  return client_.unread() || (origin_ && !origin_->flushed()) ||
-         std::ranges::any_of(exchanges_, std::mem_fn(&Exchange::sending));
+  const bool reads = client_.established() && !is(Codec::State::kClosed) && !client_.resetting();
+  return (reads && client_.unread()) || !origins_.flushed() || std::ranges::any_of(exchanges_, &Exchange::sending);
 }
 
 void Session::revise() {
   for (Exchange& exchange : exchanges_) {
-    if (!exchange.revise()) end();
+    if (!exchange.revise()) flow_.end();
   }
 }
 
-// Each buffer is bounded, but a sandbox can have many thousands. The session that takes the sum too far is ended.
-void Session::account() {
-  if (exchanges_.empty()) {
-    client_.shrink();
-    if (origin_) origin_->shrink();
+// Once the client has gone or is to go, the session lasts until each side has all that is meant for it.
+void Session::wind_down() {
+  const bool dead = client_.write_failed() || client_.input() == Input::kFailed;
+  const bool left = client_.input() != Input::kOpen && (client_.shutting() || !client_codec_);
+  if (!dead && !left && !client_.resetting()) return;
+  if (sending() || !client_.delivered() || !origins_.delivered()) {
+    return flow_.linger(dead || client_.resetting() ? bound::kStallWait : 24h);
   }
-  size_t now = client_.memory_used() + (origin_ ? origin_->memory_used() : 0);
-  for (const Codec* codec : {client_codec_.get(), origin_codec_.get()}) now += codec ? codec->memory_used() : 0;
-  for (const Exchange& exchange : exchanges_) now += exchange.memory_used();
+  flow_.end();
+}
+
+// Each buffer is bounded, but a sandbox can have many thousands. The session that takes the sum too far is ended,
+// unless it holds no more than a slow reader makes it hold.
+void Session::account() {
+  size_t now = client_.shrink() + origins_.shrink() + (client_codec_ ? client_codec_->memory_used() : 0);
+  for (Exchange& exchange : exchanges_) now += exchange.shrink();
   shared_.buffered += now - buffered_;
   const bool grew = now > std::exchange(buffered_, now);
-  if (!grew || shared_.buffered <= bound::kProxyBytes) return;
+  if (!grew || shared_.buffered <= bound::kProxyBytes || now <= bound::kProxyStepBytes) return;
   flow_.record({.layer = Layer::kHttp, .reason = Reason::kConnectionLimit, .detail = "too much is waiting to be read"});
-  end();
+  flow_.end();
 }
 
 Session::Wait Session::waiting_for() const {
-  if (closing()) return client_.flushed() ? Wait::kGoodbye : Wait::kLastResponse;
+  if (choosing_ || client_held_) return Wait::kNothing;
+  if (is(Codec::State::kClosed)) return Wait::kGoodbye;
   if (!client_codec_ || (!exchanges_.empty() && exchanges_.back().awaits_head())) return Wait::kHead;
-  if (origin_ && !origin_codec_) return Wait::kOrigin;
-  if (client_.input() != Input::kOpen) return Wait::kLastResponse;
-  return exchanges_.empty() && !origin_ ? Wait::kNextRequest : Wait::kNothing;
+  return exchanges_.empty() && origins_.empty() ? Wait::kNextRequest : Wait::kNothing;
 }
 
 // While both ends are there, how long they stay silent is their business.
 void Session::wait(bool moved) {
   const Wait before = std::exchange(wait_, waiting_for());
-  if (wait_ == before && !(moved && (wait_ == Wait::kLastResponse || wait_ == Wait::kNextRequest))) return;
+  if (wait_ == before && !(moved && wait_ == Wait::kNextRequest)) return;
   switch (wait_) {  // clang-format off
     case Wait::kHead: return deadline_.after(bound::kGreetingWait);
-    case Wait::kOrigin: return deadline_.after(bound::kDialWait);
     case Wait::kNextRequest: return deadline_.after(bound::kProxyIdle);
-    case Wait::kLastResponse: return deadline_.after(bound::kHalfClosedWait);
     case Wait::kGoodbye: return deadline_.after(bound::kLingerWait);
     default: return deadline_.cancel();
   }  // clang-format on
 }
 
 void Session::on_deadline() {
+  if (flow_.ended()) return;
   const Wait missed = std::exchange(wait_, Wait::kNothing);
-  if (missed == Wait::kOrigin) {
-    const Refusal refusal{Reason::kDialFailed, "the server did not answer in time"};
-    flow_.record({.layer = Layer::kHttp, .reason = refusal.reason, .detail = refusal.detail});
-    fail_unopened(refusal);
-    drop_origin();
-    return pump();
-  }
   if (missed == Wait::kHead && client_codec_) {
     exchanges_.back().refuse({Reason::kTooSlow});
     return pump();
   }
-  if (missed == Wait::kHead)
+  if (missed == Wait::kHead) {
     flow_.record({.layer = context_.tls ? Layer::kTls : Layer::kHttp, .reason = Reason::kTooSlow});
-  end();
-}
-
-void Session::end() {
-  wait_ = Wait::kEnded;
-  deadline_.cancel();
+  } else if (sending() || !client_.delivered() || !origins_.delivered()) {
+    return pump();  // someone is still reading
+  } else {
+    client_.shut(Input::kEnded);
+    client_.send();
+  }
   flow_.end();
 }
 

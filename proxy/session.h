@@ -1,20 +1,20 @@
 #pragma once
 
 #include <list>
-#include <optional>
 
 #include "proxy/exchange.h"
-#include "proxy/transport.h"
+#include "proxy/origins.h"
 
 namespace ng {
 
-class OriginTrust;
+struct ClientHello;
 
-// One connection from a sandbox, and the connection to the origin that serves it, dialled when a request has passed.
+// One connection from a sandbox, and the connections to the origin that serve it.
 //
 //   client ── Transport ── Codec ── Exchange ── Codec ── Transport ── origin
 //
-// Each part takes what it has room for; every event runs them all until none gets any further.
+// Every event runs all the parts until none gets any further. Bytes are read only when the other side can take them,
+// so a slow reader holds its sender back, and little waits here.
 class Session : public Carrier {
  public:
   // What the sessions of one gate have in common.
@@ -26,45 +26,44 @@ class Session : public Carrier {
 
   Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string first_bytes);
   ~Session() override;
+  Sockets sockets() const override { return {client_.socket(), origins_.sockets()}; }
   bool sending() const override;
+  void resume() override { pump(); }
   void revise() override;
 
  private:
-  enum class Wait : uint8_t { kNothing, kHead, kOrigin, kNextRequest, kLastResponse, kGoodbye, kEnded };
+  enum class Wait : uint8_t { kNothing, kHead, kNextRequest, kGoodbye };
 
+  Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string&& first_bytes, const ClientHello& hello);
   void pump();
   bool step();
+  bool choose_protocol();
   bool read_client();
   bool advance_exchanges();
   bool reach_origin();
-  bool open_stream(Exchange& exchange);
-  void dial(bool websocket);
-  void fail_unopened(const Refusal& refusal);
-  bool talk_to_origin();
-  void drop_origin();
-  bool tunnel();
-  bool upgraded() const;
-  bool closing() const;
-  bool mid_response() const { return client_codec_ && client_codec_->mid_response(); }
+  bool tunnel(Transport& origin);
+  size_t batch() const;
+  bool is(Codec::State state) const { return client_codec_ && client_codec_->state() == state; }
 
+  void wind_down();
   void account();
   Wait waiting_for() const;
   void wait(bool moved);
   void on_deadline();
-  void end();
 
   Shared& shared_;
   Flow& flow_;
   Exchange::Context context_;
   Transport client_;
-  std::optional<Transport> origin_;
+  Origins origins_;
   std::unique_ptr<Codec> client_codec_;
-  std::unique_ptr<Codec> origin_codec_;
   std::list<Exchange> exchanges_;
+  std::optional<Origins::Failure> failure_;  // that no request has been told of
   size_t buffered_ = 0;
   Wait wait_ = Wait::kNothing;
+  bool choosing_;  // the client's handshake waits for the origin's
+  bool client_held_ = false;
   bool pumping_ = false;
-  std::optional<Time> origin_due_;  // when requests stop waiting for an origin that takes no more
   Timer deadline_;
   Timer resume_;
 };

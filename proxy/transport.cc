@@ -1,25 +1,24 @@
 #include "proxy/transport.h"
 
-#include <netinet/tcp.h>
 #include <openssl/err.h>
 
 #include <array>
-#include <cstring>
 
 #include "common/socket.h"
-#include "relay/splice.h"
+#include "proxy/tls/terminator.h"
+#include "relay/tcp_socket.h"
 
 namespace ng {
 
 Transport::Transport(Loop& loop, Fd socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready)
     : socket_(std::move(socket)),
       tls_(std::move(tls)),
+      established_(!tls_),
       watch_(loop, socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
              [this, on_ready = std::move(on_ready)](uint32_t events) {
                note_events(events);
                on_ready();
              }) {
-  set_option(socket_.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   (tls_ ? first_bytes_ : in) = Buffer(std::move(first_bytes));
   if (tls_) {
     BIO* bio = make_bio(this);
@@ -29,19 +28,20 @@ Transport::Transport(Loop& loop, Fd socket, Ssl tls, std::string first_bytes, st
   }
 }
 
-// An origin is owed a close_notify (RFC 9112, 9.8), if the socket takes it at once.
-Transport::~Transport() {
-  if (!tls_ || SSL_is_server(tls_.get()) || !flushed()) return;
-  shut();
-  send();
+void Transport::shut(Input how) {
+  if (shutting() && how != Input::kFailed) return;
+  if (how == Input::kFailed && shut_) abort_connection(socket_.get());
+  ending_ = how;
 }
 
-void Transport::abort() { abort_connection(socket_.get()); }
+void Transport::decline_http2() { Terminator::decline_http2(tls_.get()); }
 
 // One call of OpenSSL goes on for as long as a peer supplies messages that hold no data, and the worker with it.
-void Transport::on_tls_message(int sent, int, int type, const void*, size_t, SSL*, void* transport) {
+void Transport::on_tls_message(int sent, int, int type, const void* bytes, size_t size, SSL*, void* transport) {
   Transport& self = *static_cast<Transport*>(transport);
-  if (sent != 0 || type != SSL3_RT_HANDSHAKE || self.tls_messages_.take(Clock::now())) return;
+  if (sent != 0 || type != SSL3_RT_HANDSHAKE) return;
+  self.asked_for_certificate_ |= size > 0 && *static_cast<const uint8_t*>(bytes) == SSL3_MT_CERTIFICATE_REQUEST;
+  if (self.tls_messages_.take(Clock::now())) return;
   self.socket_input_ = Input::kFailed;
   self.failure_ = {
       .layer = Layer::kTls, .reason = Reason::kConnectionLimit, .detail = "too many TLS handshake messages"};
@@ -77,8 +77,6 @@ void Transport::note_events(uint32_t events) {
   readable_ |= hung_up_ || (events & EPOLLIN) != 0;
   writable_ |= (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
   write_failed_ |= (events & EPOLLERR) != 0;
-  connected_ |= writable_ && !write_failed_;
-  established_ |= connected_ && !tls_;
 }
 
 size_t Transport::read_socket(char* into, size_t most) {
@@ -88,10 +86,9 @@ size_t Transport::read_socket(char* into, size_t most) {
   readable_ = size == static_cast<ssize_t>(most) || (size > 0 && hung_up_);
   if (size > 0) return size;
   if (size == 0) {
-    socket_input_ = write_failed_ ? Input::kFailed : Input::kEnded;
+    socket_input_ = reset_ ? Input::kFailed : Input::kEnded;
   } else if (!would_block()) {
     socket_input_ = Input::kFailed;
-    if (!connected_) failure_ = {.reason = Reason::kDialFailed, .detail = std::strerror(errno)};
   }
   return 0;
 }
@@ -101,7 +98,9 @@ bool Transport::write_socket(Buffer& bytes) {
   const ssize_t size = write_failed_ ? -1 : ::send(socket_.get(), bytes.view().begin(), bytes.size(), MSG_NOSIGNAL);
   writable_ = size == static_cast<ssize_t>(bytes.size());
   if (size < 0 && !write_failed_ && would_block()) return false;
+  reset_ |= size < 0 && !write_failed_ && errno != EPIPE;  // a read will not hear of it again; EPIPE follows a FIN
   write_failed_ = size < 0;
+  readable_ |= write_failed_;
   bytes.drop(write_failed_ ? bytes.size() : size);
   return true;
 }
@@ -143,31 +142,34 @@ size_t Transport::read_tls(char* into, size_t most) {
     input_ = error == SSL_ERROR_ZERO_RETURN ? Input::kEnded : Input::kFailed;
     tls_over_ |= input_ == Input::kFailed;
   } else if (socket_input_ != Input::kOpen) {
-    // Anyone on the path can end TCP, so that completes no response (RFC 9112, 9.8). A request always has framing.
-    input_ = SSL_is_server(tls_.get()) ? socket_input_ : Input::kFailed;
+    input_ = socket_input_ == Input::kEnded ? Input::kRagged : socket_input_;
   }
   return 0;
 }
 
-bool Transport::receive() {
-  if (input_ != Input::kOpen || !(connected_ || hung_up_)) return false;
-  if (tls_ && !established_) return shake_hands();
+bool Transport::receive(size_t batch) {
+  if (input_ != Input::kOpen) return false;
+  if (!established_) return shake_hands();
   thread_local std::array<char, bound::kProxyStepBytes> scratch;
-  const size_t before = in.size();
+  size_t total = 0;
   // Reading TLS can queue replies, so a peer that never reads them is not read either.
-  for (int i = 0; i < bound::kWorkPerTurn && !in.full() && encrypted_.size() < 8 * bound::kProxyStepBytes; ++i) {
-    const size_t size = tls_ ? read_tls(scratch.data(), scratch.size()) : read_socket(scratch.data(), scratch.size());
+  if (in.full() || encrypted_.size() >= 8 * bound::kProxyStepBytes) return false;
+  for (int i = 0; i < bound::kWorkPerTurn && total < batch; ++i) {
+    const size_t size = tls_ ? read_tls(&scratch[total], batch - total) : read_socket(&scratch[total], batch - total);
     if (!tls_) input_ = socket_input_;
     if (size == 0) break;
-    in << std::string_view(scratch.data(), size);
+    total += size;
   }
-  return in.size() != before || input_ != Input::kOpen;
+  in << std::string_view(scratch.data(), total);
+  return total > 0 || input_ != Input::kOpen;
 }
 
 bool Transport::send() {
   bool moved = false;
-  if (tls_ && established_ && !out.empty() && !encrypted_.full()) {
+  if (shut_ || (tls_over_ && shutting())) out.clear();
+  if (tls_ && established_ && !out.empty() && encrypted_.empty()) {
     size_t size = std::min(out.size(), 2 * bound::kProxyStepBytes);
+    encrypted_.reserve(size + (size / 256) + 64);
     if (tls_over_ || SSL_write_ex(tls_.get(), out.view().begin(), size, &size) != 1) {
       write_failed_ = tls_over_ = true;
       size = out.size();
@@ -175,12 +177,21 @@ bool Transport::send() {
     out.drop(size);
     moved = true;
   }
-  if (tls_ && established_ && shutting_ && out.empty() && !std::exchange(tls_over_, true)) {
+  if (tls_ && established_ && ending_ == Input::kEnded && out.empty() && !std::exchange(tls_over_, true)) {
     SSL_shutdown(tls_.get());
   }
   moved |= write_socket(tls_ ? encrypted_ : out);
-  if (shutting_ && flushed() && !std::exchange(shut_, true)) shutdown(socket_.get(), SHUT_WR);
+  if (shutting() && !resetting() && flushed() && !std::exchange(shut_, true)) end_stream(socket_.get());
   return moved;
+}
+
+bool Transport::delivered() const {
+  return write_failed_ || (flushed() && tcp_state(socket_.get()).delivered(/*to_reset=*/!shut_ || resetting()));
+}
+
+bool Transport::unread() const {
+  if (input_ != Input::kOpen || !in.empty()) return !in.empty();
+  return (tls_ && SSL_has_pending(tls_.get())) || unread_bytes(socket_.get()) > 0;
 }
 
 bool Transport::speaks_http2() const {
@@ -190,8 +201,6 @@ bool Transport::speaks_http2() const {
   return size == 2 && std::memcmp(name, "h2", 2) == 0;
 }
 
-void Transport::shrink() {
-  for (Buffer* buffer : {&in, &out, &encrypted_, &first_bytes_}) buffer->shrink();
-}
+size_t Transport::shrink() { return in.shrink() + out.shrink() + encrypted_.shrink() + first_bytes_.shrink(); }
 
 }  // namespace ng

@@ -10,36 +10,42 @@
 
 namespace ng {
 
+inline constexpr std::string_view kWantsCertificate =
+    "the server asks for a client certificate, and none can pass a host that has `requests` or a secret";
+
 // A socket, with or without TLS, as two queues of plain bytes. It makes no system call that it knows would block.
 class Transport {
  public:
-  // The socket may still be connecting. `first_bytes` were read from it already. The loop calls `on_ready`.
+  // The socket is connected. `first_bytes` were read from it already. The loop calls `on_ready`.
   Transport(Loop& loop, Fd socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready);
   Transport(const Transport&) = delete;
-  ~Transport();
 
   Buffer in;
   Buffer out;  // thrown away once the peer takes no more
 
-  // Both say whether they got anywhere.
-  bool receive();
+  // Both say whether they got anywhere. A handshake goes on whatever the `batch`.
+  bool receive(size_t batch = bound::kProxyStepBytes);
   bool send();
-  // Ends our direction once `out` has been sent.
-  void shut() { shutting_ = true; }
-  // Makes its closing a reset.
-  void abort();
+  // Ends our direction once `out` has been sent. With kFailed, or without this call, its closing is a reset.
+  void shut(Input how);
+  void decline_http2();  // before a client's handshake
 
-  bool established() const { return established_; }  // connected, and any handshake done
+  int socket() const { return socket_.get(); }
+  bool established() const { return established_; }  // any handshake is done
   bool speaks_http2() const;
+  bool asked_for_certificate() const { return asked_for_certificate_; }
   Input input() const { return input_; }
+  bool hung_up() const { return hung_up_; }            // there may be bytes to read before that
   bool write_failed() const { return write_failed_; }  // the peer takes no more
+  bool shutting() const { return ending_ != Input::kOpen; }
+  bool resetting() const { return ending_ == Input::kFailed; }
   bool flushed() const { return out.empty() && encrypted_.empty(); }
-  bool unread() const { return readable_ || !in.empty(); }
-  size_t memory_used() const { return in.memory_used() + out.memory_used() + encrypted_.memory_used(); }
-  void shrink();
+  bool delivered() const;  // closing it would lose nothing
+  bool unread() const;
+  size_t shrink();  // returns the memory that is still used
 
   // Why it failed, if there is something to say.
-  const std::optional<Event>& failure() const { return failure_; }
+  std::optional<Event> take_failure() { return std::exchange(failure_, std::nullopt); }
 
  private:
   static BIO* make_bio(Transport* transport);
@@ -60,13 +66,14 @@ class Transport {
   Input socket_input_ = Input::kOpen;
   Input input_ = Input::kOpen;
   std::optional<Event> failure_;
-  bool connected_ = false;
-  bool established_ = false;
+  Input ending_ = Input::kOpen;
+  bool established_;
+  bool asked_for_certificate_ = false;
   bool readable_ = false;
-  bool writable_ = false;
+  bool writable_ = true;
   bool hung_up_ = false;
   bool write_failed_ = false;
-  bool shutting_ = false;
+  bool reset_ = false;
   bool tls_over_ = false;  // after our close_notify or a fatal error, OpenSSL must not be asked to write
   bool shut_ = false;
   Watch watch_;

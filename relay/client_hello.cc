@@ -14,6 +14,7 @@ namespace {
 constexpr uint8_t kHandshakeRecord = 22;
 constexpr uint8_t kClientHelloType = 1;
 constexpr uint16_t kServerNameExtension = 0;
+constexpr uint16_t kAlpnExtension = 16;
 constexpr size_t kLargestRecord = 1 << 14;
 constexpr size_t kRecordHeaderSize = 5;
 
@@ -34,13 +35,21 @@ ClientHello read_hello_body(Cursor body) {
   body.counted(1);    // compression
   Cursor extensions(body.empty() ? "" : body.counted(2));
   std::optional<std::string_view> server_name;
+  Cursor protocols("");
   while (!extensions.empty()) {
     const uint16_t type = extensions.u16();
     const std::string_view data = extensions.counted(2);
     if (type == kServerNameExtension && std::exchange(server_name, data)) return {};
+    if (type == kAlpnExtension) protocols = Cursor(Cursor(data).counted(2));
   }
   if (!body.ok() || !body.empty() || !extensions.ok()) return {};
-  return server_name ? read_server_name(Cursor(*server_name)) : ClientHello{.reason = Reason::kNoSni};
+  ClientHello hello = server_name ? read_server_name(Cursor(*server_name)) : ClientHello{.reason = Reason::kNoSni};
+  while (!protocols.empty()) {
+    const std::string_view protocol = protocols.counted(1);
+    hello.offers_http1 |= protocol.starts_with("http/1.");
+    hello.offers_http2 |= protocol == "h2";
+  }
+  return hello;
 }
 
 }  // namespace

@@ -11,8 +11,10 @@ namespace ng {
 struct ClientHello {
   bool complete = true;  // if not, more bytes are needed
   Reason reason = Reason::kBadClientHello;
-  Name name;          // if the reason is kAllowed
-  std::string shown;  // if it is kBadName: what was sent instead, printable
+  Name name;                  // if the reason is kAllowed
+  std::string shown;          // if it is kBadName: what was sent instead, printable
+  bool offers_http1 = false;  // by ALPN
+  bool offers_http2 = false;
 };
 
 // Reads the server name from all that a client has sent so far. How the bytes were split into packets or records

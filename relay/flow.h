@@ -14,10 +14,23 @@ namespace ng {
 class Carrier {
  public:
   virtual ~Carrier() = default;
-  // Whether bytes that the sandbox has sent may still be on their way out: the end of a run waits for those, briefly.
+  struct Sockets {
+    int client = -1;
+    SmallVector<int> origins;
+  };
+  virtual Sockets sockets() const { return {}; }  // of TCP
+  // Whether bytes that the sandbox has sent wait to go out, other than in an origin's socket.
   virtual bool sending() const { return false; }
+  // Looks again whether the flow is over, after Flow::linger().
+  virtual void resume() {}
   // The rules or the pins have changed, and the flow may go on.
   virtual void revise() {}
+};
+
+// A connection to the origin that is being made, or that counts against the sandbox's limits. Destroy it to end either.
+class Dial {
+ public:
+  virtual ~Dial() = default;
 };
 
 // One connection from a sandbox, as its carrier sees it. The only way to the outside is dial(), after admit().
@@ -37,9 +50,11 @@ class Flow {
   // `done` runs before this returns or, after a fresh lookup, in a later turn; never once the flow has ended.
   virtual void admit(const Name& host, std::function<void(Reason)> done) = 0;
 
-  // A non-blocking socket that is connecting to the destination from the sandbox's egress address. A flow may hold one
-  // at a time. Empty, with the cause recorded, if there can be none.
-  virtual Fd dial() = 0;
+  // Connects from the sandbox's egress address to the destination or, if that is dead, to another address of the name,
+  // which is the destination from then on. A `further` connection, beside one that the flow holds, stays with that one.
+  // `done` runs later, and never once the flow has ended. Its socket is empty after a failure, which is recorded.
+  using Dialled = std::function<void(Fd origin, const Event& failure)>;
+  virtual std::unique_ptr<Dial> dial(Dialled done, bool further) = 0;
 
   // Counts bytes about to be sent out. False, with the block recorded, if they would pass a `max_upload`.
   virtual bool may_send(size_t bytes) = 0;
@@ -47,8 +62,12 @@ class Flow {
 
   // Records an event. The flow fills in the address and port and, where they are empty, its own name and rule.
   virtual void record(Event event) = 0;
+  // For a flow that ends once a peer has taken what is left for it, which the kernel does not announce. Has the carrier
+  // resume() from time to time, and ends the flow if nothing is taken for as long as `patience`.
+  virtual void linger(Duration patience) = 0;
   // Ends the flow; safe to call more than once, and from inside the carrier.
   virtual void end() = 0;
+  virtual bool ended() const = 0;
 };
 
 // Reads HTTP for the relay. proxy/ is its one implementation.

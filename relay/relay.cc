@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
+#include "relay/tcp_socket.h"
+
 namespace ng {
 namespace {
 
@@ -15,6 +17,7 @@ void tune_listener(int listener) {
   set_option(listener, IPPROTO_TCP, TCP_NOTSENT_LOWAT, bound::kUnsentFlowBytes);
   set_option(listener, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(listener, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  abort_connection(listener);
 }
 
 }  // namespace
@@ -24,31 +27,49 @@ Relay::Relay(Loop& loop, Gatekeeper& gatekeeper, Inspector& proxy, RelayResource
               [this](TrackedFlow& flow) {
                 ended_.push_back(&flow);
                 reaper_.at_end_of_turn();
-              }},
+              },
+              [this] { return openings_.take(shared_.loop.now()); }, [this] { return take_share(); }},
       proxy_(proxy),
       resources_(resources),
       limits_(gatekeeper.matcher().policy().limits),
       openings_(limits_.connections_per_second, limits_.connections_per_second),
-      reaper_(loop, [this] {
-        for (const TrackedFlow* flow : std::exchange(ended_, {})) resources_.flows -= flows_.erase(flow);
+      reaper_(loop,
+              [this] {
+                for (const TrackedFlow* flow : std::exchange(ended_, {})) resources_.flows -= flows_.erase(flow);
+              }),
+      prober_(loop, [this] {
+        for (const auto& [key, flow] : flows_) flow->mirror_keep_alive();
+        if (!flows_.empty()) prober_.after(bound::kKeepAliveCheck);
       }) {}
 
 Relay::~Relay() { resources_.flows -= flows_.size(); }
 
+// No gate may have more flows than are left for the others and itself, so none can starve its neighbours.
+bool Relay::has_descriptors() const { return flows_.size() + shares_ + resources_.flows < resources_.flow_budget; }
+
+TrackedFlow::Share Relay::take_share() {
+  if (!has_room()) return nullptr;
+  ++shares_;
+  --resources_.flow_budget;
+  return {this, [](Relay* self) {
+            --self->shares_;
+            ++self->resources_.flow_budget;
+          }};
+}
+
 TrackedFlow* Relay::open(const Endpoint& destination, Protocol protocol) {
-  // No gate may have more flows than are left for the others and itself, so none can starve its neighbours.
-  const bool affordable = flows_.size() + resources_.flows < resources_.flow_budget;
-  if (flows_.size() >= limits_.connections || !affordable || !openings_.take(shared_.loop.now())) {
+  if (!has_room() || !openings_.take(shared_.loop.now())) {
     shared_.gatekeeper.record({.reason = Reason::kConnectionLimit,
                                .address = destination.address,
                                .port = Port{destination.port, protocol},
-                               .detail = affordable ? "" : std::string(kShortOfDescriptors)});
+                               .detail = has_descriptors() ? "" : std::string(kShortOfDescriptors)});
     return nullptr;
   }
   auto flow = std::make_unique<TrackedFlow>(shared_, destination, protocol);
   TrackedFlow* key = flow.get();
   flows_.emplace(key, std::move(flow));
   ++resources_.flows;
+  prober_.by(shared_.loop.now() + bound::kKeepAliveCheck);
   return key;
 }
 
@@ -56,7 +77,7 @@ TrackedFlow* Relay::open(const Endpoint& destination, Protocol protocol) {
 void Relay::carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start) {
   const auto destination = local_endpoint(addressed);
   TrackedFlow* flow = destination ? open(*destination, Protocol::kTcp) : nullptr;
-  if (!flow) return abort_connection(addressed);
+  if (!flow) return;
   flow->attempt([&] {
     auto carrier = std::make_unique<TcpCarrier>(*flow, resources_.pipes, proxy_, std::move(client));
     TcpCarrier& tcp = *carrier;
@@ -98,7 +119,10 @@ void Relay::join_published() {
   char byte = 0;
   if (receive_with_fds(published_.get(), &byte, 1, sockets, MSG_DONTWAIT) == 0) return published_watch_.reset();
   if (sockets.size() != 2) return;
-  for (const Fd& socket : sockets) fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  for (const Fd& socket : sockets) {
+    fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+    abort_connection(socket.get());
+  }
   carry(sockets[0].get(), std::move(sockets[1]), [&](TcpCarrier& carrier) { carrier.join(std::move(sockets[0])); });
 }
 
@@ -116,13 +140,27 @@ void Relay::revise(const Address& address) {
   }
 }
 
-bool Relay::drain() {
-  bool more = false;
-  for (Acceptor& acceptor : acceptors_) more |= acceptor.accept();
+bool Relay::drain(Duration patience, bool possible) {
+  const Time now = shared_.loop.now();
+  shared_.draining = true;
+  for (Acceptor& acceptor : acceptors_) possible |= acceptor.accept();
   for (UdpRelay& udp : udp_) udp.receive();
-  return more || std::ranges::any_of(flows_, [](const auto& item) {
-           return !item.second->ended() && item.second->carrier && item.second->carrier->sending();
-         });
+  if (!last_backlog_) last_backlog_ = now;
+  bool sending = false;
+  for (const auto& [key, flow] : flows_) {
+    const TrackedFlow::Backlog backlog = flow->backlog();
+    possible |= backlog == TrackedFlow::Backlog::kPossible;
+    if (backlog != TrackedFlow::Backlog::kBytes) continue;
+    flow->linger(patience);
+    sending = true;
+  }
+  if (sending) last_backlog_ = now;
+  return sending || (possible && now - *last_backlog_ < std::min<Duration>(patience, bound::kDrainWait));
+}
+
+size_t Relay::close() {
+  for (const auto& [key, flow] : flows_) flow->cut("the gate was closed");
+  return shared_.cut_short;
 }
 
 void Relay::for_each(const std::function<void(const TrackedFlow&)>& visit) const {

@@ -29,11 +29,17 @@ class Relay {
   void revise();
   // Call when the address has gained a pin that restricts it.
   void revise(const Address& address);
-  // Takes what is waiting in the kernel. True if bytes from the sandbox are still on their way out.
-  bool drain();
+  // For a sandbox that is gone. Takes what is waiting in the kernel; true while its bytes may still be on their way
+  // out, and for a while if more is `possible` anyway.
+  bool drain(Duration patience, bool possible);
+  // Ends every flow. Returns how many have lost bytes since drain().
+  size_t close();
   void for_each(const std::function<void(const TrackedFlow&)>& visit) const;
 
  private:
+  bool has_descriptors() const;
+  bool has_room() const { return flows_.size() + shares_ < limits_.connections && has_descriptors(); }
+  TrackedFlow::Share take_share();
   TrackedFlow* open(const Endpoint& destination, Protocol protocol);
   void carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start);
   void accept_from(Fd listener, std::function<void(Fd)> on_connection);
@@ -50,6 +56,9 @@ class Relay {
   std::optional<Watch> published_watch_;
   std::vector<const TrackedFlow*> ended_;
   Timer reaper_;
+  Timer prober_;
+  size_t shares_ = 0;  // sockets beyond the two of each flow
+  std::optional<Time> last_backlog_;
   absl::flat_hash_map<const TrackedFlow*, std::unique_ptr<TrackedFlow>> flows_;
 };
 

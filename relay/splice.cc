@@ -1,8 +1,7 @@
 #include "relay/splice.h"
 
-#include <cstring>
-
 #include "common/socket.h"
+#include "relay/tcp_socket.h"
 
 namespace ng {
 namespace {
@@ -10,22 +9,21 @@ namespace {
 constexpr uint32_t kSpliceEvents = EPOLLIN | EPOLLPRI | EPOLLOUT | EPOLLRDHUP | EPOLLET;
 constexpr int kStepsPerTurn = 16;
 
-// After a call that failed: whether it only has to wait.
-bool blocked(bool& ready) {
-  ready = false;
-  return would_block();
-}
-
-bool write_blocked(SpliceEnd& end) {
-  end.deaf |= !blocked(end.writable);
-  return !end.deaf;
+// After a write that failed.
+void note_blocked(SpliceEnd& end) {
+  end.writable = false;
+  if (!would_block()) end.note_error();
 }
 
 }  // namespace
 
-SpliceEnd::SpliceEnd(Loop& loop, Fd fd, std::function<void()> on_ready)
-    : socket(std::move(fd)), on_ready_(std::move(on_ready)) {
-  watch_.emplace(loop, socket.get(), kSpliceEvents, [this](uint32_t events) {
+SpliceEnd::SpliceEnd(Loop& loop, Fd fd, std::function<void()> on_ready) : loop_(loop), on_ready_(std::move(on_ready)) {
+  if (fd) adopt(std::move(fd));
+}
+
+void SpliceEnd::adopt(Fd fd) {
+  socket = std::move(fd);
+  watch_.emplace(loop_, socket.get(), kSpliceEvents, [this](uint32_t events) {
     readable |= (events & ~EPOLLOUT) != 0;
     writable |= (events & EPOLLOUT) != 0;
     urgent |= (events & EPOLLPRI) != 0;
@@ -44,31 +42,32 @@ Fd SpliceEnd::give_up() {
   return std::move(socket);
 }
 
+void SpliceEnd::note_error() {
+  broken = readable = true;
+  if (error == 0) error = errno;
+}
+
 Splice::Splice(TrackedFlow& flow, Pipes& pipes, SpliceEnd& client, Fd origin)
-    : flow_(flow),
-      pipes_(pipes),
-      client_(client),
-      origin_(flow.loop(), std::move(origin), [this] { pump(); }),
-      dial_deadline_(flow.loop(), [this] { dial_failed(ETIMEDOUT); }) {
-  dial_deadline_.after(bound::kDialWait);
+    : flow_(flow), pipes_(pipes), client_(client), origin_(flow.loop(), std::move(origin), [this] { pump(); }) {
+  if (origin_.socket) return;
+  const auto on_dialled = [this](Fd socket, const Event&) {
+    if (!socket) return flow_.end();
+    origin_.adopt(std::move(socket));
+    origin_.writable = true;
+    pump();
+  };
+  dial_ = flow.dial(on_dialled, /*further=*/false);
 }
 
-// A stream that was cut short must not look as if it had ended.
 Splice::~Splice() {
-  for (Direction* direction : {&out_, &in_}) {
-    if (!direction->done && direction->to.socket) abort_connection(direction->to.socket.get());
-    release_pipe(*direction);
-  }
+  release_pipe(out_);
+  release_pipe(in_);
 }
 
-Fd Splice::withdraw() {
-  in_.done = true;
-  return used_ || origin_.broken || origin_.ended ? Fd() : origin_.give_up();
-}
+Fd Splice::withdraw() { return used_ || origin_.broken || origin_.ended ? Fd() : origin_.give_up(); }
 
-void Splice::dial_failed(int error) {
-  flow_.record({.reason = Reason::kDialFailed, .detail = std::strerror(error)});
-  flow_.end();
+bool Splice::sending() const {
+  return !queued_.empty() || out_.held > 0 || (!out_.done && unread_bytes(client_.socket.get()) > 0);
 }
 
 void Splice::send(std::string_view bytes) {
@@ -79,26 +78,36 @@ void Splice::send(std::string_view bytes) {
 
 void Splice::pump() {
   if (flow_.ended()) return;
-  if (!connected_ && (origin_.readable || origin_.writable)) {
-    // Data or a reset may have come with the handshake: then it is no failure to connect.
-    char byte = 0;
-    if (origin_.broken && recv(origin_.socket.get(), &byte, 1, MSG_PEEK) <= 0) return dial_failed(errno);
-    connected_ = true;
-    dial_deadline_.cancel();
+  if ((client_.urgent || origin_.urgent) && !std::exchange(noted_urgent_, true)) {
+    flow_.record({.reason = Reason::kNote, .detail = "bytes that TCP marks as urgent are not passed on"});
   }
-  // Both directions move before a failure is acted on: a server's last words often come with its reset.
-  const bool sent = !connected_ || (send_queued() && (!queued_.empty() || !released_ || pump(out_)));
-  const bool received = !connected_ || pump(in_);
-  if (!sent || !received || client_.broken || origin_.broken) return flow_.end();
-  if (out_.done && in_.done) flow_.end();
+  if (!origin_.socket) return client_.broken && !sending() ? flow_.end() : void();
+  if (!send_queued() || (queued_.empty() && released_ && !pump(out_)) || !pump(in_)) return flow_.end();
+  if (client_.broken || origin_.broken || (out_.done && in_.done)) wind_down();
+}
+
+// A reset discards what is still in the socket, and so has to wait for the peer to take that.
+void Splice::wind_down() {
+  const bool broken = client_.broken || origin_.broken;
+  const auto delivered = [&](const Direction& direction) {
+    if (direction.to.broken) return true;
+    return (direction.done || (!released_ && &direction == &out_ && queued_.empty())) &&
+           tcp_state(direction.to.socket.get()).delivered(broken);
+  };
+  const int survivor = (client_.broken ? origin_ : client_).socket.get();
+  if (!delivered(out_) || !delivered(in_)) {
+    // One that is still sending may be stuck in that, and never read.
+    return flow_.linger(!broken ? 24h : unread_bytes(survivor) > 0 ? bound::kBriefWait : bound::kStallWait);
+  }
+  if (broken) abort_connection(survivor);
+  flow_.end();
 }
 
 bool Splice::send_queued() {
-  if (queued_.empty()) return true;
+  if (queued_.empty() || origin_.broken) return true;
   if (!flow_.may_send(std::exchange(uncounted_, 0))) return false;
   const ssize_t sent = ::send(origin_.socket.get(), queued_.data(), queued_.size(), MSG_NOSIGNAL);
-  if (sent < 0) return write_blocked(origin_);
-  queued_.erase(0, sent).shrink_to_fit();
+  sent < 0 ? note_blocked(origin_) : queued_.erase(0, sent).shrink_to_fit();
   return true;
 }
 
@@ -113,44 +122,50 @@ void Splice::release_pipe(Direction& direction) {
   if (direction.pipe) pipes_.give_back(*std::exchange(direction.pipe, std::nullopt), direction.held == 0);
 }
 
-// False if the flow is broken.
+// False if the bytes may not pass.
 bool Splice::pump(Direction& direction) {
-  for (int steps = 0; !direction.done && direction.to.writable && (direction.held > 0 || direction.from.readable);) {
+  for (int steps = 0; !direction.over() && direction.to.writable && (direction.held > 0 || direction.from.readable);) {
     if (++steps > kStepsPerTurn) {
       direction.to.look_again();
       break;
     }
     if (direction.from.urgent && direction.held == 0) release_pipe(direction);
     if (!direction.pipe && !direction.from.urgent && prepaid_ == 0) direction.pipe = pipes_.borrow();
-    if (!(!direction.pipe ? copy(direction) : direction.held == 0 ? fill(direction) : drain(direction))) return false;
+    if (direction.held > 0) {
+      drain(direction);
+    } else if (!(direction.pipe ? fill(direction) : copy(direction))) {
+      return false;
+    }
   }
   if (direction.held == 0) release_pipe(direction);
   return true;
 }
 
-bool Splice::finish(Direction& direction) const {
-  // The kernel tells of a reset once. If it told a write, a read finds what looks like the end of the stream.
-  if (direction.from.deaf) return false;
+// After a read that brought no bytes.
+void Splice::finish(Direction& direction, ssize_t result) {
+  SpliceEnd& from = direction.from;
+  if (result < 0 && would_block()) return void(from.readable = false);
+  if (result < 0) from.note_error();
   direction.done = true;
-  if (!out_.done || !in_.done) shutdown(direction.to.socket.get(), SHUT_WR);
-  return true;
+  // The kernel tells of a reset once. If it told a write, a read finds what looks like the end of the stream, and is
+  // that only if the write failed with EPIPE.
+  if (from.error == 0 || from.error == EPIPE) end_stream(direction.to.socket.get());
 }
 
 bool Splice::fill(Direction& direction) {
   const ssize_t size = splice(direction.from.socket.get(), nullptr, direction.pipe->in.get(), nullptr,
                               bound::kPipeBytes, SPLICE_F_NONBLOCK);
-  if (size < 0) return blocked(direction.from.readable);
-  direction.held = size;
-  return size == 0 ? finish(direction) : count(direction, size);
+  if (size > 0) return count(direction, direction.held = size);
+  finish(direction, size);
+  return true;
 }
 
-bool Splice::drain(Direction& direction) {
+void Splice::drain(Direction& direction) {
   // The last bytes of a stream wait for its end, which follows at once, so that both travel in one packet.
   const ssize_t size = splice(direction.pipe->out.get(), nullptr, direction.to.socket.get(), nullptr, direction.held,
-                              SPLICE_F_NONBLOCK | (direction.from.ended && !direction.from.deaf ? SPLICE_F_MORE : 0));
-  if (size < 0) return write_blocked(direction.to);
+                              SPLICE_F_NONBLOCK | (direction.from.ended && !direction.from.broken ? SPLICE_F_MORE : 0));
+  if (size < 0) return note_blocked(direction.to);
   direction.held -= size;
-  return true;
 }
 
 // With no pipe to be had. Bytes leave the first socket only once the second has taken them, so none are held here.
@@ -158,24 +173,25 @@ bool Splice::copy(Direction& direction) {
   std::array<char, 32 << 10> buffer;
   const bool outward = &direction == &out_;
   const ssize_t size = recv(direction.from.socket.get(), buffer.data(), buffer.size(), MSG_PEEK);
-  if (size <= 0) return size == 0 ? finish(direction) : blocked(direction.from.readable);
+  if (size <= 0) {
+    finish(direction, size);
+    return true;
+  }
   if (outward && static_cast<size_t>(size) > prepaid_) {
     if (!flow_.may_send(size - prepaid_)) return false;
     prepaid_ = size;
   }
   const ssize_t sent = ::send(direction.to.socket.get(), buffer.data(), size, MSG_NOSIGNAL);
-  if (sent < 0) return write_blocked(direction.to);
+  if (sent < 0) {
+    note_blocked(direction.to);
+    return true;
+  }
   if (outward) {
     prepaid_ -= sent;
   } else {
     count(direction, sent);
   }
   return recv(direction.from.socket.get(), buffer.data(), sent, MSG_TRUNC) == sent;
-}
-
-void abort_connection(int socket) {
-  const linger at_once{.l_onoff = 1, .l_linger = 0};
-  setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
 }  // namespace ng

@@ -12,28 +12,32 @@ namespace ng {
 class SpliceEnd {
  public:
   SpliceEnd(Loop& loop, Fd fd, std::function<void()> on_ready);
+  void adopt(Fd fd);  // if it was made with none
   // Calls `on_ready` in the next turn if the socket is ready for anything.
   void look_again();
   Fd give_up();
+  void note_error();  // from errno, after a call that failed for good
 
   Fd socket;
   bool readable = false;
   bool writable = false;
-  bool broken = false;  // it has an error to report
-  bool deaf = false;    // a call on it has failed
+  bool broken = false;  // it takes no more, and sends none beyond what has come
+  int error = 0;        // of the first call that failed
   bool ended = false;   // it has sent all that it will
   bool urgent = false;  // it has sent an urgent byte, which splice() never gets past and recv() skips
 
  private:
+  Loop& loop_;
   std::function<void()> on_ready_;
   std::optional<Watch> watch_;
 };
 
-// Joins two TCP sockets without reading what passes: half-close, back-pressure and resets carry over. The origin's
-// bytes pass from the start. The client's pass only by send(), until release().
+// Joins two TCP sockets without reading what passes: half-close, back-pressure and resets carry over, the last after
+// all that came before them. The origin's bytes pass from the start.
+// The client's pass only by send(), until release().
 class Splice {
  public:
-  // `origin` may still be connecting. Call pump() when `client` is ready.
+  // `origin` is dialled if it is empty. Call pump() when `client` is ready.
   Splice(TrackedFlow& flow, Pipes& pipes, SpliceEnd& client, Fd origin);
   Splice(const Splice&) = delete;
   ~Splice();
@@ -45,26 +49,28 @@ class Splice {
   // Leaves the client as it is. Returns the origin's socket if nothing has happened on it. Call nothing after this.
   Fd withdraw();
 
-  bool connected() const { return connected_; }
-  bool sending() const { return !out_.done; }
+  const Fd& origin() const { return origin_.socket; }
+  bool sending() const;
 
  private:
   struct Direction {
     SpliceEnd& from;
     SpliceEnd& to;
     std::optional<Pipes::Pipe> pipe;
-    size_t held = 0;  // in the pipe
-    bool done = false;
+    size_t held = 0;    // in the pipe
+    bool done = false;  // nothing more comes
+
+    bool over() const { return done || to.broken; }
   };
 
-  void dial_failed(int error);
+  void wind_down();
   bool send_queued();
   bool count(const Direction& direction, size_t bytes);
   void release_pipe(Direction& direction);
   bool pump(Direction& direction);
-  bool finish(Direction& direction) const;
+  static void finish(Direction& direction, ssize_t result);
   bool fill(Direction& direction);
-  static bool drain(Direction& direction);
+  static void drain(Direction& direction);
   bool copy(Direction& direction);
 
   TrackedFlow& flow_;
@@ -76,13 +82,10 @@ class Splice {
   std::string queued_;    // by send()
   size_t uncounted_ = 0;  // of those
   size_t prepaid_ = 0;    // counted by copy(), and still in the client's socket
-  Timer dial_deadline_;
-  bool connected_ = false;
+  std::unique_ptr<Dial> dial_;
   bool released_ = false;
   bool used_ = false;
+  bool noted_urgent_ = false;
 };
-
-// Makes the closing of a socket a reset.
-void abort_connection(int socket);
 
 }  // namespace ng

@@ -3,6 +3,7 @@
 #include "common/socket.h"
 #include "relay/client_hello.h"
 #include "relay/first_bytes.h"
+#include "relay/tcp_socket.h"
 
 namespace ng {
 
@@ -13,9 +14,10 @@ TcpCarrier::TcpCarrier(TrackedFlow& flow, Pipes& pipes, Inspector& proxy, Fd cli
       client_(flow.loop(), std::move(client), [this] { flow_.attempt([this] { advance(); }); }),
       dials_late_(Ports::web().contains(flow.port())),
       deadline_(flow.loop(), [this] { time_out(); }),
+      spare_(flow.loop(), [this] { hang_up(); }),
       retry_(flow.loop(), [this] {
         dials_late_ = false;
-        if (!deciding_ && !flow_.ended()) flow_.attempt([this] { decide(); });
+        if (!deciding_) flow_.attempt([this] { decide(); });
       }) {}
 
 void TcpCarrier::start() {
@@ -27,7 +29,8 @@ void TcpCarrier::start() {
 void TcpCarrier::join(Fd origin) {
   flow_.take_as_door();
   first_.complete = true;
-  if (connect(std::move(origin))) splice_->release();
+  connect(std::move(origin));
+  splice_->release();
 }
 
 void TcpCarrier::advance() {
@@ -41,7 +44,7 @@ bool TcpCarrier::read() {
   std::array<char, 16 << 10> chunk;
   const ssize_t size = recv(client_.socket.get(), chunk.data(), chunk.size(), 0);
   if (size < 0 && would_block()) return client_.readable = false;
-  client_.deaf |= size < 0;
+  if (size < 0) client_.note_error();
   bytes_.append(chunk.data(), std::max<ssize_t>(size, 0));
   first_ = read_first_bytes(bytes_, size <= 0);
   return true;
@@ -53,6 +56,7 @@ void TcpCarrier::decide() {
   if (bytes_.empty() && first_.complete && !flow_.verdict().allowed()) first_.kind = FirstBytes::Kind::kNone;
   flow_.decide(first_, [this](Admission::Action action, Reason reason) {
     deciding_ = false;
+    spare_.cancel();
     if (action != Admission::Action::kWait) {
       deadline_.cancel();
       retry_.cancel();
@@ -68,29 +72,23 @@ void TcpCarrier::decide() {
 }
 
 void TcpCarrier::wait() {
-  if (first_.complete) return flow_.end();
+  if (first_.complete) return hang_up();
   const bool open = flow_.verdict().allowed();
-  if (!open || bytes_.size() > passed_) deadline_.by(flow_.loop().now() + bound::kGreetingWait);
+  // Browsers and pools open connections before they have a use for them.
+  if (!open && bytes_.empty()) spare_.after(bound::kSpareIdle);
+  if (bytes_.size() > passed_) deadline_.by(flow_.loop().now() + bound::kGreetingWait);
   if (!open || !bytes_.empty()) return;
   // The server may be the one to speak first. Web servers never are, and need not hear of a flow that is then refused.
   if (dials_late_) return retry_.by(flow_.loop().now() + bound::kWebDialDelay);
   connect();
 }
 
-bool TcpCarrier::connect(Fd origin) {
-  if (splice_) return true;
-  if (!origin) origin = flow_.dial();
-  if (origin) {
-    splice_.emplace(flow_, pipes_, client_, std::move(origin));
-  } else {
-    abort_connection(client_.socket.get());
-    flow_.end();
-  }
-  return splice_.has_value();
+void TcpCarrier::connect(Fd origin) {
+  if (!splice_) splice_.emplace(flow_, pipes_, client_, std::move(origin));
 }
 
 void TcpCarrier::splice() {
-  if (!connect()) return;
+  connect();
   splice_->send(std::string_view(bytes_).substr(std::exchange(passed_, bytes_.size())));
   if (first_.complete) {
     std::string().swap(bytes_);
@@ -115,13 +113,15 @@ void TcpCarrier::inspect() {
 
 void TcpCarrier::refuse(Reason reason) {
   const bool in_tls = first_.kind == FirstBytes::Kind::kTls || first_.flaw == Reason::kBadClientHello;
-  if (in_tls && flow_.traffic().received == 0) {
-    stop_splicing();
-    const std::string alert = tls_alert(reason);
-    send(client_.socket.get(), alert.data(), alert.size(), MSG_NOSIGNAL);
-  } else {
-    abort_connection(client_.socket.get());
-  }
+  if (!in_tls || flow_.traffic().received > 0) return flow_.end();
+  stop_splicing();
+  const std::string alert = tls_alert(reason);
+  send(client_.socket.get(), alert.data(), alert.size(), MSG_NOSIGNAL);
+  hang_up();
+}
+
+void TcpCarrier::hang_up() {
+  if (flow_.traffic().received == 0) end_stream(client_.socket.get());
   flow_.end();
 }
 
@@ -130,14 +130,24 @@ void TcpCarrier::time_out() {
   const bool tls = first_.kind == FirstBytes::Kind::kTls;
   // Where the server has spoken first, slowness is not what keeps this from being a TLS handshake.
   const Reason reason = tls && flow_.traffic().received > 0 ? Reason::kNoSni : Reason::kTooSlow;
-  flow_.record({.layer = tls ? Layer::kTls : bytes_.empty() ? Layer::kPacket : Layer::kHttp, .reason = reason});
+  flow_.record({.layer = tls ? Layer::kTls : Layer::kHttp, .reason = reason});
   refuse(reason);
 }
+
+Carrier::Sockets TcpCarrier::sockets() const {
+  if (session_) return session_->sockets();
+  Sockets sockets{client_.socket.get()};
+  if (splice_ && splice_->origin()) sockets.origins.push_back(splice_->origin().get());
+  return sockets;
+}
+
+void TcpCarrier::resume() { session_ ? session_->resume() : advance(); }
 
 // A ClientHello that has not even left yet is no data worth waiting for.
 bool TcpCarrier::sending() const {
   if (session_) return session_->sending();
-  return splice_ && splice_->sending() && (splice_->connected() || first_.kind != FirstBytes::Kind::kTls);
+  if (deciding_ && !splice_) return !bytes_.empty() && first_.kind != FirstBytes::Kind::kTls;
+  return splice_ && splice_->sending() && (splice_->origin() || first_.kind != FirstBytes::Kind::kTls);
 }
 
 void TcpCarrier::revise() {

@@ -15,7 +15,9 @@ class TcpCarrier final : public Carrier {
   // For a door: no questions. `origin` is dialled if it is empty.
   void join(Fd origin = {});
 
+  Sockets sockets() const override;
   bool sending() const override;
+  void resume() override;
   void revise() override;
 
  private:
@@ -23,11 +25,12 @@ class TcpCarrier final : public Carrier {
   bool read();
   void decide();
   void wait();
-  bool connect(Fd origin = {});
+  void connect(Fd origin = {});
   void splice();
   void inspect();
   void refuse(Reason reason);
   void time_out();
+  void hang_up();
   Fd stop_splicing();
 
   TrackedFlow& flow_;
@@ -42,7 +45,8 @@ class TcpCarrier final : public Carrier {
   FirstBytes first_;
   bool deciding_ = false;
   bool dials_late_;
-  Timer deadline_;
+  Timer deadline_;  // for the rest of the first bytes
+  Timer spare_;     // for any
   Timer retry_;
 };
 

@@ -1,45 +1,10 @@
 #include "relay/tracked_flow.h"
 
-#include <netinet/tcp.h>
-
-#include <cstring>
-
 #include "common/socket.h"
+#include "relay/dialer.h"
+#include "relay/tcp_socket.h"
 
 namespace ng {
-namespace {
-
-// With errno set if it is empty.
-Fd connect_from(const Address* source, const Endpoint& destination, Protocol protocol, bool speaks_first = false) {
-  const bool tcp = protocol == Protocol::kTcp;
-  Fd origin(socket(domain_of(destination.address.family()),
-                   (tcp ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!origin) return {};
-  if (tcp) {
-    set_option(origin.get(), IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(origin.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, bound::kUnsentFlowBytes);
-  }
-  // The handshake's last packet then travels with the first bytes.
-  if (speaks_first) set_option(origin.get(), IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
-  if (source) {
-    set_option(origin.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-    SocketAddress from(Endpoint{*source});
-    if (bind(origin.get(), from.get(), from.size) != 0) return {};
-  }
-  SocketAddress to(destination);
-  if (connect(origin.get(), to.get(), to.size) != 0 && errno != EINPROGRESS) return {};
-  return origin;
-}
-
-// A server may listen on either loopback address, and the kernel says at once if it does not.
-Fd connect_to_loopback(uint16_t port) {
-  Fd origin = connect_from(nullptr, {*Address::parse("127.0.0.1"), port}, Protocol::kTcp);
-  char byte = 0;
-  if (origin && (recv(origin.get(), &byte, 1, MSG_PEEK) >= 0 || would_block())) return origin;
-  return connect_from(nullptr, {*Address::parse("::1"), port}, Protocol::kTcp);
-}
-
-}  // namespace
 
 TrackedFlow::TrackedFlow(Shared& shared, const Endpoint& destination, Protocol protocol)
     : shared_(shared),
@@ -47,7 +12,8 @@ TrackedFlow::TrackedFlow(Shared& shared, const Endpoint& destination, Protocol p
       protocol_(protocol),
       began_(shared.loop.now()),
       traffic_since_(began_),
-      self_(std::make_shared<TrackedFlow*>(this)) {}
+      self_(std::make_shared<TrackedFlow*>(this)),
+      lingering_(shared.loop, [this] { attempt([this] { check_progress(); }); }) {}
 
 TrackedFlow::~TrackedFlow() {
   ended_ = true;
@@ -67,7 +33,7 @@ void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up
     // The client has cached for too long. See whether a fresh answer renews the pin.
     const auto again = [weak = std::weak_ptr(self_), first, done] {
       const auto self = weak.lock();
-      if (self && !(*self)->ended_) (*self)->attempt([&] { (*self)->decide(first, done, false); });
+      if (self) (*self)->attempt([&] { (*self)->decide(first, done, false); });
     };
     if (shared_.gatekeeper.look_up(admission.name, destination_.address.family(), again)) return;
   }
@@ -103,7 +69,7 @@ void TrackedFlow::adopt(Admission admission) {
 
 // The old matcher is about to go, so every path leaves the flow with no pointer into it.
 void TrackedFlow::revise() {
-  if (verdict().reason == Reason::kDoor) return;
+  if (is_door()) return;
   Admission next{.layer = admission_.layer};
   if (verdict().allowed() && !ended_) {
     next = ask(first_);
@@ -121,28 +87,113 @@ void TrackedFlow::revise() {
   if (carrier && !ended_) carrier->revise();
 }
 
-Fd TrackedFlow::dial() {
-  const Host& host = shared_.gatekeeper.host();
-  const bool door = verdict().reason == Reason::kDoor;
-  if (ended_ || !(door || verdict().allowed())) return {};
-  // The host may have gained this address, or lost its way there, since the flow was admitted.
-  const Reason reason = door                                 ? Reason::kAllowed
-                        : host.reaches(destination_.address) ? ask(first_).verdict.reason
-                                                             : Reason::kNoRoute;
-  if (reason != Reason::kAllowed) {
-    record({.reason = reason});
-    return {};
-  }
-  if (dialled_) return std::move(dialled_);
-  Fd origin = door ? connect_to_loopback(destination_.port)
-                   : connect_from(host.egress_for(destination_.address.family()), destination_, protocol_,
-                                  admission_.layer != Layer::kPacket);
-  if (origin) {
-    traffic_.source = local_endpoint(origin.get());
+// The host may have gained this address, or lost its way there, since the flow was admitted.
+Reason TrackedFlow::may_dial() const {
+  if (is_door()) return Reason::kAllowed;
+  if (!verdict().allowed()) return verdict().reason;
+  return shared_.gatekeeper.host().reaches(destination_.address) ? ask(first_).verdict.reason : Reason::kNoRoute;
+}
+
+std::unique_ptr<Dial> TrackedFlow::dial(Dialled done, bool further) {
+  const Share share = further && take_opening() ? take_share() : nullptr;
+  auto dialer = std::make_unique<Dialer>(*this, std::move(done), share);
+  const Reason reason = further && !share ? Reason::kConnectionLimit : may_dial();
+  if (reason == Reason::kAllowed) {
+    dialer->start(is_door() ? *Address::parse("127.0.0.1") : destination_.address, std::move(dialled_));
   } else {
-    record({.reason = Reason::kDialFailed, .detail = std::strerror(errno)});
+    dialer->refuse({.reason = reason});
   }
-  return origin;
+  return dialer;
+}
+
+Fd TrackedFlow::connect_to(const Address& address) {
+  const Address* source = is_door() ? nullptr : shared_.gatekeeper.host().egress_for(address.family());
+  return connect_from(source, {address, destination_.port}, protocol_, admission_.layer != Layer::kPacket);
+}
+
+std::vector<Address> TrackedFlow::other_addresses() const {
+  if (is_door()) return {*Address::parse("::1")};  // a server may listen on either loopback address
+  const Address& own = destination_.address;
+  return interleaved(shared_.gatekeeper.other_addresses(own, port(), first_.name), own.family());
+}
+
+// Another address has pins and rules of its own. The flow may go there only if those would carry it in the same way.
+std::optional<Admission> TrackedFlow::admission_at(const Address& address) const {
+  if (is_door()) return admission_;
+  if (!verdict().allowed() || !shared_.gatekeeper.host().reaches(address)) return std::nullopt;
+  Admission there = shared_.gatekeeper.admit(address, port(), first_, {}, shared_.loop.now());
+  const bool alike = first_.kind == FirstBytes::Kind::kNone ||
+                     (there.action == admission_.action && (!inspected_ || there.name == name()));
+  return there.verdict.allowed() && alike ? std::optional(std::move(there)) : std::nullopt;
+}
+
+bool TrackedFlow::arrive(const Address& address, const Fd& origin) {
+  if (is_door() || address == destination_.address) {
+    if (!is_door() && !verdict().allowed()) return false;
+  } else if (auto there = admission_at(address)) {
+    destination_.address = address;
+    admission_.name = there->name;  // so that the old address gets no record
+    adopt(*std::move(there));
+  } else {
+    return false;
+  }
+  traffic_.source = local_endpoint(origin.get());
+  if (keep_alive_ > 0s) keep_alive(origin.get(), keep_alive_);
+  return true;
+}
+
+// A probe is a segment with no data that acknowledges nothing. The answer to one of our own is an acknowledgement.
+void TrackedFlow::mirror_keep_alive() {
+  const Carrier::Sockets sockets = carrier && keep_alive_ == 0s ? carrier->sockets() : Carrier::Sockets();
+  if (sockets.origins.empty()) return;
+  const TcpState client = tcp_state(sockets.client);
+  const uint32_t before = std::exchange(segments_in_, client.segments_in);
+  const auto silence = std::min(client.since_data_in, client.since_data_out);
+  const auto since_check = bound::kKeepAliveCheck + 100ms;
+  if (before == 0 || silence < since_check ||
+      client.segments_in - before <= (client.since_ack_in < since_check ? 1 : 0))
+    return;
+  keep_alive_ = std::chrono::floor<seconds>(silence);
+  for (const int origin : sockets.origins) keep_alive(origin, keep_alive_);
+}
+
+TrackedFlow::Backlog TrackedFlow::backlog() const {
+  const Carrier::Sockets sockets = carrier && !ended_ ? carrier->sockets() : Carrier::Sockets();
+  if (sockets.client < 0) return Backlog::kNone;
+  const auto holds_data = [](int origin) { return tcp_state(origin).unsent > 1; };  // a FIN counts as one byte
+  if (std::ranges::any_of(sockets.origins, holds_data)) return Backlog::kBytes;
+  const TcpState client = tcp_state(sockets.client);
+  if (!carrier->sending()) return client.peer_sending && traffic_.source ? Backlog::kPossible : Backlog::kNone;
+  // A client that waited for an answer before it closed knows that it got none.
+  const bool gave_up = !traffic_.source && client.since_data_in - client.since_ack_in > bound::kAttemptDelay;
+  return gave_up ? Backlog::kPossible : Backlog::kBytes;
+}
+
+void TrackedFlow::linger(Duration patience) {
+  patience_ = std::min(patience_, patience);
+  if (taken_at_) return;
+  taken_at_ = loop().now();
+  lingering_.after(1ms);
+}
+
+void TrackedFlow::check_progress() {
+  carrier->resume();
+  if (ended_) return;
+  const Carrier::Sockets sockets = carrier->sockets();
+  uint64_t taken = tcp_state(sockets.client).acknowledged;
+  for (const int origin : sockets.origins) taken += tcp_state(origin).acknowledged;
+  if (std::exchange(taken_, taken) != taken) taken_at_ = loop().now();
+  const Duration still = loop().now() - *taken_at_;
+  if (still >= patience_) return cut(fmt::format("it took nothing for {} s", still / 1s));
+  lingering_.after(std::clamp<Duration>(still, 5ms, 500ms));
+}
+
+void TrackedFlow::cut(std::string why) {
+  if (backlog() == Backlog::kBytes) {
+    record({.reason = Reason::kCutShort, .detail = std::move(why)});
+    if (shared_.draining) ++shared_.cut_short;
+  }
+  if (!std::exchange(ended_, true)) shared_.on_end(*this);
 }
 
 bool TrackedFlow::may_send(size_t bytes) {
@@ -158,6 +209,7 @@ bool TrackedFlow::may_send(size_t bytes) {
 }
 
 void TrackedFlow::record(Event event) {
+  refused_ |= is_block(event.reason);
   if (event.layer == Layer::kPacket) event.layer = admission_.layer;
   if (event.name.empty()) event.name = name().text();
   if (event.rule.empty()) event.rule = verdict().rule_text();
@@ -167,14 +219,16 @@ void TrackedFlow::record(Event event) {
 }
 
 void TrackedFlow::record_traffic() {
-  if (!verdict().allowed() && verdict().reason != Reason::kDoor) return;
+  if (!verdict().allowed() && !is_door()) return;
   traffic_.milliseconds = std::chrono::duration_cast<milliseconds>(loop().now() - traffic_since_).count();
   record({.reason = verdict().reason, .traffic = traffic_});
   traffic_ = {.source = traffic_.source};
   traffic_since_ = loop().now();
 }
 
+// A server that answers and then closes may mean to refuse the rest, and its client to leave at that.
 void TrackedFlow::end() {
+  if (shared_.draining && traffic_.received == 0 && !refused_) return cut("the connection failed");
   if (!std::exchange(ended_, true)) shared_.on_end(*this);
 }
 

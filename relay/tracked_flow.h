@@ -11,11 +11,18 @@ namespace ng {
 // A flow as the relay keeps it, TCP or UDP: what it was admitted for, what it has moved, and who carries it.
 class TrackedFlow final : public Flow {
  public:
+  using Share = std::shared_ptr<void>;                        // of the sandbox's connections, for as long as it is held
+  enum class Backlog : uint8_t { kNone, kPossible, kBytes };  // what the sandbox has sent, and has not left yet
+
   // What the flows of one gate share.
   struct Shared {
     Loop& loop;
     Gatekeeper& gatekeeper;
     std::function<void(TrackedFlow&)> on_end;  // must destroy the flow, but not before the end of the turn
+    std::function<bool()> take_opening;        // of connections_per_second
+    std::function<Share()> take_share;         // none past a limit
+    bool draining = false;                     // the sandbox is gone, and can be told of no failure
+    size_t cut_short = 0;                      // since then
   };
 
   TrackedFlow(Shared& shared, const Endpoint& destination, Protocol protocol);
@@ -27,14 +34,15 @@ class TrackedFlow final : public Flow {
   const Verdict& verdict() const override { return admission_.verdict; }
   const Matcher& matcher() const override { return shared_.gatekeeper.matcher(); }
   void admit(const Name& host, std::function<void(Reason)> done) override;
-  Fd dial() override;
+  std::unique_ptr<Dial> dial(Dialled done, bool further) override;
   bool may_send(size_t bytes) override;
   void count_received(size_t bytes) override { traffic_.received += bytes; }
   void record(Event event) override;
+  void linger(Duration patience) override;
   void end() override;
+  bool ended() const override { return ended_; }
 
   Port port() const { return {destination_.port, protocol_}; }
-  bool ended() const { return ended_; }
   const Event::Traffic& traffic() const { return traffic_; }
 
   // Asks what is to become of a flow that begins so. A refusal is recorded; anything else is the flow's from then on.
@@ -47,10 +55,26 @@ class TrackedFlow final : public Flow {
   void take_as_door() { admission_.verdict.reason = Reason::kDoor; }
   // Takes back an unused socket, for the next dial().
   void keep_dialled(Fd origin) { dialled_ = std::move(origin); }
+
+  // For dialling.
+  Reason may_dial() const;
+  Fd connect_to(const Address& address);         // with errno set if it is empty
+  std::vector<Address> other_addresses() const;  // in the order to try them
+  bool may_move_to(const Address& address) const { return admission_at(address).has_value(); }
+  bool arrive(const Address& address, const Fd& origin);  // false if the flow may no longer go there
+  bool take_opening() const { return shared_.take_opening(); }
+  Share take_share() const { return shared_.take_share(); }
+
+  // Probes the origin as the client probes us, once it is seen to. Call it every kKeepAliveCheck.
+  void mirror_keep_alive();
+  Backlog backlog() const;
+  // Ends the flow, with a record if that loses bytes.
+  void cut(std::string why);
+
   // For a step that takes something the machine can run out of. That ends this flow, and not the worker.
   void attempt(const auto& step) {
     try {
-      step();
+      if (!ended_) step();
     } catch (const Error& error) {
       record({.reason = Reason::kConnectionLimit, .detail = error.what()});
       end();
@@ -61,7 +85,10 @@ class TrackedFlow final : public Flow {
 
  private:
   Admission ask(const FirstBytes& first) const;
+  std::optional<Admission> admission_at(const Address& address) const;
   void adopt(Admission admission);
+  void check_progress();
+  bool is_door() const { return verdict().reason == Reason::kDoor; }
   void record_traffic();
 
   Shared& shared_;
@@ -76,6 +103,13 @@ class TrackedFlow final : public Flow {
   Event::Traffic traffic_;
   Time traffic_since_;
   std::shared_ptr<TrackedFlow*> self_;  // for answers that come after a lookup
+  uint32_t segments_in_ = 0;
+  seconds keep_alive_{};  // of the origins; zero for none
+  Timer lingering_;
+  Duration patience_ = Duration::max();
+  uint64_t taken_ = 0;  // by both peers together
+  std::optional<Time> taken_at_;
+  bool refused_ = false;  // something of it was blocked
   bool ended_ = false;
 };
 

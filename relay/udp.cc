@@ -1,5 +1,7 @@
 #include "relay/udp.h"
 
+#include <cstring>
+
 #include "common/cursor.h"
 #include "relay/first_bytes.h"
 
@@ -44,12 +46,21 @@ class UdpRelay::UdpCarrier final : public Carrier {
     deciding_ = true;
     flow_.decide(first, [this](Admission::Action action, Reason) {
       deciding_ = false;
-      if (action == Admission::Action::kSplice && !origin_) origin_ = flow_.dial();
+      if (action == Admission::Action::kSplice && !origin_) dial();
       if (action != Admission::Action::kSplice || !origin_) return flow_.end();
       if (!watch_) watch_.emplace(flow_.loop(), origin_.get(), EPOLLIN, [this](uint32_t) { bring_back(); });
       for (const std::string& bytes : std::exchange(held_, {})) forward(bytes);
     });
   }
+
+  void dial() {
+    const Address& address = flow_.destination().address;
+    if (const Reason reason = flow_.may_dial(); reason != Reason::kAllowed) return flow_.record({.reason = reason});
+    origin_ = flow_.connect_to(address);
+    origin_ ? void(flow_.arrive(address, origin_)) : record_failure();
+  }
+
+  void record_failure() { flow_.record({.reason = Reason::kDialFailed, .detail = std::strerror(errno)}); }
 
   void bring_back() {
     const auto& [source, destination] = key_;
@@ -58,7 +69,7 @@ class UdpRelay::UdpCarrier final : public Carrier {
     reply.address(destination.address, SocketAddress(Endpoint{source.address}));
     for (int i = 0; i < bound::kWorkPerTurn && !flow_.ended(); ++i) {
       const ssize_t size = recv(origin_.get(), &buffer[kUdpHeaderSize], buffer.size() - kUdpHeaderSize, 0);
-      if (size < 0) return;
+      if (size < 0) return would_block() ? void() : record_failure();  // from an ICMP error
       const size_t total = kUdpHeaderSize + size;
       std::string header;  // IPv4 does without the checksum, and for IPv6 the kernel fills it in
       for (const size_t field : {size_t{destination.port}, size_t{source.port}, total, size_t{0}}) {

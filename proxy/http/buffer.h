@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -43,9 +44,14 @@ class Buffer {
     bytes_.clear();
     start_ = 0;
   }
-  // Gives back what a large message made it grow to.
-  void shrink() {
-    if (empty() && memory_used() > 4096) bytes_.shrink_to_fit();
+  void reserve(size_t count) { bytes_.reserve(count); }
+  // Gives back what a large message made it grow to, and returns what is still used.
+  size_t shrink() {
+    if (memory_used() > std::max<size_t>(4096, 3 * size())) {
+      std::string(view()).swap(bytes_);
+      start_ = 0;
+    }
+    return memory_used();
   }
 
  private:

@@ -9,7 +9,15 @@ namespace ng {
 // Who is at the other end of a connection.
 enum class Peer : uint8_t { kClient, kOrigin };
 
-enum class Input : uint8_t { kOpen, kEnded, kFailed };
+// What an HTTP/2 peer has said about its connection as a whole.
+struct Signals {
+  static constexpr size_t kAll = SIZE_MAX;
+
+  size_t window = bound::kOwnWindow;  // how many more bytes of bodies it would take
+  uint32_t streams = 0;               // how many it takes at once; zero if it has not said
+  size_t pings = 0;                   // since the last time
+  size_t pongs = 0;                   // the same, of its answers to pings that were passed on
+};
 
 // One connection's HTTP: bytes to streams, and streams to bytes. It does no I/O. Whatever it writes it serialises
 // afresh, so the peer cannot frame a message differently from how we did. Destroying it cuts its streams.
@@ -29,14 +37,17 @@ class Codec {
   // Both say whether they got anywhere. `input` tells whether more can follow what is in `bytes`.
   virtual bool read(Buffer& bytes, Input input) = 0;
   virtual bool write(Buffer& bytes) = 0;
+  virtual bool wants_input() const { return true; }
+  virtual void stop_writing() {}  // the peer takes no more
+  // How our side of the connection is to end, once all has been written.
+  virtual Input ending() const = 0;
+
+  // Pings are passed on without their payloads, and answered when the other peer has answered.
+  virtual Signals take_signals() { return {.pongs = Signals::kAll}; }
+  virtual void mirror(const Signals&) {}
 
   // From a client: the next stream that it has begun, if any.
   virtual std::shared_ptr<Stream> accept() = 0;
-  // To a client with several streams: asks it to keep to one, or to take new ones to a new connection.
-  virtual void limit_to_one_stream() {}
-  virtual void drain() {}
-  // To a client: whether it would take an orderly close for the end of a response that has not ended.
-  virtual bool mid_response() const { return false; }
 
   // To an origin: starts the request in `out`, whose head stays there. False if it has to wait.
   virtual bool open(const std::shared_ptr<Stream>& stream) = 0;

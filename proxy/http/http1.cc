@@ -4,6 +4,7 @@
 
 #include "proxy/http/codec.h"
 #include "proxy/http/reader.h"
+#include "relay/first_bytes.h"
 
 namespace ng {
 namespace {
@@ -17,10 +18,14 @@ bool usually_has_body(std::string_view method) { return method == "POST" || meth
 class Http1 final : public Codec {
  public:
   explicit Http1(Peer peer) : peer_(peer) {}
-  ~Http1() override { release(State::kClosed); }
+  ~Http1() override { close(Input::kFailed); }
 
   State state() const override { return state_; }
-  bool mid_response() const override { return mid_response_; }
+  Input ending() const override { return ending_; }
+  bool wants_input() const override {
+    return !stream_ || !reading() || !(stream_->backed_up || stream_->in.body.full());
+  }
+  void stop_writing() override { current_.unwanted = true; }
   std::shared_ptr<Stream> accept() override { return std::move(begun_); }
 
   bool open(const std::shared_ptr<Stream>& stream) override {
@@ -34,30 +39,22 @@ class Http1 final : public Codec {
     if (state_ != State::kOpen) return false;
     if (!stream_ && !begin(bytes, input)) return state_ != State::kOpen;
     bool moved = false;
-    while (reading() && !stream_->in.body.full() && read_some(bytes, input)) moved = true;
-    if (peer_ == Peer::kClient) return stream_->fault == Fault::kCut ? release(State::kClosed) : moved;
+    // The end of the input waits for the next call, so that what came before it is passed on first.
+    while (reading() && !stream_->in.body.full() && read_some(bytes, moved ? Input::kOpen : input)) moved = true;
+    if (peer_ == Peer::kClient) return stream_->fault == Fault::kCut ? close(stream_->ending.connection) : moved;
     if (reading()) return moved;
-    if (current_.upgraded && stream_->fault == Fault::kNone) return release(State::kUpgraded);
+    if (stream_->fault != Fault::kNone) return close(Input::kFailed);
+    if (current_.upgraded) return release(State::kUpgraded);
     // Bytes beyond the response would be taken for the answer to the next request.
-    return release(reusable() && bytes.empty() && input == Input::kOpen ? State::kOpen : State::kClosed);
+    current_.last |= !bytes.empty() || input != Input::kOpen;
+    if (current_.written) return current_.last ? close(Input::kEnded) : release(State::kOpen);
+    // A server may answer first, and read the request's body afterwards.
+    return current_.unwanted || !bytes.empty() ? close(Input::kFailed) : moved;
   }
 
   bool write(Buffer& bytes) override {
     if (!stream_) return false;
-    if (peer_ == Peer::kOrigin && stream_->cancel != Fault::kNone) return release(State::kClosed);
-    if (current_.written || bytes.full()) return false;
-    const size_t before = bytes.size();
-    Message& out = stream_->out;
-    if (peer_ == Peer::kClient) {
-      for (const Head& head : out.heads) write_response(head, bytes);
-      out.heads.clear();
-    } else if (!current_.framing) {
-      write_request(out.heads.front(), bytes);
-    }
-    if ((current_.framing && !write_body(out, bytes)) || stream_->cancel != Fault::kNone)
-      return release(State::kClosed);
-    if (peer_ == Peer::kOrigin || !current_.written) return bytes.size() != before;
-    return release(current_.upgraded ? State::kUpgraded : reusable() ? State::kOpen : State::kClosed);
+    return peer_ == Peer::kClient ? write_to_client(bytes) : write_to_origin(bytes);
   }
 
  private:
@@ -74,11 +71,55 @@ class Http1 final : public Codec {
     bool old_version = false;
     bool upgraded = false;
     bool last = false;
+    bool expects = false;     // the request's body waits for a 100
+    bool body_begun = false;  // of `out`
+    bool unwanted = false;    // the rest of the request
   };
 
   bool reading() const { return !stream_->in.ended && stream_->fault == Fault::kNone; }
-  bool reusable() const {
-    return current_.written && stream_->in.ended && !current_.last && stream_->fault == Fault::kNone;
+
+  bool write_to_origin(Buffer& bytes) {
+    // What a client sent before it closed its connection still arrives, as far as it goes.
+    const Input left = stream_->ending.connection;
+    if (stream_->cancel != Fault::kNone) return close(left == Input::kOpen ? Input::kFailed : left);
+    if (current_.written || bytes.full()) return false;
+    const size_t before = bytes.size();
+    Message& out = stream_->out;
+    if (!current_.framing) write_request(out.heads.front(), bytes);
+    // A server that has answered before any of a body came may expect none, and would take it for the next request.
+    if (stream_->in.ended && !current_.body_begun && !out.body.empty()) {
+      const FirstBytes::Kind kind = read_first_bytes(out.body.view()).kind;
+      if (kind == FirstBytes::Kind::kHttp || kind == FirstBytes::Kind::kMethod) return close(Input::kFailed);
+    }
+    stream_->flushed = true;
+    return write_body(out, bytes) ? bytes.size() != before || current_.written : close(Input::kFailed);
+  }
+
+  bool write_to_client(Buffer& bytes) {
+    const size_t before = bytes.size();
+    Message& out = stream_->out;
+    if (!current_.written) {
+      if (bytes.full()) return false;
+      for (const Head& head : out.heads) write_response(head, bytes);
+      out.heads.clear();
+      if (current_.framing && !write_body(out, bytes)) return close(Input::kFailed);
+    }
+    const Input theirs = stream_->ending.connection;
+    if (!current_.written) {
+      if (stream_->cancel == Fault::kNone || stream_->cancel == Fault::kNeedless) return bytes.size() != before;
+      // Only a reset tells the client that a body with no framing is not whole.
+      return close(current_.framing == Framing::kClose ? Input::kFailed : theirs);
+    }
+    if (current_.upgraded) return release(State::kUpgraded);
+    if (current_.last) ending_ = theirs == Input::kRagged ? theirs : Input::kEnded;
+    if (reading() && !current_.unwanted && stream_->cancel == Fault::kNone) return bytes.size() != before;
+    if (theirs == Input::kFailed) return close(theirs);
+    return current_.last || !stream_->in.ended ? close(ending_) : release(State::kOpen);
+  }
+
+  bool close(Input how) {
+    ending_ = how == Input::kOpen ? Input::kEnded : how;
+    return release(State::kClosed);
   }
 
   bool release(State next) {
@@ -97,6 +138,7 @@ class Http1 final : public Codec {
   void note_request(const Head& head) {
     current_.head_request = head.method == "HEAD";
     current_.websocket = head.websocket;
+    current_.expects = find_field(head.fields, "expect") != nullptr;
   }
 
   bool begin(Buffer& bytes, Input input) {
@@ -105,7 +147,7 @@ class Http1 final : public Codec {
       begun_ = stream_ = std::make_shared<Stream>();
       return true;
     }
-    if (input != Input::kOpen || (peer_ == Peer::kOrigin && !bytes.empty())) state_ = State::kClosed;
+    if (input != Input::kOpen || (peer_ == Peer::kOrigin && !bytes.empty())) close(Input::kEnded);
     return false;
   }
 
@@ -122,6 +164,7 @@ class Http1 final : public Codec {
     if (stream_->in.heads.size() > heads) note_head(stream_->in.heads.back());
     if (used > 0 || !reading()) return true;
     if (input == Input::kOpen) return false;
+    stream_->ending.connection = input;
     if (used_ && !current_.heard) {
       stream_->fault = Fault::kStale;
     } else if (input == Input::kFailed) {
@@ -132,8 +175,17 @@ class Http1 final : public Codec {
     return true;
   }
 
+  // After a refusal that ends the connection, the rest of the request is of no use to anyone (RFC 9112, 9.5).
+  void note_last(const Head& head) {
+    current_.last |= head.last;
+    current_.unwanted |= head.last && head.status >= 300;
+  }
+
   void note_head(Head& head) {
-    current_.last |= std::exchange(head.last, false);
+    // There is no telling whether a client that is answered while it waits for a 100 will still send its body.
+    const bool answers = peer_ == Peer::kOrigin && !head.interim();
+    head.last |= answers && current_.expects && !current_.body_begun && !current_.written;
+    if (!head.interim()) note_last(head);
     current_.old_version = reader_->old_version();
     if (peer_ == Peer::kClient) note_request(head);
     current_.upgraded = head.status == 101;
@@ -147,7 +199,7 @@ class Http1 final : public Codec {
   void write_request(const Head& head, Buffer& bytes) {
     bytes << head.method << " " << head.target << " HTTP/1.1\r\nHost: " << head.authority << "\r\n";
     // A server that ignores a body it did not expect would read it as a further request, which nobody has judged.
-    current_.last = head.has_body && !usually_has_body(head.method);
+    current_.last = head.last || (head.has_body && !usually_has_body(head.method));
     frame(head, head.has_body || head.length || usually_has_body(head.method), bytes);
   }
 
@@ -159,8 +211,7 @@ class Http1 final : public Codec {
       bytes << "\r\n";
       return;
     }
-    // After an early answer, there is no telling whether the client will still send the rest of its body.
-    current_.last |= head.last || !stream_->in.ended;
+    note_last(head);
     current_.upgraded = head.status == 101;
     const bool describes_body = current_.head_request || head.status == 304;
     if (describes_body && head.length) bytes << "Content-Length: " << std::to_string(*head.length) << "\r\n";
@@ -176,7 +227,7 @@ class Http1 final : public Codec {
       current_.framing = Framing::kLength;
       current_.unwritten = head.has_body ? *head.length : 0;
       bytes << "Content-Length: " << std::to_string(current_.unwritten) << "\r\n";
-    } else if (current_.old_version) {
+    } else if (current_.old_version || head.until_close) {
       current_.framing = Framing::kClose;
       current_.last = true;
     } else {
@@ -194,6 +245,7 @@ class Http1 final : public Codec {
 
   // False if the body is not as long as its head said.
   bool write_body(Message& out, Buffer& bytes) {
+    current_.body_begun |= !out.body.empty();
     if (current_.framing == Framing::kLength) {
       if (out.body.size() > current_.unwritten) return false;
       current_.unwritten -= out.body.size();
@@ -209,14 +261,13 @@ class Http1 final : public Codec {
     }
     out.body.clear();
     current_.written = out.ended;
-    mid_response_ = current_.framing == Framing::kClose && !out.ended;
     return !out.ended || current_.unwritten == 0;
   }
 
   Peer peer_;
   State state_ = State::kOpen;
   bool used_ = false;
-  bool mid_response_ = false;
+  Input ending_ = Input::kOpen;
   std::shared_ptr<Stream> stream_;
   std::shared_ptr<Stream> begun_;
   std::unique_ptr<Http1Reader> reader_;

@@ -1,5 +1,5 @@
-// HTTP/2 by nghttp2, which checks fields, pseudo-fields and lengths (RFC 9113, section 8). A stream's window opens
-// only as its body is passed on; the connection's opens at once, so that one stalled stream holds up no other.
+// HTTP/2 by nghttp2, which checks fields, pseudo-fields and lengths (RFC 9113, section 8). We have no windows of our
+// own: a peer may send what the other has room for, so bodies do not pile up here, and flow as fast as with no gate.
 
 #include <nghttp2/nghttp2.h>
 
@@ -46,6 +46,7 @@ class Http2 final : public Codec {
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
     nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_auto_ping_ack(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
     nghttp2_option_set_max_send_header_block_length(options, 2 * bound::kHeadBytes);
 
@@ -55,14 +56,12 @@ class Http2 final : public Codec {
       throw std::bad_alloc();
     }
     session_.reset(made);
-    const auto settings = std::to_array<nghttp2_settings_entry>(
-        {{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, bound::kStreams},
-         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, serving ? bound::kClientWindow : bound::kOriginWindow},
-         {NGHTTP2_SETTINGS_ENABLE_PUSH, 0}});
-    nghttp2_submit_settings(made, 0, settings.data(), settings.size() - (serving ? 1 : 0));
-    nghttp2_session_set_local_window_size(made, 0, 0, 1 << 30);
+    const nghttp2_settings_entry first = serving
+                                             ? nghttp2_settings_entry{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, streams_}
+                                             : nghttp2_settings_entry{NGHTTP2_SETTINGS_ENABLE_PUSH, 0};
+    nghttp2_submit_settings(made, 0, &first, 1);
   }
-  ~Http2() override { close(); }
+  ~Http2() override { close(Input::kFailed); }
 
   State state() const override {
     if (!session_ || !(nghttp2_session_want_read(session()) || nghttp2_session_want_write(session()))) {
@@ -70,6 +69,8 @@ class Http2 final : public Codec {
     }
     return peer_ == Peer::kClient || nghttp2_session_check_request_allowed(session()) ? State::kOpen : State::kDraining;
   }
+
+  Input ending() const override { return session_ && state() == State::kClosed ? Input::kEnded : ending_; }
 
   size_t memory_used() const override {
     size_t sum = 0;
@@ -79,13 +80,14 @@ class Http2 final : public Codec {
 
   bool read(Buffer& bytes, Input input) override {
     if (!session_) return false;
-    if (bytes.empty()) return input != Input::kOpen && close();
+    if (bytes.empty()) return input != Input::kOpen && close(input);
     const auto* data = reinterpret_cast<const uint8_t*>(bytes.view().begin());
     // nghttp2 bounds the acknowledgements that it queues for a peer that does not read, but not the resets.
     if (nghttp2_session_mem_recv(session(), data, bytes.size()) < 0 ||
-        nghttp2_session_get_outbound_queue_size(session()) > bound::kUnsentFrames) {
-      close();
+        nghttp2_session_get_outbound_queue_size(session()) + pings_.size() > bound::kUnsentFrames) {
+      close(Input::kFailed);
     }
+    note_windows();
     bytes.clear();
     return true;
   }
@@ -94,14 +96,40 @@ class Http2 final : public Codec {
     if (!session_) return false;
     for (auto& [id, slot] : slots_) submit(id, slot, bytes.full());
     const size_t before = bytes.size();
-    while (!bytes.full()) {
-      const uint8_t* data = nullptr;
-      const ssize_t size = nghttp2_session_mem_send(session(), &data);
-      if (size < 0) return close();
-      if (size == 0) break;
-      bytes << as_text(data, size);
+    if (!send(bytes)) return close(Input::kFailed);
+    note_windows();
+    // These follow the frames above: a window opens only on an open stream, and a ping times the data before it.
+    if (bytes.full()) return bytes.size() != before;
+    for (auto& [id, slot] : slots_) {
+      const int closed = nghttp2_session_get_stream_local_close(session(), id);  // below zero while it is queued
+      slot.stream->flushed = closed == 1 || (closed == 0 && !slot.stream->out.ended);
     }
-    return bytes.size() != before;
+    if (const Input lost = end_lost_streams(); lost != Input::kOpen) return close(lost);
+    open_windows();
+    submit_pings();
+    return send(bytes) ? bytes.size() != before : close(Input::kFailed);
+  }
+
+  Signals take_signals() override {
+    if (!session_) return Codec::take_signals();
+    size_t window = std::max(nghttp2_session_get_remote_window_size(session()), 0);
+    for (const auto& [id, slot] : slots_)
+      window -= std::min({window, slot.stream->out.body.size(), slot.stream->window});
+    const uint32_t streams = nghttp2_session_get_remote_settings(session(), NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+    return {window, std::clamp(streams, 1U, bound::kStreams), std::exchange(heard_.pings, 0),
+            std::exchange(heard_.pongs, 0)};
+  }
+
+  void mirror(const Signals& other) override {
+    room_ = other.window;
+    owed_.pings = std::min(owed_.pings + other.pings, bound::kUnsentFrames);
+    owed_.pongs = std::min(owed_.pongs + std::min(other.pongs, pings_.size()), pings_.size());
+    if (!session_ || peer_ != Peer::kClient || other.streams == 0 || other.streams == streams_) return;
+    const nghttp2_settings_entry limit{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, other.streams};
+    // One change at a time, since nghttp2 keeps each until the client has acknowledged it.
+    if (nghttp2_session_get_local_settings(session(), NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS) != streams_) return;
+    streams_ = other.streams;
+    nghttp2_submit_settings(session(), 0, &limit, 1);
   }
 
   std::shared_ptr<Stream> accept() override {
@@ -111,34 +139,26 @@ class Http2 final : public Codec {
     return stream;
   }
 
-  void limit_to_one_stream() override {
-    const nghttp2_settings_entry one{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, 1};
-    if (session_ && !std::exchange(limited_, true)) nghttp2_submit_settings(session(), 0, &one, 1);
-  }
-
-  void drain() override {
-    if (!session_ || std::exchange(draining_, true)) return;
-    nghttp2_submit_goaway(session(), 0, nghttp2_session_get_last_proc_stream_id(session()), 0, nullptr, 0);
-  }
-
   bool open(const std::shared_ptr<Stream>& stream) override {
     // Cancelled streams count too: they stay for as long as the origin does not read.
     if (state() != State::kOpen || slots_.size() >= bound::kStreams) return false;
     const Head& head = stream->out.heads.front();
     const int32_t id = submit_head(-1, head);
-    if (id < 0) return !close();
+    if (id < 0) return !close(Input::kFailed);
     Slot& slot = slots_[id] = {.stream = stream, .request_bytes = head.target.size()};
     for (const Field& field : head.fields) slot.request_bytes += sizeof field + field.name.size() + field.value.size();
     return true;
   }
 
  private:
+  using Payload = std::array<uint8_t, 8>;
+  static constexpr Payload kPassedOn{1};
+
   struct Slot {
     std::shared_ptr<Stream> stream;
     Head head;  // being read
     size_t fields = 0;
     size_t request_bytes = 0;
-    size_t uncredited = 0;  // body bytes that the peer's window has not got back
     bool has_head = false;  // the final one
     bool starved = false;   // nghttp2 waits to be told of more body
     bool reset = false;
@@ -162,11 +182,76 @@ class Http2 final : public Codec {
     return found == slots.end() ? nullptr : &found->second;
   }
 
-  bool close() {
-    for (auto& [id, slot] : slots_) slot.release(Fault::kCut);
+  bool close(Input how) {
+    for (auto& [id, slot] : slots_) {
+      if (slot.stream->cancel == Fault::kNone) slot.stream->ending.connection = how;
+      slot.release(Fault::kCut);
+    }
     slots_.clear();
     session_.reset();
+    ending_ = how;
     return true;
+  }
+
+  bool send(Buffer& bytes) const {
+    while (!bytes.full()) {
+      const uint8_t* data = nullptr;
+      const ssize_t size = nghttp2_session_mem_send(session(), &data);
+      if (size <= 0) return size == 0;
+      bytes << as_text(data, size);
+    }
+    return true;
+  }
+
+  void note_windows() {
+    for (auto& [id, slot] : slots_) {
+      slot.stream->window = std::max(nghttp2_session_get_stream_remote_window_size(session(), id), 0);
+    }
+  }
+
+  void open_window(int32_t id, size_t wanted, int32_t left) const {
+    const int64_t missing = static_cast<int64_t>(std::min<size_t>(wanted, NGHTTP2_MAX_WINDOW_SIZE)) - left;
+    if (left >= 0 && missing > left / 32) nghttp2_submit_window_update(session(), 0, id, static_cast<int32_t>(missing));
+  }
+
+  void open_windows() const {
+    for (const auto& [id, slot] : slots_) {
+      const Stream& stream = *slot.stream;
+      if (stream.in.ended || slot.reset) continue;
+      open_window(id, stream.room - std::min(stream.room, stream.in.body.size()),
+                  nghttp2_session_get_stream_local_window_size(session(), id));
+    }
+    open_window(0, room_, nghttp2_session_get_local_window_size(session()));
+  }
+
+  void submit_pings() {
+    for (; owed_.pings > 0; --owed_.pings) nghttp2_submit_ping(session(), 0, kPassedOn.data());
+    for (; owed_.pongs > 0; --owed_.pongs, pings_.pop_front()) {
+      nghttp2_submit_ping(session(), NGHTTP2_FLAG_ACK, pings_.front().data());
+    }
+  }
+
+  void reset(int32_t id, Slot& slot, uint32_t code) const {
+    nghttp2_submit_rst_stream(session(), 0, id, code);
+    slot.reset = true;
+  }
+
+  bool is_lost(const Slot& slot) const {
+    const Stream& stream = *slot.stream;
+    return peer_ == Peer::kClient && !slot.reset && stream.cancel == Fault::kCut &&
+           stream.ending.connection != Input::kOpen;
+  }
+
+  // Clients retry after the loss of a connection what they would not after the reset of a stream. So if all the streams
+  // have lost theirs to the origin, this one is to end in the same way.
+  Input end_lost_streams() {
+    if (!slots_.empty() && std::ranges::all_of(slots_, [&](const auto& item) { return is_lost(item.second); })) {
+      return slots_.begin()->second.stream->ending.connection;
+    }
+    for (auto& [id, slot] : slots_) {
+      if (is_lost(slot)) reset(id, slot, NGHTTP2_INTERNAL_ERROR);
+    }
+    return Input::kOpen;
   }
 
   int32_t submit_head(int32_t id, const Head& head) {
@@ -193,20 +278,20 @@ class Http2 final : public Codec {
 
   void submit(int32_t id, Slot& slot, bool stalled) {
     Stream& stream = *slot.stream;
-    if (slot.reset) return;
-    if (stream.cancel != Fault::kNone) {
-      const uint32_t cut = peer_ == Peer::kClient ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL;
-      const uint32_t refused = NGHTTP2_REFUSED_STREAM;
-      nghttp2_submit_rst_stream(session(), 0, id, stream.cancel == Fault::kUnprocessed ? refused : cut);
-      slot.reset = true;
-      return;
+    if (slot.reset || is_lost(slot)) return;
+    const bool serving = peer_ == Peer::kClient;
+    if (stream.cancel == Fault::kUnprocessed) return reset(id, slot, NGHTTP2_REFUSED_STREAM);
+    if (stream.cancel == Fault::kNeedless) {
+      if (nghttp2_session_get_stream_local_close(session(), id) == 1) return reset(id, slot, NGHTTP2_NO_ERROR);
+    } else if (stream.cancel != Fault::kNone) {
+      return reset(id, slot, serving ? stream.ending.code.value_or(NGHTTP2_INTERNAL_ERROR) : uint32_t{NGHTTP2_CANCEL});
     }
-    if (slot.uncredited > stream.in.body.size()) {
-      nghttp2_session_consume_stream(session(), id, slot.uncredited - stream.in.body.size());
-      slot.uncredited = stream.in.body.size();
+    // HTTP/2 has no way to say that a body may be whole.
+    if (serving && stream.out.ended && stream.ending.connection == Input::kRagged && stream.cancel == Fault::kNone) {
+      return reset(id, slot, NGHTTP2_INTERNAL_ERROR);
     }
     // nghttp2's copy of a head is not counted, and would outlive a stream that the client resets.
-    if (peer_ == Peer::kClient && !stalled) {
+    if (serving && !stalled) {
       for (const Head& head : stream.out.heads) submit_head(id, head);
       stream.out.heads.clear();
     }
@@ -282,16 +367,23 @@ class Http2 final : public Codec {
     }
   }
 
-  static int on_data(nghttp2_session* session, uint8_t, int32_t id, const uint8_t* data, size_t size, void* self) {
-    nghttp2_session_consume_connection(session, size);
-    if (Slot* slot = slot_of(self, id)) {
-      slot->stream->in.body << as_text(data, size);
-      slot->uncredited += size;
-    }
+  static int on_data(nghttp2_session*, uint8_t, int32_t id, const uint8_t* data, size_t size, void* self) {
+    if (const Slot* slot = slot_of(self, id)) slot->stream->in.body << as_text(data, size);
     return 0;
   }
 
+  void on_ping(const nghttp2_ping& ping) {
+    const Payload payload = std::to_array(ping.opaque_data);
+    if ((ping.hd.flags & NGHTTP2_FLAG_ACK) == 0) {
+      pings_.push_back(payload);
+      ++heard_.pings;
+    } else if (payload == kPassedOn) {
+      ++heard_.pongs;
+    }
+  }
+
   static int on_frame(nghttp2_session* session, const nghttp2_frame* frame, void* self) {
+    if (frame->hd.type == NGHTTP2_PING) static_cast<Http2*>(self)->on_ping(frame->ping);
     Slot* slot = slot_of(self, frame->hd.stream_id);
     if (!slot || slot->stream->fault != Fault::kNone) return 0;
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) return 0;
@@ -317,6 +409,7 @@ class Http2 final : public Codec {
   static int on_close(nghttp2_session*, int32_t id, uint32_t error, void* self) {
     if (const auto node = static_cast<Http2*>(self)->slots_.extract(id)) {
       const Slot& slot = node.mapped();
+      if (!slot.reset) slot.stream->ending.code = error;
       slot.release(error == NGHTTP2_REFUSED_STREAM && !slot.has_head ? Fault::kUnprocessed : Fault::kCut);
     }
     return 0;
@@ -326,8 +419,12 @@ class Http2 final : public Codec {
   std::map<int32_t, Slot> slots_;
   std::deque<std::shared_ptr<Stream>> begun_;
   Owned<nghttp2_session, nghttp2_session_del> session_;
-  bool limited_ = false;
-  bool draining_ = false;
+  Input ending_ = Input::kOpen;
+  uint32_t streams_ = bound::kFirstStreams;
+  size_t room_ = 0;
+  std::deque<Payload> pings_;  // that the peer waits to have answered
+  Signals heard_;
+  Signals owed_;
 };
 
 }  // namespace

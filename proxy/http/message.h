@@ -41,8 +41,9 @@ struct Head {
   Fields fields;
   std::optional<uint64_t> length;
   bool has_body = false;
-  bool websocket = false;  // asks for, or grants, the one upgrade that is passed on
-  bool last = false;       // no message may follow on this HTTP/1 connection
+  bool websocket = false;    // asks for, or grants, the one upgrade that is passed on
+  bool until_close = false;  // its body ends with its connection
+  bool last = false;         // no message may follow on this HTTP/1 connection
 
   bool interim() const { return status / 100 == 1 && status != 101; }
   bool operator==(const Head&) const = default;
@@ -62,6 +63,21 @@ enum class Fault : uint8_t {
   kCut,          // the peer reset it, or went away
   kStale,        // a connection that had been used before ended without a byte of the response
   kUnprocessed,  // the server vouches that it did nothing with the request
+  kNeedless,     // the response is whole, and the server takes no more of the request
+};
+
+// Whether more can come from a peer, or else how its side ended.
+enum class Input : uint8_t {
+  kOpen,
+  kEnded,
+  kRagged,  // TCP ended in good order, and TLS did not: that could be anyone's doing (RFC 9112, 9.8)
+  kFailed,
+};
+
+// How one peer let go of a stream, so that the other can be shown the same.
+struct Ending {
+  Input connection = Input::kOpen;
+  std::optional<uint32_t> code;  // of HTTP/2's RST_STREAM
 };
 
 // A request and its response on one connection: where a codec and an exchange meet.
@@ -69,11 +85,21 @@ struct Stream {
   Message in;
   Message out;
 
-  Fault fault = Fault::kNone;   // from the codec: `in` will never end
-  std::string flaw;             // what was malformed, in our own words
-  size_t head_bytes = 0;        // read so far
-  bool closed = false;          // from the codec: it has let go
-  Fault cancel = Fault::kNone;  // to the codec: let go
+  // From the codec
+  Fault fault = Fault::kNone;                  // `in` will never end
+  std::string flaw;                            // what was malformed, in our own words
+  size_t head_bytes = 0;                       // read so far
+  size_t window = 2 * bound::kProxyStepBytes;  // how much more of a body the peer would take
+  bool flushed = false;                        // it has written all that `out` had, up to any end
+  bool closed = false;                         // it has let go
+  bool asked_for_certificate = false;          // the server, when the connection was made
+
+  // To the codec
+  size_t room = bound::kProxyStepBytes - 1;  // what the peer may send of its body, counting what is in `in`
+  bool backed_up = false;                    // some of that body still waits on the other side
+  Fault cancel = Fault::kNone;               // let go
+
+  Ending ending;  // with either `fault` or `cancel`, or a body that ended with its connection
 
   size_t memory_used() const { return head_bytes + in.body.memory_used() + out.body.memory_used(); }
 };

@@ -133,6 +133,7 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
     if (kRequest && wants_trailers_) head_.fields.push_back({"TE", "trailers"});
     if (const auto length = this->content_length()) head_.length = *length;
     head_.has_body = !this->is_done();
+    head_.until_close = !kRequest && head_.has_body && !head_.length && !this->chunked();
     head_.last = !this->keep_alive();
     head_.websocket = head_.websocket && this->upgrade() && !head_.has_body && !old_version_ &&
                       (kRequest ? head_.method == "GET" : head_.status == 101);

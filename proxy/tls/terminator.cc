@@ -5,15 +5,19 @@
 namespace ng {
 namespace {
 
-int choose_protocol(SSL*, const uint8_t** chosen, uint8_t* size, const uint8_t* offered, unsigned offered_size, void*) {
-  constexpr std::string_view kOurs = "\x02h2\x08http/1.1\x08http/1.0";
+int choose_protocol(SSL* tls, const uint8_t** chosen, uint8_t* size, const uint8_t* offered, unsigned offered_size,
+                    void*) {
+  std::string_view ours = "\x02h2\x08http/1.1\x08http/1.0";
+  if (SSL_get_app_data(tls)) ours.remove_prefix(3);
   const int outcome =
-      SSL_select_next_proto(const_cast<uint8_t**>(chosen), size, reinterpret_cast<const uint8_t*>(kOurs.begin()),
-                            kOurs.size(), offered, offered_size);
+      SSL_select_next_proto(const_cast<uint8_t**>(chosen), size, reinterpret_cast<const uint8_t*>(ours.begin()),
+                            ours.size(), offered, offered_size);
   return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
 }  // namespace
+
+void Terminator::decline_http2(SSL* accepted) { SSL_set_app_data(accepted, accepted); }
 
 Ssl Terminator::accept_as(const Name& host, Time now) {
   if (!context_) {

@@ -14,6 +14,7 @@ class Terminator {
   explicit Terminator(Authority authority) : authority_(std::move(authority)) {}
 
   Ssl accept_as(const Name& host, Time now);  // throws Error
+  static void decline_http2(SSL* accepted);   // before its handshake
 
  private:
   Authority authority_;

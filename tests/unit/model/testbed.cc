@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/socket.h"
 #include "io/file.h"
-#include "relay/splice.h"
+#include "relay/tcp_socket.h"
 #include "sandbox/gate_sockets.h"
 #include "sandbox/links.h"
 #include "sandbox/namespaces.h"

@@ -34,14 +34,20 @@ class FakeFlow : public Flow {
     finish_admitting = [done, reason = verdict.reason] { done(reason); };
   }
 
-  Fd dial() override {
+  std::unique_ptr<Dial> dial(Dialled done, bool) override {
+    struct Soon : Dial {
+      Soon(Loop& loop, std::function<void()> callback) : timer(loop, std::move(callback)) { timer.at_end_of_turn(); }
+      Timer timer;
+    };
     ++dials;
-    return connect(origin);
+    return std::make_unique<Soon>(loop_, [this, done] { done(connect(origin), {}); });
   }
   bool may_send(size_t bytes) override { return (sent += bytes) <= max_upload; }
   void count_received(size_t bytes) override { received += bytes; }
   void record(Event event) override { events.push_back(std::move(event)); }
-  void end() override { ended = true; }
+  void linger(Duration) override {}
+  void end() override { ended_ = true; }
+  bool ended() const override { return ended_; }
 
   static Fd connect(Fd& far_end) {
     std::array<int, 2> ends{};
@@ -59,7 +65,6 @@ class FakeFlow : public Flow {
   size_t sent = 0;
   size_t received = 0;
   std::vector<Event> events;
-  bool ended = false;
 
  private:
   Loop& loop_;
@@ -67,6 +72,7 @@ class FakeFlow : public Flow {
   Endpoint destination_;
   Name name_;
   Verdict verdict_;
+  bool ended_ = false;
 };
 
 }  // namespace ng

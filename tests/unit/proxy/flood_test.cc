@@ -80,7 +80,7 @@ TEST_F(TlsFlood, OfGarbageIsTheLastThatOpensslIsAskedAbout) {
   ASSERT_EQ(wire.input(), Input::kFailed);
   ERR_clear_error();
   wire.out << "late";
-  wire.shut();
+  wire.shut(Input::kEnded);
   wire.send();
   EXPECT_EQ(ERR_peek_error(), 0);
 }

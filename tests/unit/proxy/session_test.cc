@@ -145,7 +145,8 @@ TEST(PlainHttpRefusal, ForwardsNothingAndGivesItsReason) {
 
 TEST(PlainHttpRequest, IsWrittenAfreshHoweverItIsCutUp) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"\r\nGET HTTP://A.test:80?q HTTP/1.0\r\nhost: a.test.\r\n\r\n", "GET /?q HTTP/1.1\r\nHost: a.test.\r\n\r\n"},
+      {"\r\nGET HTTP://A.test:80?q HTTP/1.0\r\nhost: a.test.\r\n\r\n",
+       "GET /?q HTTP/1.1\r\nHost: a.test.\r\nConnection: close\r\n\r\n"},
       {"GET /./Packages HTTP/1.1\r\nHost: a.test\r\nConnection: X, Host\r\nX: 1\r\nY:  2 \r\nTransfer_Encoding: "
        "x\r\n\r\n",
        "GET /./Packages HTTP/1.1\r\nHost: a.test\r\nY: 2\r\n\r\n"},
@@ -195,7 +196,7 @@ TEST_F(PlainHttp, IsRawAfterARealSwitch) {
   EXPECT_EQ(request("late"), "earlylate");
   flow.max_upload = flow.sent;
   EXPECT_EQ(request("too much"), "");
-  EXPECT_TRUE(closed());
+  EXPECT_TRUE(flow.ended());
 }
 
 TEST_F(PlainHttp, GoesOnJudgingAfterADeclinedUpgrade) {
@@ -212,16 +213,31 @@ TEST_F(PlainHttp, RefusesASwitchThatWasNotAskedFor) {
 
 TEST_F(PlainHttp, PassesOnContinue) {
   request("PUT / HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
-  EXPECT_TRUE(carrier->sending());
   EXPECT_EQ(respond("HTTP/1.1 100 Continue\r\n\r\n"), "HTTP/1.1 100 Continue\r\n\r\n");
   EXPECT_EQ(request("body"), "body");
   EXPECT_EQ(respond(kOk), kOk);
 }
 
-TEST_F(PlainHttp, SendsNoMoreOfABodyOnceItHasBeenAnswered) {
-  request(fmt::format("PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: {}\r\n\r\n", strlen(kStray)));
-  EXPECT_THAT(respond(kOk), HasSubstr("Connection: close"));
+TEST_F(PlainHttp, SendsNoBodyThatAServerWhichHasAnsweredCouldTakeForARequest) {
+  request(fmt::format("PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: {}\r\n\r\n", strlen(kStray) + 1));
+  EXPECT_EQ(respond(kOk), kOk);
   EXPECT_EQ(request(kStray), "");
+  EXPECT_TRUE(flow.ended());
+}
+
+TEST_F(PlainHttp, GoesOnWithABodyThatHasBeenAnswered) {
+  request("PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 6\r\n\r\n");
+  EXPECT_EQ(respond(kOk), kOk);
+  EXPECT_EQ(request("one"), "one");
+  EXPECT_EQ(request(std::string("two") + kGet), std::string("two") + kGet);
+  EXPECT_EQ(flow.dials, 1);
+}
+
+TEST_F(PlainHttp, EndsAConnectionWhoseBodyMayNeverCome) {
+  request("PUT / HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
+  EXPECT_THAT(respond("HTTP/1.1 401 No\r\nContent-Length: 0\r\n\r\n"), HasSubstr("Connection: close"));
+  EXPECT_EQ(request("body"), "");
+  EXPECT_TRUE(closed());
 }
 
 TEST_F(PlainHttp, ExpectsNoBodyAfterHead) {
@@ -230,12 +246,13 @@ TEST_F(PlainHttp, ExpectsNoBodyAfterHead) {
   EXPECT_EQ(request(kGet), kGet);
 }
 
-TEST_F(PlainHttp, FramesAResponseThatEndsWithItsConnectionAndDialsAgain) {
+TEST_F(PlainHttp, EndsAResponseWithItsConnectionIfTheOriginDoes) {
   request(kGet);
-  EXPECT_EQ(respond("HTTP/1.0 200 OK\r\n\r\nx"), "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n");
+  EXPECT_EQ(respond("HTTP/1.0 200 OK\r\n\r\nx"), "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nx");
+  EXPECT_FALSE(closed());
   flow.origin.reset();
-  EXPECT_EQ(answer(), "0\r\n\r\n");
-  EXPECT_EQ(request(kGet), kGet);
+  EXPECT_EQ(answer(), "");
+  EXPECT_TRUE(closed());
 }
 
 TEST_F(PlainHttp, DoesNotPassOffACutResponseAsWhole) {
@@ -265,7 +282,7 @@ TEST_F(PlainHttp, AnswersAClientThatHasFinishedSending) {
   shutdown(client.get(), SHUT_WR);
   settle();
   EXPECT_EQ(respond(kOk), kOk);
-  EXPECT_TRUE(flow.ended);
+  EXPECT_TRUE(flow.ended());
 }
 
 TEST_F(PlainHttp, StopsAtTheUploadLimit) {
@@ -280,7 +297,7 @@ TEST_F(PlainHttp, StopsReadingWhatTheOtherEndDoesNotTake) {
   const std::string piece(1 << 16, 'x');
   for (int i = 0; i < 200; ++i) pass(flow.origin, piece, Fd());
   EXPECT_LT(flow.received, 2 << 20);
-  EXPECT_FALSE(flow.ended);
+  EXPECT_FALSE(flow.ended());
 }
 
 TEST_F(PlainHttp, EndsTheSessionThatTakesASandboxPastItsMemory) {
@@ -289,7 +306,12 @@ TEST_F(PlainHttp, EndsTheSessionThatTakesASandboxPastItsMemory) {
   Fd far_end;
   std::optional<Session> session(std::in_place, shared, greedy, FakeFlow::connect(far_end), nullptr, kGet);
   settle();
-  EXPECT_TRUE(greedy.ended);
+  pass(greedy.origin, "HTTP/1.1 200 OK\r\nContent-Length: 1000000000\r\n\r\n", Fd());
+  const std::string piece(1 << 16, 'x');
+  for (int i = 0; i < 20; ++i) pass(greedy.origin, piece, Fd());
+  EXPECT_FALSE(greedy.ended()) << "for reading slowly";
+  pass(far_end, piece, Fd());
+  EXPECT_TRUE(greedy.ended());
   session.reset();
   EXPECT_EQ(shared.buffered, bound::kProxyBytes);
 }
