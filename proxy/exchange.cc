@@ -270,9 +270,10 @@ void Exchange::origin_failed() {
     client_->ending = origin_->ending;
     return cut(Fault::kCut);
   }
-  // Origins close connections when they please. What is safe to repeat is repeated; of the rest, the client is told
-  // what it would have seen without us.
-  const bool harmless = fault == Fault::kUnprocessed || method_ == "GET" || method_ == "HEAD";
+  // An HTTP/2 client need not hear that a connection of which it knows nothing has ended: what is safe to repeat is
+  // repeated. Of the rest, a client is told what it would have seen without us.
+  const bool by_http2 = !origin_->out.heads.front().scheme.empty();
+  const bool harmless = by_http2 && (fault == Fault::kUnprocessed || method_ == "GET" || method_ == "HEAD");
   if (!harmless || origin_->out.heads.front().has_body || std::exchange(retried_, true)) {
     client_->ending = origin_->ending;
     return cut(fault == Fault::kStale ? Fault::kCut : fault);

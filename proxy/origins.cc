@@ -21,7 +21,7 @@ Origins::Origin::Origin(Origins& owner, bool is_further)
 bool Origins::open(const std::shared_ptr<Stream>& stream) {
   return std::ranges::any_of(origins_, [&](Origin& origin) {
     if (!origin.codec || origin.transport->shutting() || !origin.codec->open(stream)) return false;
-    stream->asked_for_certificate = origin.transport->asked_for_certificate();
+    stream->asked_for_certificate = !std::exchange(origin.used, true) && origin.transport->asked_for_certificate();
     return true;
   });
 }
@@ -88,8 +88,20 @@ bool Origins::receive(size_t batch) {
   bool moved = false;
   for (Origin& origin : origins_) {
     if (origin.transport && !origin.failed) moved |= origin.codec ? read(origin, batch) : shake_hands(origin);
+    if (origin.is(Codec::State::kClosed) || origin.is(Codec::State::kDraining)) note_retirement(origin);
   }
   return origins_.remove_if([this](Origin& origin) { return is_spent(origin); }) > 0 || moved;
+}
+
+void Origins::note_retirement(Origin& origin) {
+  if (std::exchange(origin.retired, true)) return;
+  const Input input = origin.transport->input();
+  // Under TLS 1.3 a server objects to the lack of a certificate only after the handshake.
+  if (!origin.used && input == Input::kFailed && origin.transport->asked_for_certificate()) {
+    fail(origin, {.layer = Layer::kTls, .reason = Reason::kDialFailed, .detail = std::string(kWantsCertificate)});
+  } else if (origin.transport->speaks_http2() || !offer_http2_) {
+    retirement_ = {input == Input::kOpen ? Input::kEnded : input, origin.codec->goaway()};
+  }
 }
 
 // One that has closed in good order stays until all that it was given is on its way.

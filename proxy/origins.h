@@ -27,6 +27,8 @@ class Origins {
   // Makes the connections that are missing for this many waiting requests.
   void dial(size_t waiting);
   std::optional<Failure> take_failure() { return std::exchange(failure_, std::nullopt); }
+  // How a connection ended that the client takes for its own. Were that hidden, it would never look the name up again.
+  std::optional<Ending> take_retirement() { return std::exchange(retirement_, std::nullopt); }
 
   // Both say whether they got anywhere. receive() reads at most `batch` bytes from each, and `client` is the codec
   // that their answers go to.
@@ -57,6 +59,8 @@ class Origins {
     std::optional<Transport> transport;
     std::unique_ptr<Codec> codec;  // once any handshake is done
     Timer deadline;                // for that
+    bool used = false;
+    bool retired = false;
     bool failed = false;
   };
 
@@ -65,6 +69,7 @@ class Origins {
   bool shake_hands(Origin& origin);
   bool read(Origin& origin, size_t batch);
   bool write(Origin& origin);
+  void note_retirement(Origin& origin);
   bool is_spent(Origin& origin);
   void mirror(Codec& client);
 
@@ -74,6 +79,7 @@ class Origins {
   std::function<void()> on_ready_;
   std::list<Origin> origins_;
   std::optional<Failure> failure_;
+  std::optional<Ending> retirement_;
   const Codec* mirrored_ = nullptr;  // only to compare
   bool speaks_http1_ = false;        // as the latest handshake found
   bool over_limit_ = false;

@@ -63,6 +63,7 @@ bool Session::step() {
   moved |= origins_.receive(client_.flushed() && waiting < bound::kSessionBytes ? batch() : 0);
   moved |= advance_exchanges();
   if (client_codec_) {
+    if (const auto ending = origins_.take_retirement()) client_codec_->retire(*ending);
     moved |= client_codec_->write(client_.out);
     if (client_codec_->ending() != Input::kOpen) client_.shut(client_codec_->ending());
   }
@@ -131,6 +132,7 @@ bool Session::reach_origin() {
     }
     moved = true;
   }
+  if (had_failure && moved && failure_->only) client_codec_->retire({Input::kEnded, 0});
   if (had_failure && (moved || !failure_->only)) failure_.reset();
   if (waiting > 0) origins_.dial(waiting);
   return moved;

@@ -42,6 +42,10 @@ class Codec {
   // How our side of the connection is to end, once all has been written.
   virtual Input ending() const = 0;
 
+  // From an origin: the code of its GOAWAY. To a client: its origin takes no more requests, and so it is to end too.
+  virtual std::optional<uint32_t> goaway() const { return std::nullopt; }
+  virtual void retire(const Ending& origins) = 0;
+
   // Pings are passed on without their payloads, and answered when the other peer has answered.
   virtual Signals take_signals() { return {.pongs = Signals::kAll}; }
   virtual void mirror(const Signals&) {}

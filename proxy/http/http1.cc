@@ -25,6 +25,9 @@ class Http1 final : public Codec {
   bool wants_input() const override {
     return !stream_ || !reading() || !(stream_->backed_up || stream_->in.body.full());
   }
+  void retire(const Ending& origins) override {
+    if (!stream_ || stream_->out.ended) retired_ = origins.connection;
+  }
   void stop_writing() override { current_.unwanted = true; }
   std::shared_ptr<Stream> accept() override { return std::move(begun_); }
 
@@ -144,10 +147,15 @@ class Http1 final : public Codec {
   bool begin(Buffer& bytes, Input input) {
     while (peer_ == Peer::kClient && bytes.view().starts_with("\r\n")) bytes.drop(2);  // RFC 9112, 2.2
     if (peer_ == Peer::kClient && !bytes.empty() && bytes.view() != "\r") {
+      retired_ = Input::kOpen;  // a request that is here already gets a new connection
       begun_ = stream_ = std::make_shared<Stream>();
       return true;
     }
-    if (input != Input::kOpen || (peer_ == Peer::kOrigin && !bytes.empty())) close(Input::kEnded);
+    if (retired_ != Input::kOpen) {
+      close(retired_);
+    } else if (input != Input::kOpen || (peer_ == Peer::kOrigin && !bytes.empty())) {
+      close(Input::kEnded);
+    }
     return false;
   }
 
@@ -234,10 +242,10 @@ class Http1 final : public Codec {
       current_.framing = Framing::kChunks;
       bytes << "Transfer-Encoding: chunked\r\n";
     }
-    std::string options = head.websocket         ? "Upgrade"
-                          : current_.last        ? "close"
-                          : current_.old_version ? "keep-alive"
-                                                 : "";
+    std::string options = head.websocket                            ? "Upgrade"
+                          : current_.last                           ? "close"
+                          : current_.old_version || head.keep_alive ? "keep-alive"
+                                                                    : "";
     if (find_field(head.fields, "te")) options += options.empty() ? "TE" : ", TE";  // RFC 9112, 7.4
     if (!options.empty()) bytes << "Connection: " << options << "\r\n";
     bytes << (head.websocket ? "Upgrade: websocket\r\n\r\n" : "\r\n");
@@ -268,6 +276,7 @@ class Http1 final : public Codec {
   State state_ = State::kOpen;
   bool used_ = false;
   Input ending_ = Input::kOpen;
+  Input retired_ = Input::kOpen;
   std::shared_ptr<Stream> stream_;
   std::shared_ptr<Stream> begun_;
   std::unique_ptr<Http1Reader> reader_;

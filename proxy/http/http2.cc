@@ -27,7 +27,9 @@ struct Pairs : std::vector<nghttp2_nv> {
     push_back({bytes(name), bytes(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NO_INDEX});
   }
   void add(const Fields& fields) {
-    for (const Field& field : fields) add(field.name, field.value);
+    for (const Field& field : fields) {
+      if (field.name != "Keep-Alive") add(field.name, field.value);
+    }
   }
 };
 
@@ -105,9 +107,22 @@ class Http2 final : public Codec {
       slot.stream->flushed = closed == 1 || (closed == 0 && !slot.stream->out.ended);
     }
     if (const Input lost = end_lost_streams(); lost != Input::kOpen) return close(lost);
+    if (retired_ && slots_.empty()) {
+      if (!retired_->code) return close(retired_->connection);
+      say_goodbye();
+    }
     open_windows();
     submit_pings();
     return send(bytes) ? bytes.size() != before : close(Input::kFailed);
+  }
+
+  std::optional<uint32_t> goaway() const override { return goaway_; }
+
+  // The first GOAWAY refuses no stream that is already on its way (RFC 9113, 6.8).
+  void retire(const Ending& origins) override {
+    if (session_ && origins.code == NGHTTP2_NO_ERROR) nghttp2_submit_shutdown_notice(session());
+    retired_ = origins;
+    if (origins.code.value_or(NGHTTP2_NO_ERROR) != NGHTTP2_NO_ERROR) say_goodbye();
   }
 
   Signals take_signals() override {
@@ -222,6 +237,15 @@ class Http2 final : public Codec {
                   nghttp2_session_get_stream_local_window_size(session(), id));
     }
     open_window(0, room_, nghttp2_session_get_local_window_size(session()));
+  }
+
+  // gRPC clients ping less often only after these very words, which a server sends with this code.
+  void say_goodbye() {
+    const uint32_t code = *std::exchange(retired_, std::nullopt)->code;
+    const std::string_view why = code == NGHTTP2_ENHANCE_YOUR_CALM ? "too_many_pings" : "";
+    if (!session_) return;
+    nghttp2_submit_goaway(session(), 0, nghttp2_session_get_last_proc_stream_id(session()), code,
+                          reinterpret_cast<const uint8_t*>(why.begin()), why.size());
   }
 
   void submit_pings() {
@@ -383,6 +407,7 @@ class Http2 final : public Codec {
   }
 
   static int on_frame(nghttp2_session* session, const nghttp2_frame* frame, void* self) {
+    if (frame->hd.type == NGHTTP2_GOAWAY) static_cast<Http2*>(self)->goaway_ = frame->goaway.error_code;
     if (frame->hd.type == NGHTTP2_PING) static_cast<Http2*>(self)->on_ping(frame->ping);
     Slot* slot = slot_of(self, frame->hd.stream_id);
     if (!slot || slot->stream->fault != Fault::kNone) return 0;
@@ -410,7 +435,8 @@ class Http2 final : public Codec {
     if (const auto node = static_cast<Http2*>(self)->slots_.extract(id)) {
       const Slot& slot = node.mapped();
       if (!slot.reset) slot.stream->ending.code = error;
-      slot.release(error == NGHTTP2_REFUSED_STREAM && !slot.has_head ? Fault::kUnprocessed : Fault::kCut);
+      const bool too_late = error == NGHTTP2_REFUSED_STREAM && static_cast<Http2*>(self)->goaway_ && !slot.has_head;
+      slot.release(too_late ? Fault::kUnprocessed : Fault::kCut);
     }
     return 0;
   }
@@ -420,6 +446,8 @@ class Http2 final : public Codec {
   std::deque<std::shared_ptr<Stream>> begun_;
   Owned<nghttp2_session, nghttp2_session_del> session_;
   Input ending_ = Input::kOpen;
+  std::optional<uint32_t> goaway_;
+  std::optional<Ending> retired_;
   uint32_t streams_ = bound::kFirstStreams;
   size_t room_ = 0;
   std::deque<Payload> pings_;  // that the peer waits to have answered

@@ -42,6 +42,7 @@ struct Head {
   std::optional<uint64_t> length;
   bool has_body = false;
   bool websocket = false;    // asks for, or grants, the one upgrade that is passed on
+  bool keep_alive = false;   // it says so, although HTTP/1.1 need not
   bool until_close = false;  // its body ends with its connection
   bool last = false;         // no message may follow on this HTTP/1 connection
 
@@ -77,7 +78,7 @@ enum class Input : uint8_t {
 // How one peer let go of a stream, so that the other can be shown the same.
 struct Ending {
   Input connection = Input::kOpen;
-  std::optional<uint32_t> code;  // of HTTP/2's RST_STREAM
+  std::optional<uint32_t> code;  // of HTTP/2's RST_STREAM or GOAWAY
 };
 
 // A request and its response on one connection: where a codec and an exchange meet.

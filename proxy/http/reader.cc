@@ -116,6 +116,9 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
           options_.push_back(lower(trim(option)));
         }
         break;
+      case http::field::keep_alive:
+        if (!kRequest) keep_alive_ = value;
+        break;
       case http::field::upgrade:
         head_.websocket = equals_ignoring_case(value, "websocket");
         break;
@@ -130,6 +133,8 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
   void on_header_impl(error_code& error) override {
     if (kRequest && !has_host_) return refuse("there is no Host field", error);
     for (const std::string& option : options_) remove_field(head_.fields, option);
+    head_.keep_alive = std::ranges::count(options_, "keep-alive") > 0;
+    if (!keep_alive_.empty()) head_.fields.push_back({"Keep-Alive", keep_alive_});  // clients time their reuse by it
     if (kRequest && wants_trailers_) head_.fields.push_back({"TE", "trailers"});
     if (const auto length = this->content_length()) head_.length = *length;
     head_.has_body = !this->is_done();
@@ -157,6 +162,7 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
   std::string_view input_;
   Head head_;
   std::vector<std::string> options_;  // of Connection: further fields that are for this hop only
+  std::string keep_alive_;
   size_t fields_ = 0;
   size_t field_bytes_ = 0;
   bool old_version_ = false;

@@ -263,18 +263,17 @@ TEST_F(PlainHttp, DoesNotPassOffACutResponseAsWhole) {
   EXPECT_TRUE(closed());
 }
 
-TEST_F(PlainHttp, RepeatsOnlyAHarmlessRequestOnAStaleConnection) {
-  request(kGet);
-  respond(kOk);
-  request(kGet);
-  flow.origin.reset();
-  EXPECT_EQ(request(""), kGet);
-  EXPECT_EQ(respond(kOk), kOk);
-  request("POST / HTTP/1.1\r\nHost: a.test\r\n\r\n");
-  flow.origin.reset();
-  EXPECT_EQ(answer(), "");
-  EXPECT_TRUE(closed());
-  EXPECT_EQ(flow.dials, 2);
+TEST(PlainHttpClient, SeesItsOriginCloseAndNoRequestIsRepeated) {
+  for (const char* next : {"", kGet}) {
+    Connection connection;
+    connection.request(kGet);
+    connection.respond(kOk);
+    connection.request(next);
+    connection.flow.origin.reset();
+    EXPECT_EQ(connection.answer(), "");
+    EXPECT_TRUE(connection.closed());
+    EXPECT_EQ(connection.flow.dials, 1);
+  }
 }
 
 TEST_F(PlainHttp, AnswersAClientThatHasFinishedSending) {
