@@ -61,6 +61,7 @@ void Origins::fail(Origin& origin, const Event& event, bool recorded) {
 bool Origins::shake_hands(Origin& origin) {
   Transport& transport = *origin.transport;
   if (!transport.established()) transport.receive();
+  if (!transport.established()) transport.send();
   if (transport.established()) {
     speaks_http1_ = !transport.speaks_http2();
     origin.codec = (speaks_http1_ ? make_http1 : make_http2)(Peer::kOrigin);

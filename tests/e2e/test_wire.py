@@ -117,10 +117,10 @@ def test_a_client_hello_that_never_ends_is_cut_off(world: World, box: Sandbox) -
         for byte in in_records(client_hello(API))[:100]:
             dripping.send(bytes([byte]))
             time.sleep(0.25)
-    with suppress(ConnectionError):
-        read_all(silent)
     box.logged(reason="too_slow")
     assert world.witness.reached() == set()
+    silent.sendall(in_records(client_hello(UNLISTED)))  # a spare connection is no block, and is still there
+    assert box.logged(reason="not_allowed") and [record["count"] for record in box.records(reason="too_slow")] == [1]
 
 
 @pytest.mark.parametrize("name", [API, UNLISTED])

@@ -1,0 +1,100 @@
+"""What was sent arrives, whoever leaves; and what does not arrive never looks as if it had."""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+from socket import socket as Socket
+
+import pytest
+
+from world import P1, PATIENCE, Process, World, bound, eventually, read_all, read_exactly
+
+API = "api.example.test"
+PORT = 7000
+SIZE = 1 << 20
+HEAD = f"PUT / HTTP/1.1\r\nHost: {API}\r\nContent-Length: {SIZE}\r\n\r\n"
+
+
+def write_and_exit(world: World, port: int, head: str = "", then: str = "") -> tuple[Process, Socket]:
+    """Returns once the command has ended, and the server has read nothing."""
+    world.dns.set(API, P1)
+    listener = bound(world.hosts, P1, port)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    run = world.start("bash", "-c", f'{{ printf %s "$0"; head -c {SIZE} /dev/zero; }} >/dev/tcp/{API}/{port}; '
+                      f"echo written; {then}", head, allow=[f"{API}:{port}"])
+    server = world.hosts.cleanup.enter_context(listener.accept()[0])
+    server.settimeout(PATIENCE)
+    eventually(lambda: run.stdout)
+    with pytest.raises(subprocess.TimeoutExpired):
+        run.wait(0.5)
+    return run, server
+
+
+def reset(connection: Socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
+
+
+@pytest.mark.parametrize("port, head", [(PORT, ""), (80, HEAD)])
+def test_a_run_waits_for_its_server_to_take_what_was_written(world: World, port: int, head: str) -> None:
+    run, server = write_and_exit(world, port, head)
+    assert read_all(server) == head.encode() + bytes(SIZE)
+    run.ok()
+
+
+@pytest.mark.parametrize("port, head", [(PORT, ""), (80, HEAD)])
+def test_an_interrupted_wait_fails_on_both_sides(world: World, port: int, head: str) -> None:
+    run, server = write_and_exit(world, port, head)
+    os.kill(run.pid, signal.SIGINT)
+    assert run.wait().status == 125 and "did not arrive" in run.stderr and f"cut short {API}:{port}" in run.stderr
+    run.logged(reason="cut_short", verdict="allow")
+    with pytest.raises(ConnectionResetError):
+        read_all(server)
+
+
+def test_a_server_that_dies_with_the_last_bytes_unread_fails_the_run(world: World) -> None:
+    run, server = write_and_exit(world, PORT)
+    reset(server)
+    assert run.wait().status == 125 and "did not arrive" in run.stderr
+
+
+def test_a_command_that_failed_keeps_its_status_and_is_not_held_up_for_long(world: World) -> None:
+    run, _ = write_and_exit(world, PORT, then="exit 3")
+    assert run.wait(PATIENCE).status == 3 and "cut short" in run.stderr
+
+
+@pytest.mark.parametrize("outward", [False, True])
+def test_a_reset_comes_after_all_that_was_acknowledged_before_it(world: World, outward: bool) -> None:
+    listener = bound(world.hosts, P1, PORT)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    box = world.sandbox(allow=[f"{P1}:{PORT}"])
+    client = box.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.connect((P1, PORT))
+    with listener.accept()[0] as server:
+        sender, reader = (client, server) if outward else (server, client)
+        sender.sendall(bytes(200_000))
+        eventually(lambda: not any(sender.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 148)[144:]))  # none unsent
+        reset(sender)
+        assert read_exactly(reader, 200_000) == bytes(200_000)
+        with pytest.raises(ConnectionResetError):
+            reader.recv(1)
+
+
+@pytest.mark.parametrize("port, request_head", [(PORT, b"x"), (80, f"GET / HTTP/1.1\r\nHost: {API}\r\n\r\n".encode())])
+def test_the_death_of_the_worker_is_no_end_of_stream(world: World, port: int, request_head: bytes) -> None:
+    world.dns.set(API, P1)
+    listener = bound(world.hosts, P1, port)
+    box = world.sandbox(allow=[f"{API}:{port}"])
+    client = box.connect(box.resolve(API)[0], port)
+    client.sendall(request_head)
+    with listener.accept()[0] as server:
+        assert server.recv(100) == request_head
+        server.sendall(b"HTTP/1.0 200 OK\r\n\r\nhalf")
+        assert client.recv(100).endswith(b"half")
+        os.kill(box.process.worker(), signal.SIGKILL)
+        for end in (client, server):
+            with pytest.raises(ConnectionResetError):
+                end.recv(1)
