@@ -30,6 +30,10 @@ bool Exchange::advance() {
     return true;
   }
   if (client_->closed && !outlives_client()) return false;
+  if (client_->fault == Fault::kCut && stage_ == Stage::kReadingJson) {
+    cut(Fault::kCut);
+    return true;
+  }
   bool moved = take_request();
   if (origin_ && stage_ != Stage::kOver) moved |= pass_request();
   if (stage_ == Stage::kOpen) moved |= pass_response();

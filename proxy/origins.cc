@@ -89,14 +89,16 @@ bool Origins::receive(size_t batch) {
   bool moved = false;
   for (Origin& origin : origins_) {
     if (origin.transport && !origin.failed) moved |= origin.codec ? read(origin, batch) : shake_hands(origin);
-    if (origin.is(Codec::State::kClosed) || origin.is(Codec::State::kDraining)) note_retirement(origin);
+    if (origin.codec) note_retirement(origin);
   }
   return origins_.remove_if([this](Origin& origin) { return is_spent(origin); }) > 0 || moved;
 }
 
 void Origins::note_retirement(Origin& origin) {
-  if (std::exchange(origin.retired, true)) return;
   const Input input = origin.transport->input();
+  const bool half_closed = input != Input::kOpen && origin.transport->in.empty() && !origin.transport->speaks_http2();
+  const bool over = origin.is(Codec::State::kClosed) || origin.is(Codec::State::kDraining);
+  if (!(over || half_closed) || std::exchange(origin.retired, true)) return;
   // Under TLS 1.3 a server objects to the lack of a certificate only after the handshake.
   if (!origin.used && input == Input::kFailed && origin.transport->asked_for_certificate()) {
     fail(origin, {.layer = Layer::kTls, .reason = Reason::kDialFailed, .detail = std::string(kWantsCertificate)});
@@ -109,10 +111,10 @@ void Origins::note_retirement(Origin& origin) {
 bool Origins::is_spent(Origin& origin) {
   if (!origin.is(Codec::State::kClosed)) return origin.failed;
   if (origin.codec.get() == mirrored_) mirrored_ = nullptr;
-  if (origin.codec->ending() == Input::kFailed) return true;
-  origin.transport->shut(Input::kEnded);
+  if (origin.codec->ending() == Input::kOpen) return true;
+  origin.transport->shut(origin.codec->ending());
   origin.transport->send();
-  return origin.transport->delivered();
+  return origin.transport->speaks_http2() || origin.transport->delivered();
 }
 
 bool Origins::write(Origin& origin) {

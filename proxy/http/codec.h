@@ -39,7 +39,8 @@ class Codec {
   virtual bool write(Buffer& bytes) = 0;
   virtual bool wants_input() const { return true; }
   virtual void stop_writing() {}  // the peer takes no more
-  // How our side of the connection is to end, once all has been written.
+  // How our side of the connection is to end, once all has been written. If it is closed and this is kOpen, what
+  // is unsent is of no use.
   virtual Input ending() const = 0;
 
   // From an origin: the code of its GOAWAY. To a client: its origin takes no more requests, and so it is to end too.

@@ -13,12 +13,14 @@ void write_fields(const Fields& fields, Buffer& bytes) {
   for (const Field& field : fields) bytes << field.name << ": " << field.value << "\r\n";
 }
 
+std::string_view version_of(const Head& head) { return head.old_version ? "HTTP/1.0" : "HTTP/1.1"; }
+
 bool usually_has_body(std::string_view method) { return method == "POST" || method == "PUT" || method == "PATCH"; }
 
 class Http1 final : public Codec {
  public:
   explicit Http1(Peer peer) : peer_(peer) {}
-  ~Http1() override { close(Input::kFailed); }
+  ~Http1() override { abandon(); }
 
   State state() const override { return state_; }
   Input ending() const override { return ending_; }
@@ -44,15 +46,20 @@ class Http1 final : public Codec {
     bool moved = false;
     // The end of the input waits for the next call, so that what came before it is passed on first.
     while (reading() && !stream_->in.body.full() && read_some(bytes, moved ? Input::kOpen : input)) moved = true;
-    if (peer_ == Peer::kClient) return stream_->fault == Fault::kCut ? close(stream_->ending.connection) : moved;
+    if (peer_ == Peer::kClient) {
+      if (stream_->fault != Fault::kCut || stream_->ending.connection == Input::kOpen) return moved;
+      if (input == Input::kFailed || stream_->in.heads.empty()) return close(input);
+      stream_->ending = {};  // it has closed only its half, and may yet be answered
+      return true;
+    }
     if (reading()) return moved;
-    if (stream_->fault != Fault::kNone) return close(Input::kFailed);
+    if (stream_->fault != Fault::kNone) return abandon();
     if (current_.upgraded) return release(State::kUpgraded);
     // Bytes beyond the response would be taken for the answer to the next request.
     current_.last |= !bytes.empty() || input != Input::kOpen;
     if (current_.written) return current_.last ? close(Input::kEnded) : release(State::kOpen);
     // A server may answer first, and read the request's body afterwards.
-    return current_.unwanted || !bytes.empty() ? close(Input::kFailed) : moved;
+    return current_.unwanted || !bytes.empty() ? abandon() : moved;
   }
 
   bool write(Buffer& bytes) override {
@@ -84,7 +91,7 @@ class Http1 final : public Codec {
   bool write_to_origin(Buffer& bytes) {
     // What a client sent before it closed its connection still arrives, as far as it goes.
     const Input left = stream_->ending.connection;
-    if (stream_->cancel != Fault::kNone) return close(left == Input::kOpen ? Input::kFailed : left);
+    if (stream_->cancel != Fault::kNone) return left == Input::kOpen ? abandon() : close(left);
     if (current_.written || bytes.full()) return false;
     const size_t before = bytes.size();
     Message& out = stream_->out;
@@ -92,10 +99,10 @@ class Http1 final : public Codec {
     // A server that has answered before any of a body came may expect none, and would take it for the next request.
     if (stream_->in.ended && !current_.body_begun && !out.body.empty()) {
       const FirstBytes::Kind kind = read_first_bytes(out.body.view()).kind;
-      if (kind == FirstBytes::Kind::kHttp || kind == FirstBytes::Kind::kMethod) return close(Input::kFailed);
+      if (kind == FirstBytes::Kind::kHttp || kind == FirstBytes::Kind::kMethod) return abandon();
     }
     stream_->flushed = true;
-    return write_body(out, bytes) ? bytes.size() != before || current_.written : close(Input::kFailed);
+    return write_body(out, bytes) ? bytes.size() != before || current_.written : abandon();
   }
 
   bool write_to_client(Buffer& bytes) {
@@ -114,12 +121,14 @@ class Http1 final : public Codec {
       return close(current_.framing == Framing::kClose ? Input::kFailed : theirs);
     }
     if (current_.upgraded) return release(State::kUpgraded);
+    current_.last |= reading() && retired_ != Input::kOpen;
     if (current_.last) ending_ = theirs == Input::kRagged ? theirs : Input::kEnded;
     if (reading() && !current_.unwanted && stream_->cancel == Fault::kNone) return bytes.size() != before;
     if (theirs == Input::kFailed) return close(theirs);
     return current_.last || !stream_->in.ended ? close(ending_) : release(State::kOpen);
   }
 
+  bool abandon() { return release(State::kClosed); }
   bool close(Input how) {
     ending_ = how == Input::kOpen ? Input::kEnded : how;
     return release(State::kClosed);
@@ -194,7 +203,7 @@ class Http1 final : public Codec {
     const bool answers = peer_ == Peer::kOrigin && !head.interim();
     head.last |= answers && current_.expects && !current_.body_begun && !current_.written;
     if (!head.interim()) note_last(head);
-    current_.old_version = reader_->old_version();
+    current_.old_version = head.old_version;
     if (peer_ == Peer::kClient) note_request(head);
     current_.upgraded = head.status == 101;
     if (current_.upgraded && !(current_.websocket && head.websocket && current_.written)) {
@@ -205,7 +214,7 @@ class Http1 final : public Codec {
   }
 
   void write_request(const Head& head, Buffer& bytes) {
-    bytes << head.method << " " << head.target << " HTTP/1.1\r\nHost: " << head.authority << "\r\n";
+    bytes << head.method << " " << head.target << " " << version_of(head) << "\r\nHost: " << head.authority << "\r\n";
     // A server that ignores a body it did not expect would read it as a further request, which nobody has judged.
     current_.last = head.last || (head.has_body && !usually_has_body(head.method));
     frame(head, head.has_body || head.length || usually_has_body(head.method), bytes);
@@ -213,7 +222,7 @@ class Http1 final : public Codec {
 
   void write_response(const Head& head, Buffer& bytes) {
     if (head.interim() && current_.old_version) return;
-    bytes << "HTTP/1.1 " << std::to_string(head.status) << " " << head.phrase << "\r\n";
+    bytes << version_of(head) << " " << std::to_string(head.status) << " " << head.phrase << "\r\n";
     if (head.interim()) {
       write_fields(head.fields, bytes);
       bytes << "\r\n";
@@ -229,23 +238,24 @@ class Http1 final : public Codec {
   // Chooses the framing, and writes the rest of the head.
   void frame(const Head& head, bool with_body, Buffer& bytes) {
     write_fields(head.fields, bytes);
+    const bool old = current_.old_version || head.old_version;
     if (!with_body) {
       current_.framing = Framing::kNone;
-    } else if (!head.has_body || (head.length && !find_field(head.fields, "trailer"))) {
+    } else if (!head.has_body || (head.length && (old || !find_field(head.fields, "trailer")))) {
       current_.framing = Framing::kLength;
       current_.unwritten = head.has_body ? *head.length : 0;
       bytes << "Content-Length: " << std::to_string(current_.unwritten) << "\r\n";
-    } else if (current_.old_version || head.until_close) {
+    } else if (old || head.until_close) {
       current_.framing = Framing::kClose;
       current_.last = true;
     } else {
       current_.framing = Framing::kChunks;
       bytes << "Transfer-Encoding: chunked\r\n";
     }
-    std::string options = head.websocket                            ? "Upgrade"
-                          : current_.last                           ? "close"
-                          : current_.old_version || head.keep_alive ? "keep-alive"
-                                                                    : "";
+    const char* persistence = current_.last            ? (head.old_version ? "" : "close")
+                              : old || head.keep_alive ? "keep-alive"
+                                                       : "";
+    std::string options = head.websocket ? "Upgrade" : persistence;
     if (find_field(head.fields, "te")) options += options.empty() ? "TE" : ", TE";  // RFC 9112, 7.4
     if (!options.empty()) bytes << "Connection: " << options << "\r\n";
     bytes << (head.websocket ? "Upgrade: websocket\r\n\r\n" : "\r\n");

@@ -42,6 +42,7 @@ struct Head {
   std::optional<uint64_t> length;
   bool has_body = false;
   bool websocket = false;    // asks for, or grants, the one upgrade that is passed on
+  bool old_version = false;  // HTTP/1.0
   bool keep_alive = false;   // it says so, although HTTP/1.1 need not
   bool until_close = false;  // its body ends with its connection
   bool last = false;         // no message may follow on this HTTP/1 connection

@@ -46,7 +46,6 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
   }
 
   bool done() const override { return this->is_done(); }
-  bool old_version() const override { return old_version_; }
 
  private:
   static constexpr std::string_view kTooLarge = "the header is too large";
@@ -133,6 +132,7 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
   void on_header_impl(error_code& error) override {
     if (kRequest && !has_host_) return refuse("there is no Host field", error);
     for (const std::string& option : options_) remove_field(head_.fields, option);
+    head_.old_version = old_version_;
     head_.keep_alive = std::ranges::count(options_, "keep-alive") > 0;
     if (!keep_alive_.empty()) head_.fields.push_back({"Keep-Alive", keep_alive_});  // clients time their reuse by it
     if (kRequest && wants_trailers_) head_.fields.push_back({"TE", "trailers"});

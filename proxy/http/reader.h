@@ -20,7 +20,6 @@ class Http1Reader {
   virtual void read_end() = 0;
 
   virtual bool done() const = 0;
-  virtual bool old_version() const = 0;  // HTTP/1.0
 };
 
 }  // namespace ng

@@ -145,8 +145,7 @@ TEST(PlainHttpRefusal, ForwardsNothingAndGivesItsReason) {
 
 TEST(PlainHttpRequest, IsWrittenAfreshHoweverItIsCutUp) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"\r\nGET HTTP://A.test:80?q HTTP/1.0\r\nhost: a.test.\r\n\r\n",
-       "GET /?q HTTP/1.1\r\nHost: a.test.\r\nConnection: close\r\n\r\n"},
+      {"\r\nGET HTTP://A.test:80?q HTTP/1.0\r\nhost: a.test.\r\n\r\n", "GET /?q HTTP/1.0\r\nHost: a.test.\r\n\r\n"},
       {"GET /./Packages HTTP/1.1\r\nHost: a.test\r\nConnection: X, Host\r\nX: 1\r\nY:  2 \r\nTransfer_Encoding: "
        "x\r\n\r\n",
        "GET /./Packages HTTP/1.1\r\nHost: a.test\r\nY: 2\r\n\r\n"},
@@ -248,7 +247,7 @@ TEST_F(PlainHttp, ExpectsNoBodyAfterHead) {
 
 TEST_F(PlainHttp, EndsAResponseWithItsConnectionIfTheOriginDoes) {
   request(kGet);
-  EXPECT_EQ(respond("HTTP/1.0 200 OK\r\n\r\nx"), "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nx");
+  EXPECT_EQ(respond("HTTP/1.0 200 OK\r\n\r\nx"), "HTTP/1.0 200 OK\r\n\r\nx");
   EXPECT_FALSE(closed());
   flow.origin.reset();
   EXPECT_EQ(answer(), "");
