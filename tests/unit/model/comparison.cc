@@ -66,10 +66,11 @@ class Scenario {
   }
 
   void step() {
-    constexpr std::array kSteps{&Scenario::look_up, &Scenario::look_up, &Scenario::look_up,  &Scenario::open,
-                                &Scenario::open,    &Scenario::open,    &Scenario::open,     &Scenario::speak,
-                                &Scenario::speak,   &Scenario::wait,    &Scenario::wait,     &Scenario::update,
-                                &Scenario::update,  &Scenario::grant,   &Scenario::datagram, &Scenario::move_hosts};
+    constexpr std::array kSteps{&Scenario::look_up,  &Scenario::look_up, &Scenario::look_up,  &Scenario::open,
+                                &Scenario::open,     &Scenario::open,    &Scenario::open,     &Scenario::speak,
+                                &Scenario::speak,    &Scenario::wait,    &Scenario::wait,     &Scenario::update,
+                                &Scenario::update,   &Scenario::grant,   &Scenario::datagram, &Scenario::move_hosts,
+                                &Scenario::dial_dead};
     (this->*kSteps[pick_(kSteps.size())])();
     settle();
     check_clients();
@@ -182,6 +183,39 @@ class Scenario {
     settle();
     insist(testbed_.delivered(client.marker) == (passes ? client.message : ""), passes ? "it was lost" : "it got out");
     ++seen_[passes ? "datagram passed" : "datagram refused"];
+  }
+
+  // A flow to a dead address may go on to the other, and is then bound by all that holds there.
+  void dial_dead() {
+    if (opened_ >= kMostFlows) return;
+    look_up();
+    const Client client = new_client(Protocol::kTcp);
+    const Attempt& attempt = client.attempt;
+    const bool late = pick_(2) == 0;
+    tell("which is dead; it speaks {}", late ? "late" : "at once");
+    testbed_.set_dead(attempt.address, true);
+    late ? settle() : testbed_.await_packets();
+    send(client.socket.get(), client.message.data(), client.message.size(), MSG_NOSIGNAL);
+    settle();
+    testbed_.set_dead(attempt.address, false);
+
+    Attempt moved = attempt;
+    moved.address = *Address::parse(kAddresses[attempt.address.text() == kAddresses[0] ? 1 : 0]);
+    const Fate fate = model_.fate(moved, Lapsed::kIsRenewed);
+    const std::string delivered = testbed_.delivered(client.marker);
+    if (delivered.empty()) {
+      const Fate wanted = attempt.speech == Speech::kTls ? Fate::kSpliced : Fate::kProxied;
+      const auto passes = [&](const Attempt& each) {
+        return model_.by_name(each, Lapsed::kIsOver) && model_.fate(each, Lapsed::kIsOver) == wanted &&
+               (wanted == Fate::kSpliced || model_.allows_request(each));
+      };
+      return insist(late || !passes(attempt) || !passes(moved), "it should have gone to the other address");
+    }
+    insist(model_.share_a_name(attempt.address, moved.address), "it went to the address of another name");
+    insist(fate == Fate::kSpliced ||
+               (fate == Fate::kProxied && delivered != client.message && model_.allows_request(moved)),
+           "it got round the rules of the other address");
+    ++seen_["went to another address"];
   }
 
   void wait() {

@@ -87,6 +87,11 @@ bool Model::any_host(const Attempt& attempt, const std::function<bool(const Allo
   });
 }
 
+bool Model::share_a_name(const Address& one, const Address& other) const {
+  return std::ranges::any_of(
+      pins_, [&](const auto& pin) { return pin.first.second == one && pins_.contains({pin.first.first, other}); });
+}
+
 bool Model::reads_names(const Attempt& attempt) const {
   return any_host(attempt, [](const Allowance& host, Time) {
     return host.verify != Verify::kAddress || host.has_secret || host.has_cap;

@@ -41,6 +41,7 @@ class Model {
 
   bool by_name(const Attempt& attempt, Lapsed lapsed) const;
   bool by_address(const Attempt& attempt, Lapsed lapsed) const;
+  bool share_a_name(const Address& one, const Address& other) const;
   // Whether the address was given for a host whose rules make a name matter on this port.
   bool reads_names(const Attempt& attempt) const;
   // Whether it was given for a restricted host, so that TLS and HTTP must show a name.

@@ -13,6 +13,7 @@
 #include "sandbox/links.h"
 #include "sandbox/namespaces.h"
 #include "tests/unit/core/wire.h"
+#include "tests/unit/model/random_policy.h"
 
 namespace ng::model {
 namespace {
@@ -34,8 +35,9 @@ Fd new_network() {
   return own_network();
 }
 
-Fd bound_to(const char* address, uint16_t port, int type) {
+Fd bound_to(std::string_view address, uint16_t port, int type) {
   Fd made(must(socket(AF_INET, type, 0), "open a socket"));
+  set_option(made.get(), SOL_SOCKET, SO_REUSEADDR, type == (SOCK_STREAM | SOCK_NONBLOCK) ? 1 : 0);
   SocketAddress local(Endpoint{*Address::parse(address), port});
   must(bind(made.get(), local.get(), local.size), "bind a socket");
   return made;
@@ -68,7 +70,10 @@ Testbed::Testbed() {
   upstream_ = bound_to("127.0.0.1", 0, SOCK_DGRAM | SOCK_NONBLOCK);
   udp_origin_ = bound_to("0.0.0.0", 443, SOCK_DGRAM | SOCK_NONBLOCK);
   for (const uint16_t port : {80, 443, 8443}) {
-    must(listen(tcp_origins_.emplace_back(bound_to("0.0.0.0", port, SOCK_STREAM | SOCK_NONBLOCK)).get(), 64), "listen");
+    for (const std::string_view address : kAddresses) {
+      tcp_origins_.push_back(bound_to(address, port, SOCK_STREAM | SOCK_NONBLOCK));
+      must(listen(tcp_origins_.back().get(), 64), "listen");
+    }
   }
   stopped_clock() = real_now();
 }
@@ -92,6 +97,13 @@ Fd Testbed::connect(const Address& address, Port port) const {
   if (::connect(client.get(), server.get(), server.size) != 0 && errno != EINPROGRESS)
     shutdown(client.get(), SHUT_RDWR);
   return client;
+}
+
+void Testbed::set_dead(const Address& address, bool dead) const {
+  for (const Fd& listener : tcp_origins_) {
+    if (local_endpoint(listener.get())->address != address) continue;
+    must(dead ? shutdown(listener.get(), SHUT_RD) : listen(listener.get(), 64), "stop or start listening");
+  }
 }
 
 void Testbed::pass(Duration time) { *stopped_clock() += time; }

@@ -3,7 +3,7 @@
 // A real gate's surroundings, on the real kernel, in one thread:
 //
 //    sandbox's namespace         gate's namespace          this process's namespace, with no route out
-//   Testbed::connect() ──veth── Testbed::gate_sockets()    the origins, on every address; upstream DNS
+//   Testbed::connect() ──veth── Testbed::gate_sockets()    the origins, on kAddresses; upstream DNS
 //
 // The clock stands still but for pass().
 
@@ -29,7 +29,11 @@ class Testbed {
   // A non-blocking socket of the sandbox's.
   Fd connect(const Address& address, Port port) const;
 
+  // Has the origins at one of kAddresses refuse new connections, or take them again.
+  void set_dead(const Address& address, bool dead) const;
+
   static void pass(Duration time);
+  void await_packets() const;
   // Has the origins and upstream take what has reached them, and answer it. False if there was nothing.
   bool serve(const Zone& zone);
   // All that the origins got on the connection that carried `marker`, or in the datagrams that did.
@@ -46,7 +50,6 @@ class Testbed {
     bool answered = false;
   };
 
-  void await_packets() const;
   bool answer_query(const Zone& zone) const;
 
   Fd home_;
