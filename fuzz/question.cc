@@ -24,9 +24,11 @@ void fuzz(std::string_view input) {
   Reply reply{query->fault, Reason::kForbiddenAddress};
   if (query->fault == Rcode::kNoError && query->name && query->family) {
     reply.addresses.assign(query->id % 300, *Address::parse(query->family == Family::kV4 ? "1.1.1.1" : "2600::1"));
+    if (query->id % 2 == 1) reply.canonical = *query->name;
     const auto upstream = parse_query(write_query(1, *query->name, *query->family));
     expect(upstream->name == query->name && upstream->question == lower(query->question) && !upstream->edns);
   }
+  if (query->name) reversed_address(*query->name);
   std::string out;
   write_reply(*query, reply, 60, query->udp_size, out);
   expect(out.size() <= query->udp_size);
@@ -34,7 +36,8 @@ void fuzz(std::string_view input) {
   expect(ldns_wire2pkt(&parsed, reinterpret_cast<const uint8_t*>(out.data()), out.size()) == LDNS_STATUS_OK);
   const Owned<ldns_pkt, ldns_pkt_free> owner(parsed);
   expect(ldns_pkt_id(parsed) == query->id && ldns_pkt_qr(parsed) && ldns_pkt_ra(parsed));
-  expect(ldns_pkt_tc(parsed) == (ldns_pkt_ancount(parsed) < reply.addresses.size()));
+  expect(ldns_pkt_tc(parsed) ==
+         (ldns_pkt_ancount(parsed) < reply.addresses.size() + (reply.canonical.empty() ? 0 : 1)));
 }
 
 }  // namespace ng

@@ -7,28 +7,106 @@
 namespace ng {
 
 void Gate::on_query(Query&& query, const Listener::Client& client) {
+  if (query.fault == Rcode::kNoError && query.name && query.type == kTypePtr) {
+    if (const auto address = reversed_address(*query.name)) return listener_.reply(client, query, reverse(*address), 0);
+  }
+  // The sandbox's search list may be older than the host's, or it may have none.
+  std::vector<Name> in_domains;
+  if (query.family && query.name && is_one_label(*query.name) && !is_localhost(*query.name) &&
+      matcher_->judge(*query.name).reason == Reason::kNotAllowed && !context_.names.find({*query.name})) {
+    in_domains = context_.names.expansions(*query.name);
+    std::erase_if(in_domains, [&](const Name& name) { return !matcher_->judge(name).allowed(); });
+    if (!in_domains.empty()) searches_.saw(*query.name, Searches::Outcome::kUnanswered);
+  }
+  resolve(std::move(query), client, std::move(in_domains));
+}
+
+// With `instead`, the reply is for the first of those names that exists.
+void Gate::resolve(Query query, const Listener::Client& client, std::vector<Name> instead) {
+  using enum Searches::Outcome;
   const Time now = context_.loop.now();
+  const bool expanded = !instead.empty();
+  if (expanded) {
+    query.name = instead.front();
+    instead.erase(instead.begin());
+  }
 
   // Nothing goes upstream for a name that is not allowed, or past a budget.
-  if (const auto refusal = query_filter_.check(query, *matcher_, host_, now)) {
-    if (refusal->block) record(*refusal->block);
+  if (auto refusal = query_filter_.check(query, *matcher_, host_, now)) {
+    std::optional<Event>& block = refusal->block;
+    if (block && (block->reason == Reason::kNotAllowed || block->reason == Reason::kDenied)) {
+      searches_.refused(*query.name, *std::move(block), *matcher_);
+    } else {
+      if (block) record(*block);
+      if (query.name) searches_.saw(*query.name, refusal->reply.rcode == Rcode::kServFail ? kAnswered : kUnanswered);
+    }
     return listener_.reply(client, query, refusal->reply, 0);
   }
 
-  const Question question{*std::exchange(query.name, std::nullopt), *query.family};
+  const Question question{*query.name, query.family.value_or(Family::kV4), query.record};
+  auto respond = [this, client, query = std::move(query), instead = std::move(instead), expanded](const Reply& reply,
+                                                                                                  uint32_t ttl) {
+    searches_.saw(*query.name, reply.rcode == Rcode::kNxDomain && !is_block(reply.reason) ? kAbsent : kAnswered);
+    if (reply.rcode == Rcode::kNxDomain && !instead.empty()) return resolve(query, client, instead);
+    if (!expanded || reply.addresses.empty() || !reply.canonical.empty())
+      return listener_.reply(client, query, reply, ttl);
+    listener_.reply(client, query, {reply.rcode, reply.reason, reply.addresses, {}, *query.name}, ttl);
+  };
   if (const Cache::Entry* cached = cache_.find(question, now)) {
-    return listener_.reply(client, query, cached->reply, std::chrono::floor<seconds>(cached->expiry - now).count());
+    return respond(cached->reply, std::chrono::floor<seconds>(cached->expiry - now).count());
   }
-
-  if (!lookups_.start(question, [this, client, query](const Reply& reply, uint32_t ttl) {
-        listener_.reply(client, query, reply, ttl);
-      })) {
+  searches_.saw(question.name, kPending);
+  if (!lookups_.start(question, respond)) {
     record({.layer = Layer::kDns,
             .reason = Reason::kQueryLimit,
             .name = question.name.text(),
             .detail = "too many are unanswered"});
-    listener_.reply(client, query, {Rcode::kServFail, Reason::kQueryLimit}, 0);
+    respond({Rcode::kServFail, Reason::kQueryLimit}, 0);
   }
+}
+
+// The name that the sandbox was last given the address for, or its canonical name. Upstream is not asked.
+Reply Gate::reverse(const Address& address) const {
+  std::vector<Pin> pins;
+  pin_table_.pins_of(address, {}, pins);
+  if (pins.empty()) return {Rcode::kNxDomain, Reason::kNotAllowed};
+  const Pin& latest = *std::ranges::max_element(pins, {}, &Pin::expiry);
+  const Name* name = &latest.name;
+  for (const Name& alias : latest.aliases) name = pin_table_.find(alias, address) ? &alias : name;
+  return {.rcode = Rcode::kNoError, .records = {name->labels()}};
+}
+
+// A client that found api.example.com by asking for `api` calls the server `api`. One label can be no public site's
+// name, so it may stand for a name in a search domain that has this address, and is held to that name's rules.
+FirstBytes Gate::in_full(FirstBytes first, const Address& address, Port port, std::span<const Pin> own) const {
+  const auto is_pinned = [&](const Name& name) {
+    return pin_table_.find(name, address) || std::ranges::count(own, name, &Pin::name) > 0;
+  };
+  if (!is_one_label(first.name) || is_pinned(first.name)) return first;
+  const std::vector<Name> names = context_.names.expansions(first.name);
+  const auto full = std::ranges::find_if(names, is_pinned);
+  if (full != names.end() && matcher_->judge(first.name, port).reason != Reason::kDenied) first.name = *full;
+  return first;
+}
+
+// A client that finds a name in its own copy of the host's file never asks. With a lapsed pin, its flow makes us ask.
+void Gate::offer_copied_hosts() {
+  const Time now = context_.loop.now();
+  if (context_.names.copied.empty()) return;
+  for (const Name& name : context_.names.copied) {
+    for (const Family family : kFamilies) {
+      const Answer listed = context_.names.find({name, family}).value_or(Answer());
+      for (const Address& address : listed.addresses) {
+        const Reach reach = matcher_->reach(name, address, host_.classify(address));
+        const PinTable::Lease* known = pin_table_.find(name, address);
+        if (reach.ports.empty() || (known && known->end() > now)) continue;
+        const auto outcome = pin_table_.pin(name, address, reach, {now}, kUnlimited, now);
+        if (outcome == PinTable::Outcome::kRestricts && relay_) relay_->revise(address);
+      }
+    }
+  }
+  sweep();
+  offerer_.after(bound::kCopiedHostsRenewal);
 }
 
 bool Gate::look_up(const Name& name, Family family, std::function<void()> done) {
@@ -38,27 +116,39 @@ bool Gate::look_up(const Name& name, Family family, std::function<void()> done) 
          lookups_.start(question, [done = std::move(done)](const Reply&, uint32_t) { done(); });
 }
 
-void Gate::on_answer(const Question& question, Answer answer, std::vector<Lookups::Waiter> waiters) {
-  const Time now = context_.loop.now();
-  const Policy& policy = matcher_->policy();
-
-  // Only what survives vetting is pinned, and the pin outlasts the reply.
+void Gate::on_answer(const Question& question, const Answer& answer, std::vector<Lookups::Waiter> waiters) {
+  // Only what survives vetting is pinned.
   Vetted vetted = vet(question, answer, *matcher_, host_);
   if (vetted.block) record(*vetted.block);
-  const PinTable::Lease lease{now + vetted.ttl + std::max(policy.grace, 1s), std::move(answer.aliases)};
-  for (size_t i = 0; i < vetted.reply.addresses.size(); ++i) {
-    const Address address = vetted.reply.addresses[i];
-    const auto outcome = pin_table_.pin(question.name, address, vetted.reach[i], lease, policy.limits.pins, now);
-    if (outcome == PinTable::Outcome::kOverLimit) {
-      fail(question, vetted, Reason::kPinLimit);
-      break;
-    }
-    if (pin_file_) pin_file_->add(pin_table_, question.name, address);
-    // A flow that was opened first must not be a way round the name's rules.
-    if (outcome == PinTable::Outcome::kRestricts && relay_) relay_->revise(address);
+  if (answer.status == Answer::Status::kNoSuchName && question.name.text().ends_with(".local") &&
+      context_.names.stems(question.name).empty()) {
+    record({.layer = Layer::kDns,
+            .reason = Reason::kNote,
+            .name = question.name.text(),
+            .detail = "DNS does not know it, and mDNS is not asked; list it in the host's /etc/hosts"});
+  }
+  if (!pin(vetted.reply.canonical, vetted, vetted.canonical_reach, std::span(answer.aliases).subspan(vetted.hops)) ||
+      !pin(question.name, vetted, vetted.reach, answer.aliases)) {
+    fail(question, vetted, Reason::kPinLimit);
   }
   unsettled_.push_back({question, std::move(vetted), std::move(waiters)});
   settler_.at_end_of_turn();
+}
+
+// The pins outlast the reply. False if there are too many.
+bool Gate::pin(const Name& name, const Vetted& vetted, std::span<const Reach> reach, std::span<const Name> aliases) {
+  const Time now = context_.loop.now();
+  const Policy& policy = matcher_->policy();
+  const PinTable::Lease lease{now + vetted.ttl + std::max(policy.grace, 1s), {aliases.begin(), aliases.end()}};
+  for (size_t i = 0; i < reach.size(); ++i) {
+    const Address address = vetted.reply.addresses[i];
+    const auto outcome = pin_table_.pin(name, address, reach[i], lease, policy.limits.pins, now);
+    if (outcome == PinTable::Outcome::kOverLimit) return false;
+    if (pin_file_) pin_file_->add(pin_table_, name, address);
+    // A flow that was opened first must not be a way round the name's rules.
+    if (outcome == PinTable::Outcome::kRestricts && relay_) relay_->revise(address);
+  }
+  return true;
 }
 
 // One commit for all the answers of a turn, and no reply before the kernel has acknowledged it.
@@ -75,7 +165,8 @@ void Gate::settle() {
               .reason = Reason::kAllowed,
               .name = question.name.text(),
               .address = reply.addresses.empty() ? std::nullopt : std::optional(reply.addresses.front()),
-              .rule = matcher_->judge(question.name).rule_text()});
+              .rule = question.judged_by(*matcher_).rule_text(),
+              .detail = reply.rcode == Rcode::kNxDomain ? "there is no such name" : ""});
     }
     for (const Lookups::Waiter& waiter : waiters) waiter(reply, vetted.ttl.count());
     if (reply.rcode != Rcode::kServFail) cache_.put(question, {std::move(vetted.reply), now + vetted.ttl}, now);

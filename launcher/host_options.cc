@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "formats/syntax.h"
 #include "io/file.h"
+#include "launcher/host_names.h"
 #include "sandbox/host_network.h"
 
 namespace ng {
@@ -43,6 +44,12 @@ order::SetHost survey_host(const HostOptions& options) {
   if (survey.upstreams.empty()) survey.upstreams = usable_resolvers();
   // What the C library does when resolv.conf names no server.
   if (survey.upstreams.empty()) survey.upstreams = {parse_endpoint("127.0.0.1", veth::kDnsPort)};
+  std::vector<Name> domains;
+  for (const std::string& text : options.dns_search) {
+    domains.push_back(of_flag("--dns-search", [&] { return parse_user_name(trim(text)); }));
+  }
+  static HostNamesReader names(options.attached);
+  survey.names = names.read(domains);
   return survey;
 }
 

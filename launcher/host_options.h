@@ -10,10 +10,12 @@ namespace ng {
 // What the operator says of the machine, as it was typed.
 struct HostOptions {
   std::vector<std::string> upstream_dns;
+  std::vector<std::string> dns_search;
   std::vector<std::string> treat_as_public;
   std::vector<std::string> egress_ip;
   std::vector<std::string> upstream_ca;
   std::vector<std::string> secret_from;
+  bool attached = false;  // `serve`: the sandboxes are made by others
 };
 
 // The host's network as it is now, with the options applied. Throws Error.

@@ -49,10 +49,11 @@ bool opens_private(const Match& match, const Address& address) {
   return std::ranges::any_of(match.rule->private_ranges, [&](const Prefix& range) { return range.contains(address); });
 }
 
-Verdict with_class(Verdict verdict, const Address& address, AddressClass address_class) {
+// `opened`: by --private, for this name and port.
+Verdict with_class(Verdict verdict, const Address& address, AddressClass address_class, bool opened = false) {
   if (address_class == AddressClass::kForbidden) {
     verdict.reason = Reason::kForbiddenAddress;
-  } else if (address_class == AddressClass::kPrivate && verdict.allowed() &&
+  } else if (address_class == AddressClass::kPrivate && verdict.allowed() && !opened &&
              std::ranges::none_of(verdict.matches, [&](const Match& match) { return opens_private(match, address); })) {
     verdict.reason = Reason::kPrivateAddress;
   }
@@ -66,9 +67,9 @@ Ports ports_of(const Matches& matches) {
 }
 
 // Cuts the ports of `allow` into runs that no target tells apart.
-SmallVector<Ports::Range> uniform_runs(const Matches& allow, const Matches& deny) {
+SmallVector<Ports::Range> uniform_runs(const Matches& allow, const Matches& deny, const Matches& opened) {
   SmallVector<int, 16> cuts{65536};
-  for (const Matches* matches : {&allow, &deny}) {
+  for (const Matches* matches : {&allow, &deny, &opened}) {
     for (const Match& match : *matches) {
       for (const Ports::Range& range : match.target->ports.ranges())
         cuts.insert(cuts.end(), {range.first, range.last + 1});
@@ -95,6 +96,21 @@ Policy as_rules(std::span<const Grant> grants) {
 }
 
 }  // namespace
+
+std::optional<Name> service_host(const Name& name) {
+  std::string_view rest = name.text();
+  if (!rest.starts_with('_') || rest.find('.') == std::string_view::npos) return std::nullopt;
+  rest.remove_prefix(rest.find('.') + 1);
+  for (const std::string_view protocol : {"_tcp.", "_udp.", "_tls.", "_sctp.", "_https."}) {
+    if (rest.starts_with(protocol)) return Name::parse(rest.substr(protocol.size()));
+  }
+  return Name::parse(rest);
+}
+
+bool is_localhost(const Name& name) {
+  const std::string& text = name.text();
+  return text == "localhost" || text.ends_with(".localhost") || text == "localhost.localdomain";
+}
 
 bool Verdict::limits_requests() const {
   return std::ranges::any_of(matches, [](const Match& match) { return match.rule && match.rule->requests; });
@@ -187,6 +203,15 @@ Matches Matcher::allowances(const auto& host) const {
   return found;
 }
 
+Matches Matcher::private_names(const Name& name, const Address& address) const {
+  Matches found;
+  for (const Rule& rule : policy().private_names) {
+    const Match match{&rule.targets.front(), &rule};
+    if (match.target->covers(name) && opens_private(match, address)) found.push_back(match);
+  }
+  return found;
+}
+
 Matches Matcher::denials(const Name& name) const {
   Matches found;
   deny().find(name, found);
@@ -223,11 +248,24 @@ Verdict Matcher::judge(const Name& name) const {
   return verdict;
 }
 
+Verdict Matcher::judge(const Name& name, RecordType type) const {
+  Verdict verdict;
+  for (const Name& owner : {name, service_host(name).value_or(name)}) {
+    Verdict of_owner = judge(owner);
+    if (of_owner.reason == Reason::kDenied) return of_owner;
+    std::ranges::copy_if(of_owner.matches, std::back_inserter(verdict.matches),
+                         [&](const Match& match) { return std::ranges::count(match.rule->records, type) > 0; });
+  }
+  if (!verdict.matches.empty()) verdict.reason = Reason::kAllowed;
+  return verdict;
+}
+
 Verdict Matcher::judge(const Name& name, Port port) const { return decide(allowances(name), denials(name), port); }
 
 Verdict Matcher::judge(const Name& name, Port port, const Address& address, AddressClass address_class,
                        std::span<const Name> aliases) const {
-  return with_class(decide(allowances(name), denials(name, address, aliases), port), address, address_class);
+  return with_class(decide(allowances(name), denials(name, address, aliases), port), address, address_class,
+                    ports_of(private_names(name, address)).contains(port));
 }
 
 Verdict Matcher::judge(const Address& address, Port port, AddressClass address_class) const {
@@ -238,10 +276,13 @@ Reach Matcher::reach(const Name& name, const Address& address, AddressClass addr
                      std::span<const Name> aliases) const {
   const Matches allow = allowances(name);
   const Matches deny = denials(name, address, aliases);
+  const Matches opened = private_names(name, address);
   Reach reach;
   const auto note = [&](const auto&... traits) { reach.likeness = absl::HashOf(reach.likeness, traits...); };
-  for (const Ports::Range& run : uniform_runs(allow, deny)) {
-    const Verdict verdict = with_class(decide(allow, deny, {run.first, run.protocol}), address, address_class);
+  for (const Ports::Range& run : uniform_runs(allow, deny, opened)) {
+    const Port port{run.first, run.protocol};
+    const Verdict verdict =
+        with_class(decide(allow, deny, port), address, address_class, ports_of(opened).contains(port));
     if (!verdict.allowed()) {
       reach.reason = verdict.reason;
       continue;

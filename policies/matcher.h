@@ -41,6 +41,11 @@ struct Reach {
   size_t likeness = 0;                  // equal for names that get the same verdict, from the same rules, on every port
 };
 
+// HOST, of _service._tcp.HOST (RFC 2782) or _label.HOST (RFC 8552).
+std::optional<Name> service_host(const Name& name);
+// Whether the name stands for loopback on every machine.
+bool is_localhost(const Name& name);
+
 // A policy in one phase, indexed so that a lookup costs the same at any size. DNS, SNI, Host and `explain` all ask it.
 class Matcher {
  public:
@@ -58,6 +63,8 @@ class Matcher {
 
   // May the name be looked up? It may if it is allowed on some port. The most specific match comes first.
   Verdict judge(const Name& name) const;
+  // May its records of this type be? They may under any rule that lists the type and allows it, or its service_host().
+  Verdict judge(const Name& name, RecordType type) const;
   // May the name be reached on this port, if it resolves to a public address?
   Verdict judge(const Name& name, Port port) const;
   // The same, for an address that it resolved to by way of the CNAME targets in `aliases`.
@@ -92,6 +99,7 @@ class Matcher {
 
   const Index& deny() const { return base_ ? base_->deny_ : deny_; }
   Matches allowances(const auto& host) const;
+  Matches private_names(const Name& name, const Address& address) const;
   Matches denials(const Name& name) const;
   Matches denials(const Name& name, const Address& address, std::span<const Name> aliases) const;
 

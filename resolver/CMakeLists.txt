@@ -3,11 +3,13 @@ namegate_find(ldns ldns)
 namegate_library(resolver
   SOURCES
     answer.cc
+    host_names.cc
     listener.cc
     lookups.cc
     message.cc
     query_filter.cc
     reply_tap.cc
+    searches.cc
     upstream.cc
     upstream_channel.cc
     upstream_message.cc

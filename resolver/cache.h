@@ -21,7 +21,9 @@ class Cache {
   }
 
   void put(const Question& question, Entry entry, Time now) {
-    if (entry.expiry <= now) return;
+    size_t size = 0;
+    for (const std::string& data : entry.reply.records) size += sizeof data + data.size();
+    if (entry.expiry <= now || size > bound::kCachedRecordBytes) return;
     if (entries_.size() >= bound::kCachedAnswers) {
       // The expired go, and every fourth of the rest, so that this scan is rare.
       size_t count = 0;

@@ -6,6 +6,7 @@
 
 #include "common/address.h"
 #include "common/cursor.h"
+#include "policies/policy.h"
 
 namespace ng {
 
@@ -14,7 +15,18 @@ inline constexpr uint16_t kTruncatedFlag = 0x0200;
 inline constexpr uint16_t kRecursionDesired = 0x0100;
 inline constexpr uint16_t kClassIn = 1;
 
+inline constexpr uint16_t kTypeCname = 5;
+inline constexpr uint16_t kTypePtr = 12;
+inline constexpr size_t kRecordOverhead = 12;  // a pointer to its owner, and its type, class, TTL and length
+
 inline uint16_t type_of(Family family) { return family == Family::kV4 ? 1 : 28; }
+
+inline std::optional<RecordType> record_type(uint16_t type) {
+  for (const RecordType known : {RecordType::kMx, RecordType::kTxt, RecordType::kSrv}) {
+    if (type == static_cast<uint16_t>(known)) return known;
+  }
+  return std::nullopt;
+}
 
 // Passes over a name, and says whether it is all plain labels. A compression pointer ends it, and is not followed.
 inline bool skip_name(Cursor& in) {

@@ -5,16 +5,22 @@ namespace ng {
 struct Lookups::Lookup {
   Lookup(Lookups& owner, Question asked)
       : question(std::move(asked)),
-        deadline(owner.loop_, [this, &owner] { owner.finish(*this, {.failure = "it did not reply in time"}); }) {}
+        deadline(owner.loop_, [this, &owner] { owner.finish(*this, std::move(at_deadline)); }) {}
 
   Question question;
   Answer so_far;
+  Answer at_deadline{.failure = "it did not reply in time"};
   std::vector<Waiter> waiters;
   Timer deadline;
 };
 
-Lookups::Lookups(Loop& loop, Upstream& upstream, std::function<bool(const Name&)> may_follow, OnAnswer on_answer)
-    : loop_(loop), upstream_(upstream), may_follow_(std::move(may_follow)), on_answer_(std::move(on_answer)) {}
+Lookups::Lookups(Loop& loop, Upstream& upstream, const HostNames& names, std::function<bool(const Name&)> may_follow,
+                 OnAnswer on_answer)
+    : loop_(loop),
+      upstream_(upstream),
+      names_(names),
+      may_follow_(std::move(may_follow)),
+      on_answer_(std::move(on_answer)) {}
 
 bool Lookups::start(const Question& question, Waiter waiter) {
   if (waiting_ >= bound::kWaitingClients) return false;
@@ -22,8 +28,13 @@ bool Lookups::start(const Question& question, Waiter waiter) {
   std::shared_ptr<Lookup>& lookup = pending_[question];
   if (!lookup) {
     lookup = std::make_shared<Lookup>(*this, question);
-    lookup->deadline.after(bound::kUpstreamWait);
-    ask(lookup, question.name);
+    if (std::optional<Answer> listed = names_.hosts_last ? std::nullopt : names_.find(question)) {
+      lookup->at_deadline = *std::move(listed);
+      lookup->deadline.at_end_of_turn();
+    } else {
+      lookup->deadline.after(bound::kUpstreamWait);
+      ask(lookup, question.name);
+    }
   }
   lookup->waiters.push_back(std::move(waiter));
   ++waiting_;
@@ -33,7 +44,7 @@ bool Lookups::start(const Question& question, Waiter waiter) {
 // The reply may come after the deadline, or after the gate has closed; either way the lookup is gone by then.
 void Lookups::ask(const std::shared_ptr<Lookup>& lookup, const Name& name) {
   upstream_.ask(
-      name, lookup->question.family,
+      name, lookup->question.type(),
       [this, weak = std::weak_ptr(lookup)](std::string_view reply, std::string_view failure) {
         const std::shared_ptr<Lookup> alive = weak.lock();
         if (!alive) return;
@@ -50,6 +61,8 @@ void Lookups::ask(const std::shared_ptr<Lookup>& lookup, const Name& name) {
 void Lookups::finish(Lookup& lookup, Answer answer) {
   const auto keep_alive = pending_.extract(lookup.question);
   waiting_ -= lookup.waiters.size();
+  const bool unknown = answer.status == Answer::Status::kNoSuchName || answer.status == Answer::Status::kFailed;
+  if (unknown && names_.hosts_last) answer = names_.find(lookup.question).value_or(answer);
   on_answer_(lookup.question, std::move(answer), std::move(lookup.waiters));
 }
 

@@ -5,20 +5,21 @@
 #include <functional>
 #include <memory>
 
-#include "resolver/answer.h"
+#include "resolver/host_names.h"
 #include "resolver/upstream.h"
 
 namespace ng {
 
-// One sandbox's questions on their way upstream. Identical ones share a lookup, which follows CNAMEs and has a
-// deadline.
+// One sandbox's questions on their way to /etc/hosts or upstream. Identical ones share a lookup, which follows CNAMEs
+// and has a deadline.
 class Lookups {
  public:
   using Waiter = std::function<void(const Reply& reply, uint32_t ttl)>;
   using OnAnswer = std::function<void(const Question&, Answer, std::vector<Waiter>)>;
 
   // An alias that `may_follow` turns down is not asked about: the answer ends there, unfinished.
-  Lookups(Loop& loop, Upstream& upstream, std::function<bool(const Name&)> may_follow, OnAnswer on_answer);
+  Lookups(Loop& loop, Upstream& upstream, const HostNames& names, std::function<bool(const Name&)> may_follow,
+          OnAnswer on_answer);
 
   // False, and nothing happens, if too many wait already. Never calls back before it returns.
   bool start(const Question& question, Waiter waiter);
@@ -30,6 +31,7 @@ class Lookups {
 
   Loop& loop_;
   Upstream& upstream_;
+  const HostNames& names_;
   std::function<bool(const Name&)> may_follow_;
   OnAnswer on_answer_;
   absl::flat_hash_map<Question, std::shared_ptr<Lookup>> pending_;

@@ -16,7 +16,7 @@ constexpr uint16_t kCheckingDisabled = 0x0010;
 constexpr uint16_t kDnssecOk = 0x8000;
 constexpr uint16_t kTypeOpt = 41;
 constexpr uint16_t kOptionExtendedError = 15;
-constexpr uint16_t kPointerToQuestion = 0xc000 | kHeaderSize;
+constexpr size_t kPointer = 0xc000;
 constexpr uint16_t kLargestUdpReply = 4096;
 
 // The first name of a message has nothing to point back to, so a compression pointer is an error here.
@@ -29,8 +29,10 @@ bool read_question(Cursor& in, Query& query) {
   if (!in.ok() || !plain || name_size > 255) return false;
   query.question = start.substr(0, name_size + 4);
   query.name = Name::from_labels(start.substr(0, name_size));
+  if (record_class != kClassIn) query.type = 0;
+  query.record = record_type(query.type);
   for (const Family family : kFamilies) {
-    if (record_class == kClassIn && query.type == type_of(family)) query.family = family;
+    if (query.type == type_of(family)) query.family = family;
   }
   return true;
 }
@@ -78,6 +80,19 @@ std::string Query::printable_name() const {
   return text.empty() ? "." : text.size() > 256 ? text.substr(0, 256) + "..." : text;
 }
 
+std::optional<Address> reversed_address(const Name& name) {
+  const bool v6 = name.text().ends_with(".ip6.arpa");
+  const auto labels = split(name.text(), '.');
+  const size_t count = v6 ? 32 : 4;
+  if (labels.size() != count + 2 || (!v6 && !name.text().ends_with(".in-addr.arpa"))) return std::nullopt;
+  std::string text;
+  for (size_t left = count; left-- > 0;) {
+    text += labels[left];
+    if (left > 0 && (!v6 || left % 4 == 0)) text += v6 ? ':' : '.';
+  }
+  return Address::parse(text);
+}
+
 std::optional<Query> parse_query(std::string_view bytes) {
   Cursor in(bytes);
   Query query{.id = in.u16(), .flags = in.u16()};
@@ -102,25 +117,36 @@ void write_reply(const Query& query, const Reply& reply, uint32_t ttl, size_t si
   const std::string_view why = explained ? meaning(reply.reason) : "";
   constexpr std::string_view kWho = "namegate: ";
   const size_t options_size = explained ? 6 + kWho.size() + why.size() : 0;
-  const size_t room = size - kHeaderSize - query.question.size() - (query.edns ? 11 + options_size : 0);
-  const size_t record_size = query.family == Family::kV4 ? 16 : 28;
-  const size_t count = std::min(reply.addresses.size(), room / record_size);
+  const size_t end = size - (query.edns ? 11 + options_size : 0);
   const auto rcode = static_cast<unsigned>(reply.rcode);
 
-  out.clear();
-  put_header(out, query.id,
-             kResponseFlag | kRecursionAvailable | (rcode & 15U) |
-                 (count < reply.addresses.size() ? kTruncatedFlag : 0U) |
+  out.assign(kHeaderSize, '\0');
+  out += query.question;
+  size_t owner = kHeaderSize;
+  size_t count = 0;
+  bool truncated = false;
+  const auto put = [&](uint16_t type, std::string_view data) {
+    truncated |= out.size() + kRecordOverhead + data.size() > end;
+    if (truncated) return;
+    for (const size_t field : {kPointer | owner, size_t{type}, size_t{kClassIn}}) put_number(out, field, 2);
+    put_number(out, ttl, 4);
+    put_number(out, data.size(), 2);
+    out += data;
+    ++count;
+  };
+  if (!reply.canonical.empty()) {
+    put(kTypeCname, reply.canonical.labels());
+    owner += query.question.size() + kRecordOverhead;
+  }
+  for (const Address& address : reply.addresses) put(query.type, address.bytes());
+  for (const std::string& data : reply.records) put(query.type, data);
+
+  std::string header;
+  put_header(header, query.id,
+             kResponseFlag | kRecursionAvailable | (rcode & 15U) | (truncated ? kTruncatedFlag : 0U) |
                  (query.flags & (kOpcodeMask | kRecursionDesired | kCheckingDisabled)),
              query.question.empty() ? 0 : 1, count, query.edns ? 1 : 0);
-  out += query.question;
-  for (size_t i = 0; i < count; ++i) {
-    const std::string_view address = reply.addresses[i].bytes();
-    for (const uint16_t field : {kPointerToQuestion, query.type, kClassIn}) put_number(out, field, 2);
-    put_number(out, ttl, 4);
-    put_number(out, address.size(), 2);
-    out += address;
-  }
+  header.copy(out.data(), kHeaderSize);
   if (!query.edns) return;
   out += '\0';
   put_number(out, kTypeOpt, 2);

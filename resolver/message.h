@@ -7,6 +7,7 @@
 
 #include "common/event.h"
 #include "common/name.h"
+#include "policies/policy.h"
 
 namespace ng {
 
@@ -18,10 +19,11 @@ struct Query {
   uint16_t flags = 0;
   Rcode fault = Rcode::kNoError;  // otherwise the reply that it gets, whatever it asks
 
-  std::string question;      // as it was sent, to be echoed; empty if it could not be read
-  std::optional<Name> name;  // none if it is no host name
-  uint16_t type = 0;
-  std::optional<Family> family;  // for IN A and IN AAAA
+  std::string question;          // as it was sent, to be echoed; empty if it could not be read
+  std::optional<Name> name;      // none if it is no host name
+  uint16_t type = 0;             // 0 in any class but IN
+  std::optional<Family> family;  // for A and AAAA
+  std::optional<RecordType> record;
 
   bool edns = false;
   bool dnssec_ok = false;
@@ -34,11 +36,16 @@ struct Reply {
   Rcode rcode = Rcode::kServFail;
   Reason reason = Reason::kAllowed;  // any other becomes an Extended DNS Error
   std::vector<Address> addresses;
+  std::vector<std::string> records;  // the data of each, for a query of another type
+  Name canonical;                    // if there is one, a CNAME leads to it and the addresses are its
 };
+
+// The address that 4.3.2.1.in-addr.arpa, or its like under ip6.arpa, stands for.
+std::optional<Address> reversed_address(const Name& name);
 
 // None for bytes that deserve no reply at all.
 std::optional<Query> parse_query(std::string_view bytes);
-// Replaces `out` with a reply of at most `size` bytes, 512 or more: as many addresses as fit, and TC if not all do.
+// Replaces `out` with a reply of at most `size` bytes, 512 or more: as many records as fit, and TC if not all do.
 void write_reply(const Query& query, const Reply& reply, uint32_t ttl, size_t size, std::string& out);
 
 }  // namespace ng

@@ -1,40 +1,67 @@
 #include "resolver/query_filter.h"
 
+#include <fmt/format.h>
+
+#include <cmath>
+
 namespace ng {
 namespace {
-
-constexpr uint16_t kTypePtr = 12;
-constexpr uint16_t kTypeSrv = 33;
 
 QueryFilter::Refusal refusal(Rcode rcode, Reason reason, std::string name, std::string rule = "") {
   return {{rcode, reason},
           Event{.layer = Layer::kDns, .reason = reason, .name = std::move(name), .rule = std::move(rule)}};
 }
 
-// apt asks for the SRV record of _http._tcp.HOST before it asks for HOST, and many programs try a reverse lookup.
-bool is_routine(const Query& query, const Matcher& matcher) {
-  std::string_view host = query.name->text();
-  if (query.type == kTypePtr) return host.ends_with(".in-addr.arpa") || host.ends_with(".ip6.arpa");
-  if (query.type != kTypeSrv) return false;
-  while (host.starts_with('_') && host.find('.') != std::string_view::npos) host.remove_prefix(host.find('.') + 1);
-  return matcher.judge(*Name::parse(host)).allowed();
+// Browsers ask for HTTPS records and Go for CNAME with each address. apt and gRPC ask for their SRV and TXT first.
+bool is_routine(const Query& query) {
+  constexpr uint16_t kTypeSvcb = 64;
+  constexpr uint16_t kTypeHttps = 65;
+  constexpr std::array kServices{"_http._tcp.", "_https._tcp.", "_grpclb._tcp.", "_grpc_config."};
+  return query.type == kTypeHttps || query.type == kTypeSvcb || query.type == kTypeCname || query.type == 0 ||
+         std::ranges::any_of(kServices, [&](const char* service) { return query.name->text().starts_with(service); });
 }
+
+// For a query that is about an allowed host, but of a type that no rule lists.
+QueryFilter::Refusal unlisted_type(const Query& query, const Name& host, Reply reply) {
+  if (is_routine(query)) return {std::move(reply)};
+  const std::string_view type = query.record == RecordType::kSrv  ? "SRV"
+                                : query.record == RecordType::kMx ? "MX"
+                                                                  : "TXT";
+  std::string why =
+      query.record
+          ? fmt::format(
+                R"(its {0} records are not looked up; to allow that, give {1} a [[rule]] with records = ["{0}"])", type,
+                host.text())
+          : fmt::format("records of type {} are never looked up, only addresses and, under `records`, SRV, TXT and MX",
+                        query.type);
+  return {std::move(reply),
+          Event{.layer = Layer::kDns, .reason = Reason::kNote, .name = query.name->text(), .detail = std::move(why)}};
+}
+
+// What a new name can carry: each of its characters is one of 39 or its end, and it is asked in one of five types.
+double bits_in(const Name& name) {
+  return (static_cast<double>(name.text().size() + 1) * std::log2(40.0)) + std::log2(5.0);
+}
+
+uint64_t bits_for(uint64_t names) { return names == kUnlimited ? kUnlimited : names * bound::kWildcardNameBits; }
 
 }  // namespace
 
 QueryFilter::QueryFilter(const Limits& limits)
     : queries_(limits.queries_per_second, limits.queries_per_second),
-      new_names_(limits.wildcard_names, 1),
+      new_names_(bits_for(limits.wildcard_names), bound::kWildcardNameBits),
+      most_bits_(static_cast<double>(bits_for(limits.wildcard_names))),
       reserve_(std::min(limits.wildcard_names, bound::kWildcardReserve)),
       counts_names_(limits.wildcard_names != kUnlimited) {}
 
-bool QueryFilter::affords(const Name& name, const Target& wildcard, Time now) {
-  if (!counts_names_ || known_.contains(name)) return true;
-  uint64_t& count = names_under_[wildcard.name];
-  if (!new_names_.take(now) && count >= reserve_) return false;
+bool QueryFilter::affords(const Question& question, const Target& target, Time now) {
+  if (!counts_names_ || known_.contains(question)) return true;
+  // The service names of all exact hosts share one reserve.
+  uint64_t& count = names_under_[target.kind == Target::Kind::kName ? Name() : target.name];
+  if (!new_names_.take(now, std::min(bits_in(question.name), most_bits_)) && count >= reserve_) return false;
   ++count;
   if (known_.size() >= bound::kKnownWildcardNames) known_.erase(known_.begin());
-  known_.insert(name);
+  known_.insert(question);
   return true;
 }
 
@@ -43,19 +70,35 @@ std::optional<QueryFilter::Refusal> QueryFilter::check(const Query& query, const
   if (query.fault != Rcode::kNoError) return Refusal{{query.fault}};
   if (!query.name) return refusal(Rcode::kNxDomain, Reason::kBadName, query.printable_name());
   const Name& name = *query.name;
-  const Verdict verdict = matcher.judge(name);
-  if (!verdict.allowed()) {
-    if (is_routine(query, matcher)) return Refusal{{Rcode::kNxDomain, verdict.reason}};
-    return refusal(Rcode::kNxDomain, verdict.reason, name.text(), verdict.rule_text());
+  // RFC 6761 section 6.3. That is the sandbox's own loopback, so there is nothing to allow or to pin.
+  if (is_localhost(name)) {
+    if (!query.family) return Refusal{{Rcode::kNoError}};
+    return Refusal{
+        {Rcode::kNoError, Reason::kAllowed, {*Address::parse(query.family == Family::kV4 ? "127.0.0.1" : "::1")}}};
   }
-  if (!query.family) return Refusal{{Rcode::kNoError}};
-  if (!host.reaches(*query.family)) {
+  const Verdict verdict = query.record ? matcher.judge(name, *query.record) : matcher.judge(name);
+  if (!query.family && !(query.record && verdict.allowed()) && verdict.reason != Reason::kDenied) {
+    const Name owner = service_host(name).value_or(name);
+    const bool exists = matcher.judge(name).allowed();
+    const bool of_owner = matcher.judge(owner).allowed();
+    if (exists) return unlisted_type(query, of_owner ? owner : name, {Rcode::kNoError});
+    if (of_owner) return unlisted_type(query, owner, {Rcode::kNxDomain, verdict.reason});
+  }
+  if (!verdict.allowed()) {
+    Refusal refused = refusal(Rcode::kNxDomain, verdict.reason, name.text(), verdict.rule_text());
+    if (const auto owner = service_host(name); owner && query.record && verdict.reason == Reason::kNotAllowed) {
+      refused.block->detail = fmt::format("it belongs to {}, which a [[rule]] with `records` can allow", owner->text());
+    }
+    return refused;
+  }
+  if (query.family && !host.reaches(*query.family)) {
     if (host.reaches(Family::kV4) || host.reaches(Family::kV6)) return Refusal{{Rcode::kNoError, Reason::kNoRoute}};
     return refusal(Rcode::kNoError, Reason::kNoRoute, name.text());
   }
   // In this order, so that a flood of invented names does not spend the queries of other rules.
   const Target& target = *verdict.matches.front().target;
-  if (target.kind != Target::Kind::kName && !affords(name, target, now)) {
+  const bool listed = target.kind == Target::Kind::kName && target.name == name;
+  if (!listed && !affords({.name = name, .record = query.record}, target, now)) {
     return refusal(Rcode::kServFail, Reason::kWildcardLimit, name.text(), target.text());
   }
   if (!queries_.take(now)) return refusal(Rcode::kServFail, Reason::kQueryLimit, name.text());

@@ -21,7 +21,8 @@ std::string_view question_in(std::string_view message) {
   in.take(6);
   const bool plain = skip_name(in);
   const uint16_t type = in.u16();
-  const bool ours = in.u16() == kClassIn && (type == type_of(Family::kV4) || type == type_of(Family::kV6));
+  const bool ours =
+      in.u16() == kClassIn && (type == type_of(Family::kV4) || type == type_of(Family::kV6) || record_type(type));
   if (questions != 1 || !plain || !ours || !in.ok()) return {};
   return message.substr(kHeaderSize, message.size() - kHeaderSize - in.rest().size());
 }

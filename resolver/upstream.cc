@@ -41,10 +41,10 @@ UpstreamChannel& Upstream::channel_for(const Endpoint& server, Protocol protocol
   return channels_.emplace_front(loop_, server, protocol);
 }
 
-void Upstream::ask(const Name& name, Family family, Callback callback) {
+void Upstream::ask(const Name& name, uint16_t type, Callback callback) {
   if (loop_.now() > first_server_until_) first_server_ = 0;
   start({.name = name,
-         .family = family,
+         .type = type,
          .callback = std::move(callback),
          .deadline = loop_.now() + bound::kUpstreamWait,
          .first_server = first_server_});
@@ -69,7 +69,7 @@ void Upstream::send(uint64_t key, Request& request) {
     delivery_.at_end_of_turn();
   };
   if (servers_.empty()) return collect({});
-  channel_for(servers_[server], request.protocol).send(write_query(random_id(), request.name, request.family), collect);
+  channel_for(servers_[server], request.protocol).send(write_query(random_id(), request.name, request.type), collect);
 }
 
 bool Upstream::has_tries_left(const Request& request) const { return request.tries < kRounds * servers_.size(); }
@@ -105,7 +105,7 @@ void Upstream::on_result(const Result& result, Request& request) {
   --request.waiting;
   if (request.protocol == Protocol::kUdp && may_be_truncated(reply)) {
     start({.name = request.name,
-           .family = request.family,
+           .type = request.type,
            .callback = std::move(request.callback),
            .deadline = request.deadline,
            .first_server = result.server,

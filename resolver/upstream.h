@@ -26,12 +26,12 @@ class Upstream {
   // False if they are the same as before.
   bool set_servers(std::vector<Endpoint> servers);
   // Calls back once, and never before it returns.
-  void ask(const Name& name, Family family, Callback callback);
+  void ask(const Name& name, uint16_t type, Callback callback);
 
  private:
   struct Request {
     Name name;
-    Family family;
+    uint16_t type;
     Callback callback;
     Time deadline;
     size_t first_server;

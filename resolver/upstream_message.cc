@@ -1,7 +1,6 @@
 #include "resolver/upstream_message.h"
 
 #include "common/limits.h"
-#include "resolver/dns_wire.h"
 
 namespace ng {
 namespace {
@@ -37,9 +36,8 @@ bool is_server_failure(std::string_view reply) {
 // ldns reads on from a record's last field, whatever its length says; allocates the whole length again for each string
 // of a TXT record; follows 65,535 pointers for one name; and leaks all but the last TSIG record of the additional
 // section.
-std::string sanitized_reply(std::string_view reply) {
+std::string sanitized_reply(std::string_view reply, std::optional<RecordType> wanted) {
   constexpr uint16_t kTypeNs = 2;
-  constexpr uint16_t kTypeCname = 5;
   constexpr uint16_t kTypeSoa = 6;
   std::string sanitized(reply);
   Cursor in(reply);
@@ -64,6 +62,13 @@ std::string sanitized_reply(std::string_view reply) {
       skip_short_name(data, reply);
       skip_short_name(data, reply);
       data.take(20);
+    } else if (wanted == RecordType::kTxt && record_type(type) == wanted) {
+      data.counted(1);  // one string at least
+      while (!data.empty()) data.counted(1);
+      sanitized[type_at] = static_cast<char>(kTypeOpaqueTxt >> 8U);
+    } else if (wanted && record_type(type) == wanted) {
+      data.take(wanted == RecordType::kSrv ? 6 : 2);
+      skip_short_name(data, reply);
     } else {
       sanitized.replace(type_at, 2, {0, 10});  // NULL, whose data is opaque
       continue;
@@ -74,12 +79,12 @@ std::string sanitized_reply(std::string_view reply) {
 }
 
 // Without EDNS: an answer over 512 bytes comes by TCP, and so never in fragments that could be forged.
-std::string write_query(uint16_t id, const Name& name, Family family) {
+std::string write_query(uint16_t id, const Name& name, uint16_t type) {
   std::string out;
   out.reserve(kHeaderSize + name.text().size() + 6);
   put_header(out, id, kRecursionDesired, 1, 0, 0);
   out += name.labels();
-  put_number(out, type_of(family), 2);
+  put_number(out, type, 2);
   put_number(out, kClassIn, 2);
   return out;
 }

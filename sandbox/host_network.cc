@@ -1,18 +1,15 @@
 #include "sandbox/host_network.h"
 
-#include <sys/stat.h>
-
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/socket.h"
 #include "common/text.h"
 #include "common/veth.h"
 #include "io/file.h"
+#include "sandbox/name_files.h"
 
 namespace ng {
 namespace {
-
-constexpr const char* kResolvConf = "/etc/resolv.conf";
 
 Prefix everything(Family family) { return {veth::gate_address(family), 0}; }
 
@@ -56,12 +53,7 @@ void read_family(RouteSocket& routes, Family family, Host& host) {
 }
 
 // Polled, because closing an inotify descriptor would add milliseconds to every exit.
-std::string resolvers_stamp() {
-  struct stat status{};
-  stat(kResolvConf, &status);
-  return fmt::format("{} {} {} {}.{}", status.st_dev, status.st_ino, status.st_size, status.st_ctim.tv_sec,
-                     status.st_ctim.tv_nsec);
-}
+std::string files_stamp() { return stamp_of(kResolvConf) + stamp_of(kHostsFile) + stamp_of(kNsswitchFile); }
 
 }  // namespace
 
@@ -95,9 +87,7 @@ std::vector<Endpoint> parse_resolvers(std::string_view resolv_conf) {
   return resolvers;
 }
 
-std::vector<Endpoint> host_resolvers() {
-  return is_regular_file(kResolvConf) ? parse_resolvers(read_file(kResolvConf, 1 << 20)) : std::vector<Endpoint>();
-}
+std::vector<Endpoint> host_resolvers() { return parse_resolvers(read_name_file(kResolvConf)); }
 
 HostWatch::HostWatch(Loop& loop, std::function<void()> on_change)
     : on_change_(std::move(on_change)),
@@ -106,7 +96,7 @@ HostWatch::HostWatch(Loop& loop, std::function<void()> on_change)
       watch_(loop, changes_.fd(), EPOLLIN, [this](uint32_t) { drain(); }),
       timer_(loop, [this] { check(); }),
       loop_(loop),
-      resolvers_stamp_(resolvers_stamp()) {
+      files_stamp_(files_stamp()) {
   timer_.after(bound::kHostCheck);
 }
 
@@ -119,8 +109,8 @@ void HostWatch::drain() {
 
 void HostWatch::check() {
   timer_.after(bound::kHostCheck);
-  const std::string stamp = resolvers_stamp();
-  changed_ |= std::exchange(resolvers_stamp_, stamp) != stamp;
+  const std::string stamp = files_stamp();
+  changed_ |= std::exchange(files_stamp_, stamp) != stamp;
   if (!changed_) return;
   try {
     on_change_();

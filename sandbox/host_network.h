@@ -18,7 +18,7 @@ Host read_host();
 std::vector<Endpoint> host_resolvers();
 std::vector<Endpoint> parse_resolvers(std::string_view resolv_conf);
 
-// Calls back soon after the host's addresses, routes or /etc/resolv.conf may have changed.
+// Calls back soon after the host's addresses, routes or files of names may have changed.
 // If the callback throws Error, that is said once and it is called again every second.
 // Make it before reading them, so that no change falls in between.
 class HostWatch {
@@ -34,7 +34,7 @@ class HostWatch {
   Watch watch_;
   Timer timer_;
   Loop& loop_;
-  std::string resolvers_stamp_;
+  std::string files_stamp_;
   bool changed_ = false;
   bool failing_ = false;
 };

@@ -49,6 +49,7 @@ class Nameserver:
         self.endpoint = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
         self.questions: list[Question] = []
         self._values: dict[str, tuple[tuple[str, ...], int]] = {}
+        self._others: dict[tuple[str, str], tuple[str, ...]] = {}
         self._handlers: dict[str, Handler] = {}
         self.queries_per_connection = 1 << 20
         serve_udp(network, address, port, self._on_datagram)
@@ -58,6 +59,11 @@ class Nameserver:
         """Gives the name these addresses, or this CNAME target, in place of whatever it had."""
         self._values[name] = (values, ttl)
         self._handlers.pop(name, None)
+
+    def set_records(self, name: str, kind: str, *texts: str) -> None:
+        """Gives the name these records of another type, each as a zone file has its data."""
+        self._values.setdefault(name, ((), 60))
+        self._others[name, kind] = texts
 
     def script(self, name: str, handler: Handler) -> None:
         self._handlers[name] = handler
@@ -81,6 +87,8 @@ class Nameserver:
                                                                           for each in answer):
                 break
             name = values[0]
+        if texts := self._others.get((name, question.kind)):
+            answer.append(dns.rrset.from_text(name + ".", 60, "IN", question.kind, *texts))
         return question.reply(answer)
 
     def _serve(self, wire: bytes, tcp: bool, send: Callable[[bytes], object]) -> None:

@@ -1,11 +1,16 @@
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <malloc.h>
+
+#include <cmath>
 
 #include "formats/policy_file.h"
 #include "resolver/answer.h"
 #include "resolver/cache.h"
+#include "resolver/host_names.h"
 #include "resolver/query_filter.h"
 #include "resolver/upstream_message.h"
+#include "sandbox/name_files.h"
 #include "tests/unit/core/wire.h"
 
 namespace ng {
@@ -18,6 +23,13 @@ using namespace std::string_literals;
 class Resolving : public testing::Test {
  protected:
   static Query query(const std::string& name) { return *parse_query(write_query(7, *Name::parse(name), Family::kV4)); }
+
+  // A name of this length under *.w.test.
+  static std::string invented(int number, size_t length) {
+    std::string name = fmt::format("{:04}", number);
+    while (name.size() < length - 7) name += name.size() % 60 == 59 ? '.' : 'x';
+    return name + ".w.test";
+  }
 
   Vetted vetted(const std::vector<std::string>& answers, const std::vector<std::string>& additional = {}) const {
     return vet(question, read_answer(wire::reply("a.test", answers, additional), question), matcher, host);
@@ -118,12 +130,79 @@ TEST_F(Resolving, ALabelThatHoldsADotIsNotTwoLabels) {
 TEST_F(Resolving, AFloodUnderOneWildcardLeavesOtherRulesTheirShare) {
   QueryFilter screen(Limits{.wildcard_names = 20, .queries_per_second = 30});
   int passed = 0;
-  for (int i = 0; i < 100; ++i) passed += screened(screen, "n" + std::to_string(i) + ".w.test") == Reason::kAllowed;
+  for (int i = 0; i < 100; ++i) passed += screened(screen, invented(i, 249)) == Reason::kAllowed;
   EXPECT_EQ(passed, 20);
-  for (const char* name : {"a.test", "n0.w.test", "new.v.test"}) EXPECT_EQ(screened(screen, name), Reason::kAllowed);
+  for (const std::string& name : {"a.test"s, invented(0, 249), "new.v.test"s}) {
+    EXPECT_EQ(screened(screen, name), Reason::kAllowed);
+  }
   now += 1s;
-  EXPECT_EQ(screened(screen, "one.w.test"), Reason::kAllowed);
-  EXPECT_EQ(screened(screen, "two.w.test"), Reason::kWildcardLimit);
+  EXPECT_EQ(screened(screen, invented(100, 249)), Reason::kAllowed);
+  EXPECT_EQ(screened(screen, invented(101, 249)), Reason::kWildcardLimit);
+}
+
+TEST_F(Resolving, NamesOfAnyLengthCarryNoMoreThanTheManualSays) {
+  for (const size_t length : {12, 20, 60, 130, 253}) {
+    QueryFilter screen(Limits{});
+    int count = 0;
+    const auto bytes_that_pass = [&] {
+      const int before = count;
+      while (count < 9000 && screened(screen, invented(count, length)) == Reason::kAllowed) ++count;
+      return (count - before) * static_cast<double>(length) * std::log2(39.0) / 8;
+    };
+    EXPECT_THAT(bytes_that_pass(), testing::AllOf(testing::Gt(36 << 10), testing::Le(42 << 10))) << length;
+    now += 100s;
+    EXPECT_LE(bytes_that_pass(), 167 * 101) << length;
+  }
+}
+
+TEST_F(Resolving, ServiceLabelsAreOfOneFormAndChargedLikeAWildcards) {
+  const Matcher listing(read_policy({.text = "[[rule]]\nallow = 'a.test'\nrecords = 'SRV'"}));
+  QueryFilter screen(Limits{.wildcard_names = 1});
+  const auto passes = [&](const std::string& name, uint16_t type = 33) {
+    return !screen.check(*parse_query(write_query(7, *Name::parse(name), type)), listing, host, now);
+  };
+  for (const char* name : {"x._tcp.a.test", "_x._y.a.test", "_x._x._tcp.a.test", "_x._tcp.x.a.test"}) {
+    EXPECT_FALSE(passes(name)) << name;
+  }
+  EXPECT_FALSE(passes("_x._tcp.a.test", 1) || passes("_x._tcp.a.test", 16));
+  int passed = 0;
+  for (int i = 100; i < 200; ++i) passed += passes("_s" + std::to_string(i) + "._tcp.a.test");
+  EXPECT_EQ(passed, 13);
+  EXPECT_TRUE(passes("a.test") && passes("_s100._tcp.a.test"));
+}
+
+TEST_F(Resolving, OnlyAnAllowedAliasIsShownAndWithItsOwnPorts) {
+  const Vetted hidden = vetted({cname("a.test", "cdn.test"), a("cdn.test", "1.1.1.1")});
+  EXPECT_TRUE(hidden.reply.canonical.empty() && hidden.canonical_reach.empty());
+  const Vetted shown = vetted({cname("a.test", "x.w.test"), cname("x.w.test", "half.test"), a("half.test", "1.1.1.1")});
+  EXPECT_EQ(shown.reply.canonical.text(), "x.w.test");
+  EXPECT_EQ(shown.canonical_reach.at(0).ports.text(), "80");
+  EXPECT_EQ(shown.hops, 1);
+}
+
+TEST_F(Resolving, EveryNameOfAHostsFileIsFoundAndNoOther) {
+  std::string text = "::1 n7.test\n1.1.1.1 first.test alias.test\n2.2.2.2 second.test alias.test\n";
+  for (int i = 0; i < 300; i += 2)
+    text += fmt::format("10.0.0.{0} n{1} n{1}.test\n1.0.{2}.{0} many\n", i % 256, i, i / 256);
+  const HostNames names{.hosts = index_hosts(text)};
+  const auto found = [&](const std::string& name) { return names.find({*Name::parse(name)}); };
+  for (int i = 0; i < 300; ++i) {
+    EXPECT_EQ(found(fmt::format("n{}", i)).has_value(), i % 2 == 0) << i;
+    EXPECT_FALSE(found(fmt::format("n{}.tes", i)));
+  }
+  EXPECT_EQ(found("n298.test")->addresses.at(0).text(), "10.0.0.42");
+  EXPECT_EQ(found("n298.test")->first_on_line.text(), "n298");
+  EXPECT_THAT(found("n7.test")->addresses, testing::IsEmpty());
+  EXPECT_TRUE(found("alias.test")->first_on_line.empty());
+  EXPECT_EQ(found("many")->addresses.size(), 150);
+  EXPECT_FALSE(found("a") || found("z") || HostNames().find(question));
+}
+
+TEST(SearchList, IsTheLastThatIsWrittenOrElseTheMachinesDomain) {
+  EXPECT_EQ(parse_search_list("search a.test\r\ndomain b.test c.test\r\noptions rotate ndots:3\r\n", "m.d.test").text(),
+            "search b.test\noptions ndots:3\n");
+  EXPECT_EQ(parse_search_list("#search a.test", "m.d.test").text(), "search d.test\n");
+  EXPECT_EQ(parse_search_list("search .", "m.d.test").text(), "search .\n");
 }
 
 TEST_F(Resolving, QueriesPastTheRateFailUntilTimePasses) {

@@ -1,0 +1,111 @@
+#include "resolver/searches.h"
+
+#include <absl/hash/hash.h>
+
+#include <algorithm>
+
+namespace ng {
+
+Searches::Searches(Loop& loop, const HostNames& names, std::function<void(const Event&)> record)
+    : loop_(loop), names_(names), record_(std::move(record)), timer_(loop, [this] { release_due(); }) {}
+
+void Searches::mark(Mark kind, const Name& name, Time time) {
+  if (marks_.size() >= bound::kSearchMarks) older_marks_ = std::exchange(marks_, {});
+  marks_[absl::HashOf(kind, name)] = time;
+}
+
+Time Searches::marked(Mark kind, const Name& name) const {
+  for (const auto* marks : {&marks_, &older_marks_}) {
+    if (const auto found = marks->find(absl::HashOf(kind, name)); found != marks->end()) return found->second;
+  }
+  return Time::min();
+}
+
+bool Searches::is_near(Mark kind, const Name& name, const Held& held) const {
+  return marked(kind, name) >= held.since - bound::kSearchStep;
+}
+
+void Searches::saw(const Name& name, Outcome outcome) {
+  const Time now = loop_.now();
+  std::vector<Name> stems = names_.stems(name);
+  if (outcome != Outcome::kPending) mark(Mark::kAsked, name, now);
+  if (outcome == Outcome::kAbsent) mark(Mark::kAbsent, name, now);
+  for (const Name& stem : stems) mark(Mark::kStem, stem, now);
+  if (outcome == Outcome::kUnanswered || (stems.empty() && held_.empty() && !is_one_label(name))) return;
+  stems.push_back(name);
+  for (const Name& stem : stems) {
+    if (outcome == Outcome::kAnswered) mark(Mark::kFound, stem, now);
+    mark(Mark::kBusy, stem, outcome == Outcome::kPending ? now + bound::kUpstreamWait : now);
+  }
+}
+
+void Searches::refused(const Name& name, Event block, const Matcher& matcher) {
+  saw(name, Outcome::kUnanswered);
+  const auto may_find = [&](const Name& longer) { return is_one_label(name) || matcher.judge(longer).allowed(); };
+  const bool may_go_on = block.reason == Reason::kNotAllowed && std::ranges::any_of(names_.expansions(name), may_find);
+  if (!may_go_on && names_.stems(name).empty()) return record_(block);
+  held_.push_back({name, std::move(block), loop_.now()});
+  timer_.by(loop_.now() + bound::kSearchStep);
+  if (held_.size() <= bound::kHeldRefusals) return;
+  release(std::move(held_.front()));
+  held_.pop_front();
+}
+
+// A name that had a domain added in its turn was given in full, however it ends.
+std::vector<Name> Searches::stems_of(const Held& held) const {
+  return is_near(Mark::kStem, held.name, held) ? std::vector<Name>() : names_.stems(held.name);
+}
+
+// Of a series for one label, the refused name that would help most if it were allowed.
+Name Searches::to_report(const Name& label, const Held& held) const {
+  if (names_.find({label})) return label;
+  for (const Name& longer : names_.expansions(label)) {
+    if (is_near(Mark::kAsked, longer, held) && !is_near(Mark::kAbsent, longer, held)) return longer;
+  }
+  return label;
+}
+
+void Searches::release(Held held) {
+  const Name& name = held.name;
+  const bool denied = held.block.reason == Reason::kDenied;
+  const auto miss = [&](const Name& stem) {
+    held.block.reason = Reason::kSearchMiss;
+    held.block.detail = "in a search for " + stem.text();
+    record_(held.block);
+  };
+  if (!denied && (is_near(Mark::kFound, name, held) || (is_one_label(name) && to_report(name, held) != name))) {
+    return miss(name);
+  }
+  for (const Name& stem : stems_of(held)) {
+    const bool asked = is_near(Mark::kAsked, stem, held);
+    if (!denied && is_near(Mark::kFound, stem, held)) return miss(stem);
+    if (!asked || (is_one_label(stem) && (denied || to_report(stem, held) == name))) continue;
+    if (is_near(Mark::kAbsent, stem, held) && !is_one_label(stem)) {
+      record_({.layer = Layer::kDns,
+               .reason = Reason::kNote,
+               .name = stem.text(),
+               .detail = "there is no such name; if it is short for one in a search domain, allow that one in full"});
+    }
+    return miss(stem);
+  }
+  record_(held.block);
+}
+
+void Searches::release_due() {
+  for (Held& held : std::exchange(held_, {})) {
+    Time last = std::max(held.since, marked(Mark::kBusy, held.name));
+    for (const Name& stem : stems_of(held)) last = std::max(last, marked(Mark::kBusy, stem));
+    if (loop_.now() >= std::min(last + bound::kSearchStep, held.since + bound::kSearchWait)) {
+      release(std::move(held));
+    } else {
+      held_.push_back(std::move(held));
+    }
+  }
+  if (!held_.empty()) timer_.after(milliseconds(bound::kSearchStep) / 4);
+}
+
+void Searches::flush() {
+  for (Held& held : std::exchange(held_, {})) release(std::move(held));
+}
+
+}  // namespace ng
