@@ -15,6 +15,7 @@ void fields(Attach& m, auto& field) {
   field("policy", m.policy);
   field("policy_name", m.policy_name);
   field("phase", m.phase);
+  field("private", m.privates);
   field("netns", m.netns);
   field("device", m.device);
   field("tap", m.tap);
@@ -44,6 +45,8 @@ void fields(Network& m, auto& field) {
   field("mtu", m.mtu);
   field("addresses", m.addresses);
   field("nameserver", m.nameserver);
+  field("search", m.search);
+  field("options", m.options);
 }
 void fields(LivePin& m, auto& field) {
   field("name", m.name);
@@ -89,6 +92,7 @@ void fields(state::Sandbox& m, auto& field) {
   field("ca_certificate", m.ca_certificate);
   field("placeholders", m.placeholders, true);
   field("program_digests", m.program_digests);
+  field("private_allows", m.private_allows);
 }
 void fields(state::Minted& m, auto& field) {
   field("program", m.program);

@@ -18,8 +18,9 @@ struct Attach {
   std::string policy;       // TOML; with none the sandbox is offline
   std::string policy_name;  // for messages
   std::string phase;
-  std::string netns;   // a path, as the daemon sees it
-  std::string device;  // to make in `netns`; eth0 unless told
+  std::optional<std::vector<std::string>> privates;  // TARGET=CIDR; never empty, so that older daemons can do without
+  std::string netns;                                 // a path, as the daemon sees it
+  std::string device;                                // to make in `netns`; eth0 unless told
   std::string tap;
   uint64_t tap_owner = 0;
   std::string tenant;
@@ -53,6 +54,8 @@ struct Network {
   uint64_t mtu = 0;
   std::vector<Address> addresses;
   std::string nameserver;
+  std::vector<std::string> search;  // for its resolv.conf, as the host has them
+  std::vector<std::string> options;
 };
 
 struct Sandbox {

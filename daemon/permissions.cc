@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "formats/policy_file.h"
+#include "formats/private_flag.h"
 #include "formats/syntax.h"
 #include "formats/validate.h"
+#include "io/file.h"
 #include "launcher/credentials.h"
 #include "policies/matcher.h"
 
@@ -49,6 +51,7 @@ void validate_with(Policy policy, const std::map<std::string, Time>& grants) {
 Permissions Permissions::initial(PolicySource source, const Policy& policy) {
   Permissions first{.source = std::move(source), .compiled = pack_policy(policy), .ca_names = ca_names_for(policy)};
   std::ranges::transform(policy.secrets, std::back_inserter(first.secrets), &Secret::name);
+  std::ranges::for_each(loopback_warnings(policy), say);
   return first;
 }
 
@@ -70,6 +73,11 @@ Permissions Permissions::updated(const api::Update& update, Time now) const {
   Permissions next{.grants = live_grants(now), .ca_names = ca_names, .secrets = secrets};
   const std::string name = update.policy_name.empty() ? "policy" : update.policy_name;
   next.source = update.policy ? PolicySource{.path = name, .text = *update.policy} : source;
+  if (update.policy && !source.privates.empty()) {
+    // The ranges stay, but must not bring back a name that the new policy drops.
+    next.source.privates = source.privates;
+    next.source.private_allows = source.private_allows ? *source.private_allows : allowed_by_private(compile(source));
+  }
   next.source.phase = update.phase.value_or(source.phase);
 
   Policy wanted = update.policy ? compile(next.source) : policy_in(*this);
@@ -91,6 +99,7 @@ Permissions Permissions::updated(const api::Update& update, Time now) const {
     throw api::Failure(409, fmt::format("`requests` or a secret for {} needs a CA that the sandbox was not given; {}",
                                         host == "*" ? "any name" : host, fix));
   }
+  if (update.policy) std::ranges::for_each(loopback_warnings(wanted), say);
   next.compiled = pack_policy(wanted);
   if (!next.grants.empty()) validate_with(std::move(wanted), next.grants);
   return next;
@@ -111,6 +120,7 @@ Permissions Permissions::granted(const api::Grant& grant, Time now) const {
   if (next.grants.size() > bound::kGrants) {
     throw Error("a sandbox can have {} grants; put the targets in the policy instead", bound::kGrants);
   }
+  validate_not_loopback(target);
   if (target.kind == Target::Kind::kAddresses) validate_reachable(target.prefix);
   Policy policy = policy_in(*this);
   const Matcher matcher(Policy{.deny = policy.deny});

@@ -8,6 +8,7 @@
 #include "common/veth.h"
 #include "formats/policy_file.h"
 #include "launcher/secret_source.h"
+#include "sandbox/name_files.h"
 
 namespace ng {
 namespace {
@@ -38,6 +39,7 @@ api::Attach read_attach(std::string_view json, uid_t caller) {
   check_device_name(request.tap + request.device);
   if (request.tap_owner >= UINT32_MAX) throw Error("--tap-owner {} is not a uid", request.tap_owner);
   if (request.policy_name.empty() && !request.policy.empty()) request.policy_name = "policy";
+  if (request.privates && request.privates->empty()) request.privates.reset();
 
   for (auto& [name, value] : request.secrets) check_secret_value(printable(name), value = std::string(trim(value)));
   for (const auto& [name, path] : request.secret_programs) {
@@ -65,7 +67,10 @@ void check_secrets(const api::Attach& request, const Policy& policy) {
 }
 
 PolicySource policy_of(const api::Attach& request) {
-  return {.path = request.policy_name, .text = request.policy, .phase = request.phase};
+  return {.path = request.policy_name,
+          .text = request.policy,
+          .privates = request.privates.value_or(std::vector<std::string>()),
+          .phase = request.phase};
 }
 
 VethEnd veth_end_of(const api::Attach& request) {
@@ -84,6 +89,9 @@ api::Network network_of(const api::Attach& request, const std::vector<Family>& f
         {fmt::format("{}/{}", veth::sandbox_address(family).text(), veth::prefix_length(family)),
          veth::gate_address(family).text()});
   }
+  SearchList search = host_search_list();
+  std::ranges::transform(search.domains, std::back_inserter(network.search), &Name::text);
+  network.options = std::move(search.options);
   return network;
 }
 

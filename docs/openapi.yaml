@@ -119,6 +119,11 @@ components:
         policy: {type: string, description: "The policy's TOML. Without it the sandbox is offline"}
         policy_name: {type: string, description: What messages call the policy}
         phase: {type: string}
+        private:
+          type: array
+          maxItems: 256
+          items: {type: string, example: "db.example.com:5432=10.0.0.0/8"}
+          description: Each as `--private` takes it. They outlast a change of policy
         netns: {type: string, description: "The absolute path, as the daemon sees it, of a namespace with no network"}
         device: {type: string, default: eth0, description: The device to make in `netns`}
         tap: {type: string, description: "A TAP device to make, in a new namespace"}
@@ -214,3 +219,5 @@ components:
               address: {type: string, example: 192.0.0.2/30}
               gateway: {type: string, example: 192.0.0.1}
         nameserver: {type: string}
+        search: {type: array, items: {type: string}, description: "The host's search list, for the sandbox's resolv.conf"}
+        options: {type: array, items: {type: string, example: "ndots:2"}, description: Its options that bear on searching}

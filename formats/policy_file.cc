@@ -9,6 +9,7 @@
 #include "formats/document.h"
 #include "formats/limit_keys.h"
 #include "formats/preset.h"
+#include "formats/private_flag.h"
 #include "formats/quantity.h"
 #include "formats/spelling.h"
 #include "formats/syntax.h"
@@ -75,7 +76,10 @@ class Reader {
     line_ = 0;
     for (const std::string& use : source_.presets) located("--preset", [&] { add_preset(use); });
     for (const std::string& text : source_.allow) {
-      located("--allow", [&] { policy_.rules.push_back({.targets = {allowed(text)}, .origin = "--allow"}); });
+      located("--allow", [&] {
+        policy_.rules.push_back({.targets = {allowed(text)}, .origin = "--allow"});
+        validate_not_loopback(policy_.rules.back().targets.front());
+      });
     }
     for (const std::string_view text : source_.secrets) {
       located("--secret", [&] {
@@ -90,6 +94,7 @@ class Reader {
           {.targets = {{.kind = Target::Kind::kAnyName, .ports = Ports::all()}}, .origin = "learn"});
       policy_.limits = {kUnlimited, kUnlimited, kUnlimited, kUnlimited, kUnlimited};
     }
+    located("--private", [&] { add_private_flags(source_, policy_); });
   }
 
   // Calls visit(key, value) for each member, with the key as it is spelt in `known`.
@@ -150,7 +155,9 @@ class Reader {
 
   Target allowed(std::string_view text) {
     Target parsed = target(text, web_);
-    if (parsed.kind == Target::Kind::kAddresses) validate_reachable(parsed.prefix);
+    if (parsed.kind != Target::Kind::kAddresses) return parsed;
+    validate_not_loopback(parsed);
+    validate_reachable(parsed.prefix);
     return parsed;
   }
 

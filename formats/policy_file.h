@@ -6,13 +6,16 @@ namespace ng {
 
 // Everything that a policy is made from, as the operator gave it. This is what is stored.
 struct PolicySource {
-  std::string path;                  // for messages only
-  std::string text;                  // the file's bytes; empty without one
-  std::vector<std::string> allow;    // --allow TARGET
-  std::vector<std::string> presets;  // --preset NAME
-  std::vector<std::string> secrets;  // --secret NAME@HOST
-  std::string phase;                 // --phase NAME; it must be one that a rule names
-  bool any_public_name = false;      // `learn`: adds a rule for every public name on every port, and lifts the limits
+  std::string path;                   // for messages only
+  std::string text;                   // the file's bytes; empty without one
+  std::vector<std::string> allow;     // --allow TARGET
+  std::vector<std::string> presets;   // --preset NAME
+  std::vector<std::string> secrets;   // --secret NAME@HOST
+  std::vector<std::string> privates;  // --private TARGET=CIDR
+  // What those flags may allow, if not all that they name: after an update, what they allowed at the start.
+  std::optional<std::vector<std::string>> private_allows;
+  std::string phase;             // --phase NAME; it must be one that a rule names
+  bool any_public_name = false;  // `learn`: adds a rule for every public name on every port, and lifts the limits
 
   auto operator<=>(const PolicySource&) const = default;
 };

@@ -7,6 +7,7 @@
 #include "common/host.h"
 #include "common/text.h"
 #include "formats/spelling.h"
+#include "policies/matcher.h"
 
 namespace ng {
 namespace {
@@ -29,7 +30,45 @@ std::set<std::string> named_phases(const Policy& policy) {
   return phases;
 }
 
+// Empty unless the target is loopback.
+std::string loopback_advice(const Target& target) {
+  const bool loopback =
+      target.kind == Target::Kind::kAddresses
+          ? Prefix::parse("127.0.0.0/8").contains(target.prefix) || target.prefix == Prefix::parse("::1")
+          : is_localhost(target.name) || target.name.text() == "ip6-localhost";
+  if (!loopback) return "";
+  const std::string ports = target.ports.text();
+  return fmt::format(
+      "{} is loopback, which no policy can open, and the sandbox has its own; remove it, and for a port of the host's "
+      "loopback give `run` --host-port {}",
+      target.text(), parse_number(ports) ? ports : "PORT");
+}
+
 }  // namespace
+
+bool share_a_name(const Target& one, const Target& other) {
+  if (one.kind == Target::Kind::kAddresses || other.kind == Target::Kind::kAddresses) return false;
+  const auto is_around = [](const Target& outer, const Target& inner) {
+    return outer.kind != Target::Kind::kName && outer.covers(inner.name);
+  };
+  return (one.kind == other.kind && one.name == other.name) || is_around(one, other) || is_around(other, one);
+}
+
+void validate_not_loopback(const Target& target) {
+  if (const std::string advice = loopback_advice(target); !advice.empty()) throw Error("{}", advice);
+}
+
+std::vector<std::string> loopback_warnings(const Policy& policy) {
+  std::vector<std::string> warnings;
+  for (const Rule& rule : policy.rules) {
+    for (const Target& target : rule.targets) {
+      const std::string advice = target.kind == Target::Kind::kAddresses ? "" : loopback_advice(target);
+      if (advice.empty() || warnings.size() == bound::kNotices) continue;
+      warnings.push_back(fmt::format("{}:{}: {}", printable(rule.origin), target.line, advice));
+    }
+  }
+  return warnings;
+}
 
 void validate_rule(const Rule& rule) {
   if (rule.targets.empty()) throw Error("this rule allows nothing; give it `allow` or any_public_name = true");
@@ -37,8 +76,11 @@ void validate_rule(const Rule& rule) {
     throw Error(R"(`requests` cannot be checked with verify = "address"; remove one of the two)");
   }
   const bool reads_name = rule.requests || rule.verify > Verify::kAddress;
-  if (!reads_name && rule.private_ranges.empty()) return;
-  const std::string_view key = rule.requests ? "requests" : reads_name ? "verify" : "private";
+  if (!reads_name && rule.private_ranges.empty() && rule.records.empty()) return;
+  const std::string_view key = rule.requests          ? "requests"
+                               : reads_name           ? "verify"
+                               : rule.records.empty() ? "private"
+                                                      : "records";
   for (const Target& target : rule.targets) {
     if (target.kind == Target::Kind::kAddresses) {
       throw Error("`{}` applies to names, and {} is an address; move it to a rule of its own", key, target.text());
@@ -67,11 +109,7 @@ void validate_secret_host(const Policy& policy, const Secret& secret, const Targ
   }
   for (const Rule& rule : policy.rules) {
     for (const Target& target : rule.targets) {
-      if (target.kind == Target::Kind::kAddresses) continue;
-      const bool same = target.kind == host.kind && target.name == host.name;
-      const bool around = target.kind != Target::Kind::kName && target.covers(host.name);
-      const bool inside = host.kind == Target::Kind::kWildcard && host.covers(target.name);
-      if ((same || around || inside) && !(target.ports & host.ports).empty()) return;
+      if (share_a_name(target, host) && !(target.ports & host.ports).empty()) return;
     }
   }
   throw Error("the secret {0} is for {1}, which no rule allows; add \"{1}\" to `allow`", secret.name, host.text());

@@ -9,9 +9,12 @@
 #include "cli/policy/output.h"
 #include "common/text.h"
 #include "daemon/client.h"
+#include "daemon/request.h"
 #include "formats/policy_file.h"
 #include "formats/quantity.h"
 #include "formats/text_file.h"
+#include "formats/validate.h"
+#include "io/file.h"
 #include "launcher/provision.h"
 
 namespace ng {
@@ -50,6 +53,7 @@ class AttachCommand final : public ApiCommand {
          {id_option(),
           {"--policy", &request_.policy_name, "FILE", "The policy; with none, the sandbox is offline"},
           {"--phase", &request_.phase, "NAME", "Put the policy's rules for this phase in force"},
+          {"--private", &privates_, "TARGET=CIDR", "Let a name resolve into this private range"},
           {"--netns", &request_.netns, "PATH", "A network namespace that has no network"},
           {"--device", &request_.device, "NAME", "The device to make there (default: eth0)"},
           {"--tap", &request_.tap, "NAME", "Or make a namespace with this TAP device, for a VMM to start in"},
@@ -65,16 +69,19 @@ class AttachCommand final : public ApiCommand {
     const auto owner = parse_number(tap_owner_);
     if (!owner) throw Error("--tap-owner takes a uid, such as 1000");
     request_.tap_owner = *owner;
-    gather_secrets();
+    if (!privates_.empty()) request_.privates = privates_;
+    const Policy policy = read_policy(
+        policy_of({.policy = request_.policy, .policy_name = request_.policy_name, .privates = request_.privates}));
+    std::ranges::for_each(loopback_warnings(policy), say);
+    gather_secrets(policy);
     const api::Sandbox sandbox = client().attach(id_, request_);
     return report(sandbox, settings_text(sandbox) + sandbox.ca_certificate);
   }
 
  private:
   // Variables and files are read here, with the caller's own rights.
-  void gather_secrets() {
+  void gather_secrets(const Policy& policy) {
     prctl(PR_SET_DUMPABLE, 0);
-    const Policy policy = read_policy({.path = request_.policy_name, .text = request_.policy});
     for (const SecretSource& source : sources_for(policy, secret_from_)) {
       if (source.kind == SecretSource::Kind::kProgram) {
         request_.secret_programs[source.name] = Program(source.where).path();
@@ -86,6 +93,7 @@ class AttachCommand final : public ApiCommand {
 
   api::Attach request_;
   std::string tap_owner_ = "0";
+  std::vector<std::string> privates_;
   std::vector<std::string> secret_from_;
 };
 

@@ -75,6 +75,8 @@ Json result_of(const api::Network& network, const std::string& version) {
     result["routes"].push_back({{"dst", v6 ? "::/0" : "0.0.0.0/0"}, {"gw", gateway}});
   }
   result["dns"]["nameservers"].push_back(network.nameserver);
+  if (!network.search.empty()) result["dns"]["search"] = network.search;
+  if (!network.options.empty()) result["dns"]["options"] = network.options;
   return result;
 }
 

@@ -198,6 +198,50 @@ TEST(Reader, AddsFlagsToTheFile) {
       HasSubstr("install, test"));
 }
 
+// The ports on which the name may be reached at 10.0.0.1.
+std::string private_ports(const PolicySource& source, const char* name) {
+  const Matcher matcher(read_policy(source), source.phase);
+  const Address address = *Address::parse("10.0.0.1");
+  const Ports ports = matcher.reach(*Name::parse(name), address, AddressClass::kPrivate).ports;
+  for (const uint16_t port : {22, 80, 443, 5432}) {
+    EXPECT_EQ(matcher.judge(*Name::parse(name), {port}, address, AddressClass::kPrivate).allowed(),
+              ports.contains({port}));
+  }
+  return ports.text();
+}
+
+TEST(PrivateFlag, AddsARangeAndAllowsOnlyWhatNoRuleNames) {
+  const std::vector<std::array<const char*, 3>> cases{
+      {"", "a.b.test=10.0.0.0/8", "80,443"},
+      {"", "a.b.test:5432=fd00::/8, 10.0.0.1", "5432"},
+      {"", "a.b.test=10.1.0.0/16", ""},
+      {"allow = 'a.b.test:22,5432'", "a.b.test=10.0.0.0/8", "22,5432"},
+      {"allow = 'a.b.test:20-5432'", "a.b.test:5432=10.0.0.0/8", "5432"},
+      {"allow = '*.test'", "a.b.test:22,443=10.0.0.0/8", "22,443"},
+      {"allow = '*.test'", "c.b.test=10.0.0.0/8", ""},
+      {"allow = 'c.b.test'", "*.b.test=10.0.0.0/8", ""},
+      {"[[rule]]\nallow = 'a.b.test'\nphases = 'install'", "a.b.test=10.0.0.0/8", ""},
+      {"deny = ['a.b.test:80']", "*.test=10.0.0.0/8", "443"},
+  };
+  for (const auto& [text, flag, ports] : cases) {
+    EXPECT_EQ(private_ports({.text = text, .privates = {flag}}, "a.b.test"), ports) << text << " " << flag;
+  }
+  const Matcher preset(read_policy({.presets = {"pypi=m.test/simple/"}, .privates = {"m.test:443=10.0.0.0/8"}}));
+  EXPECT_FALSE(passes(preset, "m.test", "POST", "/upload"));
+}
+
+TEST(PrivateFlag, SaysWhatIsWrong) {
+  for (const auto& [flag, words] : {std::pair("a.test", "TARGET=CIDR"),
+                                    {"10.0.0.1=10.0.0.0/8", "--allow 10.0.0.1"},
+                                    {"a.test=127.0.0.1", "--host-port"},
+                                    {"localhost=10.0.0.1", "--host-port"},
+                                    {"a.test=169.254.0.0/16", "no policy can open"},
+                                    {"=10.0.0.1", "needs a host"}}) {
+    const PolicySource source{.privates = {flag}};
+    EXPECT_THAT(error_of([&] { read_policy(source); }), AllOf(testing::StartsWith("--private: "), HasSubstr(words)));
+  }
+}
+
 TEST(Presets, AllLoadAndLimitRequestsOnEveryHost) {
   for (const std::string& name : preset_names()) {
     const Preset preset = find_preset(name);
