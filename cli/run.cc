@@ -12,6 +12,7 @@
 #include "formats/policy_file.h"
 #include "formats/syntax.h"
 #include "io/file.h"
+#include "launcher/host_names.h"
 #include "launcher/log_writer.h"
 #include "launcher/provision.h"
 #include "launcher/worker_process.h"
@@ -51,18 +52,20 @@ void check_standard_streams() {
   }
 }
 
-SandboxSpec sandbox_spec(const RunOptions& options, const Provision& provision) {
+SandboxSpec sandbox_spec(const RunOptions& options, const Provision& provision, bool own_name) {
   SandboxSpec spec{.command = options.command,
                    .environment = provision.environment(),
                    .expose = options.expose,
                    .hide = options.hide,
                    .tap = options.tap};
+  spec.own_name = own_name;
   if (!options.control_socket.empty()) spec.hide.push_back(options.control_socket);
   std::ranges::move(provision.hidden(), std::back_inserter(spec.hide));
   for (auto& [path, bytes] : provision.files()) spec.files.push_back({std::move(path), std::move(bytes)});
   spec.read_only = provision.read_only();
   spec.read_only.insert(spec.read_only.end(), {options.source.path, options.log});
   std::ranges::copy(options.host.upstream_ca, std::back_inserter(spec.read_only));
+  if (access("/etc/hosts", W_OK) == 0) spec.read_only.emplace_back("/etc/hosts");  // the gate follows it
   std::erase_if(spec.read_only, [](const std::string& path) { return access(path.c_str(), F_OK) != 0; });
   std::ranges::copy(options.read_only, std::back_inserter(spec.read_only));
   std::ranges::transform(options.host_ports, std::back_inserter(spec.host_ports), parse_port);
@@ -132,11 +135,12 @@ int run_sandbox(RunOptions& options) {
   Reporting reporting(options);
   worker.send(reporting.outputs());
   Provision provision(*policy, options.host.secret_from);
+  const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
   std::optional<ControlSocket> control;
   if (!options.control_socket.empty()) control.emplace(loop, options.control_socket, gate);
 
-  Sandbox sandbox(sandbox_spec(options, provision));
+  Sandbox sandbox(sandbox_spec(options, provision, own_name));
   std::optional<std::string> refusal;
   gate.open(
       worker, std::move(egress), [&] { return GateHandle::Parts{sandbox.take_sockets(), provision.setup()}; },

@@ -52,7 +52,8 @@ class Run final : public Command {
                     actual, printable(sha256_));
       }
     }
-    const bool offline = source.path.empty() && source.allow.empty() && source.presets.empty();
+    const bool offline =
+        source.path.empty() && source.allow.empty() && source.presets.empty() && source.privates.empty();
     if (offline && !options_.quiet && is_regular_file("namegate.toml")) {
       write_all(STDERR_FILENO, "namegate: the sandbox is offline; ./namegate.toml is used only if --policy names it\n");
     }
@@ -69,6 +70,7 @@ class Run final : public Command {
 std::vector<Option> host_options(HostOptions& into) {
   return {
       {"--upstream-dns", &into.upstream_dns, "ADDRESS[:PORT]", "The resolver to ask (default: the host's)"},
+      {"--dns-search", &into.dns_search, "DOMAIN", "A search domain of sandboxes, besides the host's"},
       {"--treat-as-public", &into.treat_as_public, "CIDR", "Let allowed names resolve into this private range"},
       {"--egress-ip", &into.egress_ip, "ADDRESS", "Leave from this address of the host; one for each family"},
       {"--upstream-ca", &into.upstream_ca, "FILE", "Trust these roots too, where TLS is terminated"},
@@ -78,6 +80,7 @@ std::vector<Option> host_options(HostOptions& into) {
 
 std::vector<Option> RunOptions::host_and_sandbox_options() {
   std::vector<Option> options{
+      {"--private", &source.privates, "TARGET=CIDR", "Let a name resolve into this private range"},
       {"--expose", &expose, "PATH", "Leave a path visible that would be hidden, such as an agent's socket"},
       {"--hide", &hide, "PATH", "Hide this path too"},
       {"--read-only", &read_only, "PATH", "Keep this file or folder from being changed, moved or replaced"},

@@ -20,11 +20,11 @@ class TokenBucket {
   TokenBucket(uint64_t burst, uint64_t per_second)
       : burst_(static_cast<double>(burst)), per_second_(static_cast<double>(per_second)) {}
 
-  bool take(Time now) {
+  bool take(Time now, double amount = 1) {
     used_ = std::max(0.0, used_ - (std::chrono::duration<double>(now - last_).count() * per_second_));
     last_ = now;
-    if (used_ + 1 > burst_) return false;
-    used_ += 1;
+    if (used_ + amount > burst_) return false;
+    used_ += amount;
     return true;
   }
 

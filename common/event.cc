@@ -48,6 +48,7 @@ Wording wording(Reason reason) {
     case kGranted: return {"granted", "the operator allowed it for a while"};
     case kNote: return {"note", "it is allowed, but may not work as it would with no gate"};
     case kCutShort: return {"cut_short", "the server did not take all that was sent to it"};
+    case kSearchMiss: return {"search_miss", "it was refused, but was only a step along a search list"};
     case kRecordsLost: return {"records_lost", "events are missing from the log"};
   }  // clang-format on
   return {"not_allowed", "no rule allows it"};
@@ -67,7 +68,7 @@ std::string_view meaning(Reason reason) { return wording(reason).meaning; }
 bool is_block(Reason reason) {
   using enum Reason;
   return reason != kAllowed && reason != kDoor && reason != kGranted && reason != kDialFailed && reason != kNote &&
-         reason != kCutShort && reason != kRecordsLost;
+         reason != kCutShort && reason != kSearchMiss && reason != kRecordsLost;
 }
 
 }  // namespace ng

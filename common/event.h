@@ -56,6 +56,7 @@ enum class Reason : uint8_t {
   // No decisions
   kNote,         // allowed traffic will not work as it would with no gate; `detail` says why, and what would help
   kCutShort,     // a flow was ended with bytes that its server had not taken
+  kSearchMiss,   // a refused lookup that was only a step along a search list
   kRecordsLost,  // the log has a gap here
 };
 

@@ -33,6 +33,7 @@ inline constexpr size_t kRequestPatterns = 1024;  // per rule
 inline constexpr size_t kPatternSegments = 32;
 inline constexpr size_t kSecretHosts = 256;
 inline constexpr size_t kPresetUses = 1024;
+inline constexpr size_t kPrivateFlags = 256;
 inline constexpr seconds kPolicyDuration = 24h;
 inline constexpr size_t kPhases = 64;
 inline constexpr size_t kReviewSteps = 200000000;  // for check and diff, in one phase
@@ -60,7 +61,19 @@ inline constexpr size_t kDnsConnections = 64;
 inline constexpr auto kDnsIdle = 10s;
 inline constexpr size_t kDnsUnsentBytes = 64 << 10;  // per TCP connection
 inline constexpr size_t kKnownWildcardNames = 16384;
+inline constexpr uint64_t kWildcardNameBits = 167 * 8;  // what each of `wildcard_names` is worth
 inline constexpr uint64_t kWildcardReserve = 16;  // names each wildcard gets even when another has spent the budget
+inline constexpr size_t kAnswerRecordBytes = 16 << 10;  // of SRV, TXT or MX records, as the sandbox gets them
+inline constexpr size_t kCachedRecordBytes = 2 << 10;
+inline constexpr size_t kHostsBytes = 64 << 20;  // of /etc/hosts
+inline constexpr auto kHostsTtl = 5s;
+inline constexpr size_t kCopiedHosts = 1024;  // its names that a sandbox can reach without asking for them
+inline constexpr auto kCopiedHostsRenewal = 1h;
+inline constexpr size_t kSearchDomains = 32;
+inline constexpr auto kSearchStep = 1s;   // from one query of a client's search to its next
+inline constexpr auto kSearchWait = 15s;  // for the whole search, before a refusal is recorded anyway
+inline constexpr size_t kHeldRefusals = 512;
+inline constexpr size_t kSearchMarks = 3500;  // and as many older ones
 
 // Firewall
 inline constexpr size_t kPortLists = 256;      // of address targets

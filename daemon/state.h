@@ -24,7 +24,8 @@ struct Sandbox : Versioned {
   std::vector<std::string> ca_names;
   std::string ca_certificate;
   std::map<std::string, std::string> placeholders;
-  std::map<std::string, std::string> program_digests;  // by secret; optional
+  std::map<std::string, std::string> program_digests;      // by secret; optional
+  std::optional<std::vector<std::string>> private_allows;  // as in PolicySource
 };
 
 struct Minted {

@@ -9,6 +9,7 @@ namegate_library(formats
     import_yaml.cc
     policy_file.cc
     preset.cc
+    private_flag.cc
     project.cc
     quantity.cc
     spelling.cc

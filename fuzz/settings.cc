@@ -11,7 +11,9 @@
 #include "io/file.h"
 #include "launcher/secret_source.h"
 #include "launcher/trust.h"
+#include "resolver/host_names.h"
 #include "sandbox/host_network.h"
+#include "sandbox/name_files.h"
 #include "sandbox/view.h"
 
 namespace ng {
@@ -54,6 +56,11 @@ void pins(std::string_view bytes) {
 
 void resolv_conf(std::string_view text) {
   const std::vector<Endpoint> resolvers = parse_resolvers(text);
+  const std::string search = parse_search_list(text, "").text();
+  expect(parse_search_list(search, "").text() == search);
+  const HostNames names{.hosts = index_hosts(text)};  // the same bytes as a hosts file
+  for (const Name& name : reachable_names(names.hosts)) expect(names.find({name}).has_value());
+  hosts_order(text);
   std::string again;
   for (const Endpoint& resolver : resolvers) again += "nameserver " + resolver.address.text() + "\n";
   expect(parse_resolvers(again).size() <= resolvers.size() && resolvers.size() <= split(text, '\n').size());

@@ -44,7 +44,8 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
       sweeper_(context.loop, [this] { sweep(); }),
       query_filter_(matcher_->policy().limits),
       lookups_(
-          context.loop, context.upstream, [this](const Name& alias) { return !matcher_->wholly_denied(alias); },
+          context.loop, context.upstream, context.names,
+          [this](const Name& alias) { return !matcher_->wholly_denied(alias); },
           std::bind_front(&Gate::on_answer, this)),
       listener_(context.loop, {context.relay.flow_budget, context.relay.flows}, std::bind_front(&Gate::on_query, this)),
       settler_(context.loop, [this] { settle(); }),
@@ -61,6 +62,7 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
   }
   for (Fd& listener : sockets.host_ports) relay_->open_host_port(std::move(listener));
   if (sockets.published) relay_->open_published(std::move(sockets.published));
+  offer_copied_hosts();
 }
 
 void Gate::restore_pins(const Fd& pin_file) {
@@ -111,11 +113,13 @@ int Gate::put_in_force(std::shared_ptr<const Matcher> base, std::vector<Grant> g
   matcher_.swap(matcher);
   watch_grants();
   relay_->revise();
+  offerer_.at_end_of_turn();
   return error;
 }
 
-Admission Gate::admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
+Admission Gate::admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own,
                       Time since) const {
+  const FirstBytes first = in_full(shown, address, port, own);
   pin_table_.pins_of(address, first.name, own);
   return ng::admit(*matcher_, own, {address, host_.classify(address), port}, first, since);
 }
@@ -140,6 +144,7 @@ void Gate::on_rejected(const RejectedPacket& packet) {
 void Gate::host_changed() {
   host_ = with_egress(context_.host, std::move(host_.egress));
   cache_.clear();
+  offerer_.at_end_of_turn();
 }
 
 std::vector<LivePin> Gate::live_pins() const {
@@ -164,6 +169,7 @@ std::vector<LiveFlow> Gate::live_flows() const {
 }
 
 void Gate::close() {
+  searches_.flush();
   grant_timer_.cancel();
   relay_.reset();
 }

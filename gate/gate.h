@@ -15,6 +15,7 @@
 #include "resolver/listener.h"
 #include "resolver/lookups.h"
 #include "resolver/query_filter.h"
+#include "resolver/searches.h"
 
 namespace ng {
 
@@ -26,6 +27,7 @@ struct WorkerContext {
   OriginTrust trust;
   Outputs outputs;
   Host host;
+  HostNames names;
 };
 
 // One sandbox's resolver, firewall, relay and proxy.
@@ -64,7 +66,12 @@ class Gate final : private Gatekeeper {
 
   // names.cc
   void on_query(Query&& query, const Listener::Client& client);
-  void on_answer(const Question& question, Answer answer, std::vector<Lookups::Waiter> waiters);
+  void resolve(Query query, const Listener::Client& client, std::vector<Name> instead);
+  Reply reverse(const Address& address) const;
+  bool pin(const Name& name, const Vetted& vetted, std::span<const Reach> reach, std::span<const Name> aliases);
+  void offer_copied_hosts();
+  FirstBytes in_full(FirstBytes first, const Address& address, Port port, std::span<const Pin> own) const;
+  void on_answer(const Question& question, const Answer& answer, std::vector<Lookups::Waiter> waiters);
   void settle();
   void fail(const Question& question, Vetted& vetted, Reason reason, std::string detail = "");
   void sweep();
@@ -74,7 +81,7 @@ class Gate final : private Gatekeeper {
   const Host& host() const override { return host_; }
   void record(const Event& event) override { reporter_.record(event); }
   uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
-  Admission admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
+  Admission admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own,
                   Time since) const override;
   void on_rejected(const RejectedPacket& packet);
 
@@ -99,6 +106,8 @@ class Gate final : private Gatekeeper {
   Listener listener_;
   std::vector<Unsettled> unsettled_;  // pinned in the pin table, and not yet in the kernel
   Timer settler_;
+  Searches searches_{context_.loop, context_.names, [this](const Event& event) { record(event); }};
+  Timer offerer_{context_.loop, [this] { offer_copied_hosts(); }};
 
   Proxy proxy_;
   std::optional<Relay> relay_;

@@ -10,6 +10,7 @@ namespace {
 
 // The fields of each message, for writing and reading alike.
 auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
+auto fields(HostNames& v) { return std::tie(v.hosts, v.hosts_last, v.copied, v.search); }
 auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
 auto fields(Rule& v) {
   return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.max_upload, v.budget);
@@ -17,7 +18,9 @@ auto fields(Rule& v) {
 auto fields(Secret& v) {
   return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials);
 }
-auto fields(Policy& v) { return std::tie(v.rules, v.deny, v.quiet, v.secrets, v.max_ttl, v.grace, v.limits); }
+auto fields(Policy& v) {
+  return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.max_ttl, v.grace, v.limits);
+}
 auto fields(Grant& v) { return std::tie(v.target, v.until); }
 auto fields(Rules& v) { return std::tie(v.policy, v.phase, v.grants); }
 auto fields(Name& v) { return v.fields(); }
@@ -30,7 +33,7 @@ auto fields(GateSockets::OfFamily& v) {
 }
 auto fields(GateSockets& v) { return std::tie(v.families, v.rules, v.rejects, v.host_ports, v.published); }
 auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour); }
-auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams); }
+auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams, v.names); }
 auto fields(order::SetRoots& v) { return std::tie(v.pem); }
 auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file); }
 auto fields(order::Update& v) { return std::tie(v.id, v.rules); }

@@ -8,6 +8,7 @@
 #include "gate/reporter.h"
 #include "policies/policy.h"
 #include "proxy/setup.h"
+#include "resolver/host_names.h"
 
 namespace ng {
 
@@ -37,6 +38,7 @@ struct SetOutputs {
 struct SetHost {
   Host host;
   std::vector<Endpoint> upstreams;
+  HostNames names;
 };
 
 struct SetRoots {

@@ -41,7 +41,8 @@ std::string fix_for(const Event& event) {
     case kPrivateAddress:
       if (!event.address) return "";
       if (event.name.empty()) return "to allow it: --allow " + target_of(event);
-      return fmt::format("if that is expected, give the name a [[rule]] with private = [\"{}\"]",
+      return fmt::format(R"(if that is expected, give its [[rule]] private = ["{2}"], or add --private {0}{1}={2})",
+                         event.name, event.rule.substr(std::min(event.rule.find(':'), event.rule.size())),
                          event.address->text());
     case kForbiddenAddress:
       return "no policy can allow that";

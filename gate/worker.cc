@@ -76,7 +76,9 @@ class Worker {
   }
 
   void obey(order::SetHost& order) {
-    if (!context_.upstream.set_servers(std::move(order.upstreams)) && order.host == context_.host) return;
+    const bool same = order.host == context_.host && order.names == context_.names;
+    if (!context_.upstream.set_servers(std::move(order.upstreams)) && same) return;
+    context_.names = std::move(order.names);
     context_.host = std::move(order.host);
     for (const auto& [id, gate] : gates_) gate->host_changed();
   }

@@ -2,6 +2,7 @@ namegate_library(launcher
   SOURCES
     background_tasks.cc
     credentials.cc
+    host_names.cc
     host_options.cc
     java_store.cc
     log_writer.cc

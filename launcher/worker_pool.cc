@@ -150,7 +150,7 @@ void WorkerPool::deliver_counts() {
 // Every sandbox's cache is emptied by a change, so one that changes nothing is not passed on.
 void WorkerPool::survey() {
   order::SetHost now = survey_host(options_.host);
-  if (now.host == survey_.host && now.upstreams == survey_.upstreams) return;
+  if (now.host == survey_.host && now.upstreams == survey_.upstreams && now.names == survey_.names) return;
   survey_ = std::move(now);
   for (Slot& slot : slots_) slot.process.send(survey_);
 }

@@ -60,7 +60,8 @@ struct Policy {
   std::string path;  // of its file, if it has one
   std::vector<Rule> rules;
   std::vector<Target> deny;
-  std::vector<Target> quiet;  // blocks of these are logged, but neither printed nor counted
+  std::vector<Target> quiet;        // blocks of these are logged, but neither printed nor counted
+  std::vector<Rule> private_names;  // --private: ranges for these targets, under whichever rules allow them
   std::vector<Secret> secrets;
   seconds max_ttl = 300s;
   seconds grace = 120s;

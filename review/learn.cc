@@ -5,6 +5,7 @@
 #include "common/error.h"
 #include "formats/policy_file.h"
 #include "formats/preset.h"
+#include "formats/private_flag.h"
 #include "formats/text_file.h"
 
 namespace ng {
@@ -125,6 +126,7 @@ Learner::Lesson Learner::lesson() const {
   } else if (!lesson.allow.empty()) {
     text += fmt::format("\n[[rule]]\nphases = [{}]\n{}", toml_string(known_.phase), toml_list("allow", lesson.allow));
   }
+  for (const Item& item : lesson.allow) text += private_rule_text(matcher_.policy(), item.value, known_.phase);
   const bool crlf = known_.text.find("\r\n") != std::string::npos;
   for (const char c : text) lesson.text += c == '\n' && crlf ? "\r\n" : std::string(1, c);
   return lesson;

@@ -11,6 +11,7 @@ namegate_library(sandbox
     lasting_gate.cc
     links.cc
     mounts.cc
+    name_files.cc
     namespaces.cc
     netlink.cc
     path_locks.cc

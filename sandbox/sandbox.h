@@ -27,7 +27,8 @@ struct SandboxSpec {
   std::vector<File> files;             // read-only; each is mounted over an existing path or is new in kGeneratedFolder
   std::vector<uint16_t> host_ports;
   std::vector<uint16_t> publish;
-  std::string tap;  // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
+  std::string tap;       // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
+  bool own_name = true;  // the machine's name leads to the sandbox's loopback
 };
 
 // The launcher's handle on one command, its sandbox and its gate.

@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "io/file.h"
+#include "sandbox/name_files.h"
 
 namespace ng {
 namespace {
@@ -130,23 +131,24 @@ std::vector<std::string> host_sockets(const SandboxSpec& spec) {
   return sockets;
 }
 
-std::vector<SandboxSpec::File> name_service_files() {
+std::vector<SandboxSpec::File> name_service_files(const SandboxSpec& spec) {
   utsname machine{};
   uname(&machine);
   const std::string_view host = machine.nodename;
-  const bool dotted = host.find('.') != std::string::npos;  // glibc would search its domain
+  const bool dotted = host.find('.') != std::string::npos;
   std::vector<SandboxSpec::File> files;
   const auto exists = [](const char* path) { return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0; };
   if (!exists("/etc/resolv.conf")) {
     throw Error("there is no /etc/resolv.conf to cover with the sandbox's; run `sudo touch /etc/resolv.conf`");
   }
-  files.push_back(
-      {"/etc/resolv.conf", fmt::format("nameserver {}\noptions edns0\n{}", veth::gate_address(Family::kV4).text(),
-                                       dotted ? "search .\n" : "")});
+  files.push_back({"/etc/resolv.conf", fmt::format("nameserver {}\noptions edns0\n{}",
+                                                   veth::gate_address(Family::kV4).text(), host_search_list().text())});
   if (exists("/etc/hosts")) {
     files.push_back({"/etc/hosts", fmt::format("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
                                                "127.0.1.1 {} {}\n",
                                                host, dotted ? host.substr(0, host.find('.')) : "")});
+    if (!spec.own_name) files.back().bytes.resize(files.back().bytes.find("127.0.1.1"));
+    if (!spec.host_ports.empty()) files.back().bytes += loopback_hosts(read_name_file(kHostsFile));
   }
   if (access("/etc/nsswitch.conf", R_OK) == 0) {
     files.push_back({"/etc/nsswitch.conf", with_plain_host_lookups(read_file("/etc/nsswitch.conf", 1 << 20))});
@@ -173,7 +175,7 @@ std::string with_plain_host_lookups(std::string_view nsswitch) {
 
 View plan_view(const SandboxSpec& spec) {
   using Change = View::Change;
-  View view{.files = name_service_files(), .folders = {"/run/lock"}};
+  View view{.files = name_service_files(spec), .folders = {"/run/lock"}};
   view.files.insert(view.files.end(), spec.files.begin(), spec.files.end());
   const auto add = [&](const std::string& path, Change::Kind kind) {
     if (!path.empty()) view.changes.push_back({path, kind});

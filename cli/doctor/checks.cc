@@ -126,7 +126,7 @@ Answer ask(const std::vector<Endpoint>& servers, const Question& question) {
   Upstream upstream(loop);
   upstream.set_servers(servers);
   std::optional<Answer> answer;
-  upstream.ask(question.name, question.family, [&](std::string_view reply, std::string_view failure) {
+  upstream.ask(question.name, question.type(), [&](std::string_view reply, std::string_view failure) {
     answer = failure.empty() ? read_answer(reply, question) : Answer{.failure = std::string(failure)};
   });
   while (!answer) loop.turn();

@@ -98,6 +98,7 @@ class Serve final : public Command {
   }
 
   int run() override {
+    fleet_.pool.host.attached = true;
     if (geteuid() != 0) throw Error("`serve` needs root; use sudo, or `namegate run` for one command");
     fleet_.pool.workers = worker_count(workers_);
     fleet_.pool.account = worker_account(worker_user_);

@@ -21,6 +21,8 @@ std::string settings_text(const api::Sandbox& sandbox) {
     for (const auto& [address, gateway] : network->addresses)
       line("address", fmt::format("{} via {}", address, gateway));
     line("nameserver", network->nameserver);
+    for (const std::string& domain : network->search) line("search", domain);
+    for (const std::string& option : network->options) line("options", option);
   }
   for (const auto& [name, placeholder] : sandbox.placeholders)
     line("placeholder", fmt::format("{}={}", name, placeholder));

@@ -37,6 +37,7 @@ class ExplainCommand : public Command {
             {{"TARGET", &words_, "", "A host, a host and ports, a URL, or a method and a URL", true},
              {"--policy", &file_, "FILE", "The policy"},
              {"--allow", &flags_.allow, "TARGET", "As for run"},
+             {"--private", &flags_.privates, "TARGET=CIDR", "As for run"},
              {"--preset", &flags_.presets, "NAME", "As for run"},
              {"--secret", &flags_.secrets, "NAME@HOST", "As for run"},
              {"--phase", &flags_.phase, "NAME", "As for run"},

@@ -56,6 +56,8 @@ class LearnCommand : public Command {
     if (in_place) output_ = std::filesystem::canonical(known_.path);
     check_creatable(in_place ? fmt::format("{}.{}.new", output_, getpid()) : output_);
     const std::string folder = real_folder();
+    known_.privates = run_.source.privates;
+    known_.private_allows.emplace();
     Learner learner(known_, !no_presets_);
 
     const TemporaryLog log;

@@ -93,7 +93,7 @@ def test_a_flood_of_invented_names_is_cut_off_and_harms_no_other_rule(world: Wor
     world.dns.set("*.tame.test", P2)
     assert box.resolve("known.wild.test") == [P2]
     start = time.monotonic()
-    codes = [box.ask(f"stolen{n}.wild.test").rcode() for n in range(300)]
+    codes = [box.ask(f"stolen{n:03}.{('x' * 57 + '.') * 4}wild.test").rcode() for n in range(300)]
 
     leaked = [name for name in world.dns.asked() if name.startswith("stolen")]
     reserve = 16  # each wildcard's own, so that one cannot starve the others

@@ -56,14 +56,14 @@ class Flooded:
         eventually(lambda: self.descriptors() <= self._descriptors + descriptors + 8, 5)
         assert self.memory() <= self._memory + memory
 
-    def ask(self, numbers: range, domain: bytes = b"wild") -> list[int]:
+    def ask(self, numbers: range, domain: bytes = b"wild", labels: bytes = b"") -> list[int]:
         """Asks for as many distinct names, fifty at a time, and returns the reply codes."""
         codes = []
         with self.network.connect(GATE, 53, udp=True) as client:
             for start in range(0, len(numbers), 50):
                 batch = numbers[start:start + 50]
                 for number in batch:
-                    client.send(query(number).replace(b"wild", domain))
+                    client.send(query(number).replace(b"\4wild", labels + b"\4" + domain))
                 codes += [client.recv(512)[3] & 15 for _ in batch]
         return codes
 
@@ -107,7 +107,8 @@ def test_a_flood_of_allowed_names(world: World, limit: str, reason: str, at_once
     flooded = Flooded(world, limit, settings="" if limit == "wildcard_names" else 'wildcard_names = "unlimited"')
     world.dns.set("*.wild.test", P1)
     start = time.monotonic()
-    answered = flooded.ask(range(10 * LIMIT)).count(0)
+    longest = (b"\x39" + b"x" * 0x39) * 4  # names are charged by their length
+    answered = flooded.ask(range(10 * LIMIT), labels=longest).count(0)
     assert at_once - 1 <= answered <= at_once + WILDCARD_RESERVE + refill * (time.monotonic() - start)
     flooded.box.logged(reason=reason)
     flooded.holds_at_most(4 * MIB)
