@@ -3,6 +3,7 @@ namegate_library(launcher
     background_tasks.cc
     credentials.cc
     drain.cc
+    host_names.cc
     host_options.cc
     java_store.cc
     log_writer.cc
