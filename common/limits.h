@@ -106,7 +106,7 @@ inline constexpr auto kDrainWait = 5s;  // when a run ends, for connections that
 // Proxy
 inline constexpr size_t kHeadBytes = 64 << 10;  // also a chunk's size line, and trailers
 inline constexpr size_t kHeadFields = 256;
-inline constexpr int kInterimResponses = 16;
+inline constexpr size_t kInterimResponses = 16;      // waiting for the client at once
 inline constexpr size_t kProxyStepBytes = 64 << 10;  // a buffer this full takes no more
 inline constexpr size_t kProxyBytes = 256 << 20;     // all buffers together
 inline constexpr size_t kSessionBytes = 16 << 20;    // of bodies waiting in one direction; then the sender is not read

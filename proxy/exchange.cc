@@ -172,6 +172,7 @@ void Exchange::forward(const Swap& swap) {
   secrets_used_.insert(secrets_used_.end(), swap.used().begin(), swap.used().end());
   std::string names = absl::StrJoin(secrets_used_, ",");
   if (!names.empty() || context_.flow.verdict().limits_requests()) record(Reason::kAllowed, "", std::move(names));
+  if (request_.other_upgrade) record(Reason::kNote, "its Upgrade is dropped, since only WebSocket can pass");
   origin_ = std::make_shared<Stream>();
   origin_->out.heads.push_back(std::move(request_));
   stage_ = Stage::kReady;
@@ -208,7 +209,8 @@ bool Exchange::holds_early_error() {
 
 void Exchange::pass_heads() {
   for (Head& head : origin_->in.heads) {
-    const bool flood = head.interim() && ++interims_ > bound::kInterimResponses;
+    const bool flood = head.interim() && client_->out.heads.size() >= bound::kInterimResponses;
+    if (head.interim()) origin_->head_bytes = 0;
     const std::string_view flaw = flood ? "there are too many interim responses" : filter_.head(head);
     if (!flaw.empty()) return refuse({Reason::kBadResponse, std::string(flaw)});
     responding_ = !head.interim();

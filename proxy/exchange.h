@@ -79,7 +79,6 @@ class Exchange {
   std::string secret_rules_;  // when it was judged
   std::vector<std::string> secrets_used_;
   ResponseFilter filter_;
-  int interims_ = 0;
   bool responding_ = false;   // the client has the final head
   bool until_close_ = false;  // its body ends with the origin's connection
   bool retried_ = false;

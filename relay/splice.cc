@@ -78,9 +78,6 @@ void Splice::send(std::string_view bytes) {
 
 void Splice::pump() {
   if (flow_.ended()) return;
-  if ((client_.urgent || origin_.urgent) && !std::exchange(noted_urgent_, true)) {
-    flow_.record({.reason = Reason::kNote, .detail = "bytes that TCP marks as urgent are not passed on"});
-  }
   if (!origin_.socket) return client_.broken && !sending() ? flow_.end() : void();
   if (!send_queued() || (queued_.empty() && released_ && !pump(out_)) || !pump(in_)) return flow_.end();
   if (client_.broken || origin_.broken || (out_.done && in_.done)) wind_down();
@@ -172,7 +169,11 @@ void Splice::drain(Direction& direction) {
 bool Splice::copy(Direction& direction) {
   std::array<char, 32 << 10> buffer;
   const bool outward = &direction == &out_;
-  const ssize_t size = recv(direction.from.socket.get(), buffer.data(), buffer.size(), MSG_PEEK);
+  const int from = direction.from.socket.get();
+  const bool at_urgent =
+      direction.from.urgent && sockatmark(from) == 1 && recv(from, buffer.data(), 1, MSG_OOB | MSG_PEEK) == 1;
+  const int kind = at_urgent ? MSG_OOB : 0;
+  const ssize_t size = recv(from, buffer.data(), buffer.size(), kind | MSG_PEEK);
   if (size <= 0) {
     finish(direction, size);
     return true;
@@ -181,7 +182,7 @@ bool Splice::copy(Direction& direction) {
     if (!flow_.may_send(size - prepaid_)) return false;
     prepaid_ = size;
   }
-  const ssize_t sent = ::send(direction.to.socket.get(), buffer.data(), size, MSG_NOSIGNAL);
+  const ssize_t sent = ::send(direction.to.socket.get(), buffer.data(), size, kind | MSG_NOSIGNAL);
   if (sent < 0) {
     note_blocked(direction.to);
     return true;
@@ -191,7 +192,7 @@ bool Splice::copy(Direction& direction) {
   } else {
     count(direction, sent);
   }
-  return recv(direction.from.socket.get(), buffer.data(), sent, MSG_TRUNC) == sent;
+  return recv(from, buffer.data(), sent, kind | MSG_TRUNC) == sent;
 }
 
 }  // namespace ng

@@ -24,7 +24,7 @@ class SpliceEnd {
   bool broken = false;  // it takes no more, and sends none beyond what has come
   int error = 0;        // of the first call that failed
   bool ended = false;   // it has sent all that it will
-  bool urgent = false;  // it has sent an urgent byte, which splice() never gets past and recv() skips
+  bool urgent = false;  // it has sent an urgent byte, which splice() never gets past
 
  private:
   Loop& loop_;
@@ -85,7 +85,6 @@ class Splice {
   std::unique_ptr<Dial> dial_;
   bool released_ = false;
   bool used_ = false;
-  bool noted_urgent_ = false;
 };
 
 }  // namespace ng

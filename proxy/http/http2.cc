@@ -420,6 +420,7 @@ class Http2 final : public Codec {
     if (in.ended && answered_early) nghttp2_submit_ping(session, 0, nullptr);
     if (frame->hd.type == NGHTTP2_HEADERS && !slot->has_head) {
       slot->has_head = !slot->head.interim();
+      if (!slot->has_head) slot->fields = 0;
       slot->head.has_body = slot->has_head && !in.ended;
       in.heads.push_back(std::exchange(slot->head, {}));
     }

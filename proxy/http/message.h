@@ -41,11 +41,12 @@ struct Head {
   Fields fields;
   std::optional<uint64_t> length;
   bool has_body = false;
-  bool websocket = false;    // asks for, or grants, the one upgrade that is passed on
-  bool old_version = false;  // HTTP/1.0
-  bool keep_alive = false;   // it says so, although HTTP/1.1 need not
-  bool until_close = false;  // its body ends with its connection
-  bool last = false;         // no message may follow on this HTTP/1 connection
+  bool websocket = false;      // asks for, or grants, the one upgrade that is passed on
+  bool other_upgrade = false;  // asked for one that its client may not be able to do without
+  bool old_version = false;    // HTTP/1.0
+  bool keep_alive = false;     // it says so, although HTTP/1.1 need not
+  bool until_close = false;    // its body ends with its connection
+  bool last = false;           // no message may follow on this HTTP/1 connection
 
   bool interim() const { return status / 100 == 1 && status != 101; }
   bool operator==(const Head&) const = default;

@@ -120,6 +120,7 @@ class BeastReader final : public Http1Reader, http::basic_parser<kRequest> {
         break;
       case http::field::upgrade:
         head_.websocket = equals_ignoring_case(value, "websocket");
+        head_.other_upgrade = kRequest && !head_.websocket && !value.starts_with("h2") && !value.starts_with("TLS/");
         break;
       case http::field::te:
         wants_trailers_ = list_contains(value, "trailers");

@@ -47,7 +47,7 @@ Filter worker_filter() {
   for (const int command : {F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETPIPE_SZ, F_SETPIPE_SZ, F_DUPFD_CLOEXEC}) {
     add(filter, SCMP_ACT_ALLOW, "fcntl", {is(1, command)});  // not F_SETOWN, which sends signals
   }
-  for (const int request : {FIONREAD, SIOCOUTQ}) add(filter, SCMP_ACT_ALLOW, "ioctl", {is(1, request)});
+  for (const int request : {FIONREAD, SIOCOUTQ, SIOCATMARK}) add(filter, SCMP_ACT_ALLOW, "ioctl", {is(1, request)});
   constexpr uint32_t kWithoutFlags = ~static_cast<uint32_t>(SOCK_CLOEXEC | SOCK_NONBLOCK);
   for (const int domain : {AF_INET, AF_INET6}) {
     for (const int type : {SOCK_STREAM, SOCK_DGRAM}) {

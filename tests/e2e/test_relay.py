@@ -4,6 +4,7 @@ import hashlib
 import os
 import queue
 import random
+import select
 import signal
 import socket
 import struct
@@ -245,10 +246,14 @@ def test_only_the_server_that_was_addressed_can_answer(world: World, box: Sandbo
         assert client.recvfrom(100) == (answer, (P1, PORT))
 
 
-def test_a_stream_goes_on_past_an_urgent_byte(connect: Callable[[], Pair]) -> None:
+def test_an_urgent_byte_stays_urgent_and_keeps_its_place(connect: Callable[[], Pair]) -> None:
     client, server = connect()
     for sender, receiver in (client, server), (server, client):
+        sender.sendall(b"before\n")
+        assert receiver.recv(7) == b"before\n"
         sender.sendall(b"before")
         sender.send(b"!", socket.MSG_OOB)
         sender.sendall(b"after")
-        assert read_exactly(receiver, 11) == b"beforeafter"
+        assert select.select([], [], [receiver], PATIENCE)[2]
+        assert receiver.recv(1, socket.MSG_OOB) == b"!"
+        assert receiver.recv(100) == b"before" and read_exactly(receiver, 5) == b"after"

@@ -133,6 +133,44 @@ TEST_F(Http2Exchange, RefusesAStatusBelow100) {
   EXPECT_TRUE(stream->in.heads.empty());
 }
 
+TEST_F(Http2Exchange, InvitesNoMoreThanTheOtherSideHasRoomFor) {
+  send_request();
+  const auto invited = [&] {
+    Buffer bytes;
+    codec->write(bytes);
+    Cursor last(bytes.view().substr(bytes.size() - std::min<size_t>(bytes.size(), 4)));
+    return last.number(4);
+  };
+  EXPECT_EQ(invited(), 0);
+  stream->room = 1 << 20;
+  stream->in.body << "held";
+  EXPECT_EQ(invited(), (1 << 20) - 65535 - 4);
+  EXPECT_EQ(invited(), 0);
+}
+
+TEST_F(Http2Exchange, PassesAPingOnWithoutItsPayloadAndAnswersItAfterTheOtherPeer) {
+  send_request();
+  const auto client = make_http2(Peer::kClient);
+  const auto talk = [](Codec& to, const std::string& said, Codec& other) {
+    Buffer bytes(said);
+    to.read(bytes, Input::kOpen);
+    to.write(bytes);
+    EXPECT_EQ(bytes.view().find("contents"), std::string::npos);
+    Signals signals = to.take_signals();
+    signals.window = 0;
+    other.mirror(signals);
+    bytes.clear();
+    other.write(bytes);
+    return std::string(bytes.view());
+  };
+  const std::string settings = frame(kSettingsFrame, 0, 0, "");
+  const std::string asked =
+      talk(*client, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings + frame(kPingFrame, 0, 0, "contents"), *codec);
+  const std::string ours("\1\0\0\0\0\0\0\0", 8);
+  EXPECT_EQ(asked, frame(kPingFrame, 0, 0, ours));
+  EXPECT_EQ(talk(*codec, settings + frame(kPingFrame, 1, 0, ours), *client), frame(kPingFrame, 1, 0, "contents"));
+}
+
 TEST(Http2Origin, ThatDoesNotReadIsNotQueuedRequestsWithoutEnd) {
   const auto codec = make_http2(Peer::kOrigin);
   Buffer unread(std::string(bound::kProxyStepBytes, 'x'));

@@ -210,6 +210,19 @@ TEST_F(PlainHttp, RefusesASwitchThatWasNotAskedFor) {
   EXPECT_EQ(request(kStray), "");
 }
 
+TEST_F(PlainHttp, SaysThatItDropsAnUpgrade) {
+  EXPECT_EQ(request("GET / HTTP/1.1\r\nHost: a.test\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n"), kGet);
+  EXPECT_EQ(flow.events.at(0).reason, Reason::kNote);
+}
+
+TEST_F(PlainHttp, PassesAnyNumberOfInterimResponsesButNotAFlood) {
+  const std::string busy = "HTTP/1.1 102 Processing\r\n\r\n";
+  std::string flood;
+  request(kGet);
+  for (size_t i = 0; i <= bound::kInterimResponses; ++i, flood += busy) EXPECT_EQ(respond(busy), busy);
+  EXPECT_THAT(respond(flood), HasSubstr("502"));
+}
+
 TEST_F(PlainHttp, PassesOnContinue) {
   request("PUT / HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
   EXPECT_EQ(respond("HTTP/1.1 100 Continue\r\n\r\n"), "HTTP/1.1 100 Continue\r\n\r\n");
