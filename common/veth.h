@@ -41,7 +41,11 @@ struct GateSockets {
   Fd rejects;                      // NETLINK_NETFILTER, for NFLOG
 
   // Doors that the operator opened
-  std::vector<Fd> host_ports;  // listeners on the sandbox's loopback; each leads to the same port on the host's
+  struct Door {
+    Fd listener;        // on one loopback
+    uint16_t port = 0;  // where it leads on the other
+  };
+  std::vector<Door> host_ports;  // from the sandbox's to the host's
   Fd published;  // if any: SOCK_SEQPACKET; each message holds two connected sockets to join, the outer one first
 };
 

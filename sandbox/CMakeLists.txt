@@ -5,6 +5,7 @@ namegate_library(sandbox
     builder.cc
     channel.cc
     confine.cc
+    doors.cc
     gate_sockets.cc
     host_network.cc
     job.cc
@@ -13,14 +14,16 @@ namegate_library(sandbox
     mounts.cc
     namespaces.cc
     netlink.cc
+    owned_files.cc
     path_locks.cc
     sandbox.cc
+    tree.cc
     view.cc
   LINKS io PkgConfig::mnl)
 
 # programs/ is no part of the library. What they come to is: the bytes of the sandbox's first process, and the seccomp
 # filters, compiled here so that no run has to load libseccomp or wait for it.
-add_executable(sandbox_init programs/init.cc)
+add_executable(sandbox_init programs/init.cc programs/socketcall.cc)
 target_compile_options(sandbox_init PRIVATE -fno-sanitize=all -fno-exceptions -Os -U_GLIBCXX_ASSERTIONS)
 target_link_options(sandbox_init PRIVATE -fno-sanitize=all -s)
 add_executable(sandbox_embed programs/embed.cc programs/filters.cc)

@@ -9,6 +9,7 @@
 #include <climits>
 #include <csignal>
 
+#include "common/socket.h"
 #include "common/text.h"
 #include "io/c_strings.h"
 #include "io/file.h"
@@ -59,14 +60,14 @@ bool is_on_path(const std::string& program) {
     const Fd network = own_network();
     // The credentials of a socket pair give the launcher this process's id as it is outside.
     init.tell({network.get(), Channel::pair().first.get()});
-    confine_command();
+    const Fd socketcalls = confine_command();
     ask_for_id_maps(init);  // answered once the mounts are made
     return_to_view(plan.view);
     reenter_working_directory(plan.view, directory);
     // Root may mount things of its own. The kernel locks what it inherits.
     if (geteuid() == 0 && unshare(CLONE_NEWNS) != 0) throw namespace_error(errno);
     must(close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close inherited descriptors");
-    init.tell();
+    init.tell(socketcalls ? std::vector{socketcalls.get()} : std::vector<int>{});
     init.await();
   } catch (const std::exception& error) {
     init.fail(error.what());
@@ -87,12 +88,17 @@ void send_sockets(const Channel& launcher, GateSockets sockets) {
   launcher.tell(fds);
 }
 
-[[noreturn]] void become_init(const Fd& program, pid_t command, const std::vector<int>& fds) {
+[[noreturn]] void become_init(const Fd& program, pid_t command, const std::vector<int>& fds, const SandboxPlan& plan) {
   std::vector<std::string> arguments{"namegate-init", std::to_string(command)};
   close_range(0, ~0U, CLOSE_RANGE_CLOEXEC);
-  for (const int fd : fds) {
+  const auto pass = [&](int fd) {
     fcntl(fd, F_SETFD, 0);
     arguments.push_back(std::to_string(fd));
+  };
+  for (const int fd : fds) pass(fd);
+  for (const auto& [listener, port] : plan.published) {
+    pass(listener.get());
+    arguments.push_back(std::to_string(port));
   }
   fexecve(program.get(), c_strings(arguments).data(), c_strings({}).data());
   give_up(kSetUpFailed, fmt::format("cannot start the sandbox's first process: {}", std::strerror(errno)));
@@ -120,7 +126,7 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
 
   // Ordered so that the two processes work side by side.
   const Fd gate = own_network();
-  const Fd program = mount_view(plan.view);
+  const MountedView mounted = mount_view(plan.view);
   prepare_gate();
   send_sockets(launcher, open_gate_sockets());
   const std::vector<Fd> from_command = to_command.await();
@@ -128,22 +134,22 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
   write_id_maps(to_command);
   const int network = from_command.at(0).get();
   add_veth(network, {.tap = plan.spec.tap, .tap_owner = geteuid()});
-  const std::vector<Fd> host_ports = listen_on_loopback(plan.spec.host_ports, "--host-port");
-  to_command.await();
+  const std::vector<GateSockets::Door> host_ports = open_doors(plan.spec.host_ports, "--host-port");
+  const std::vector<Fd> socketcalls = to_command.await();
 
   std::vector<int> for_launcher{gate.get(), network, from_command.at(1).get()};
-  for (const Fd& listener : host_ports) for_launcher.push_back(listener.get());
+  for (const Fd& copy : mounted.copies) for_launcher.push_back(copy.get());
+  for (const GateSockets::Door& door : host_ports) for_launcher.push_back(door.listener.get());
   launcher.tell(for_launcher);
 
-  std::vector<int> for_init{to_command.get(), launcher.get()};
-  for (const Fd& socket : plan.published) for_init.push_back(socket.get());
-  become_init(program, command, for_init);
+  const int listener = socketcalls.empty() ? -1 : socketcalls[0].get();
+  become_init(mounted.init, command, {to_command.get(), launcher.get(), listener, plan.to_worker.get()}, plan);
 } catch (const std::exception& error) {
   launcher.fail(error.what());
   _exit(kSetUpFailed);
 }
 
-SandboxHandles await_sandbox(const Channel& builder) {
+SandboxHandles await_sandbox(const SandboxPlan& plan, const Channel& builder) {
   write_id_maps(builder);
   std::vector<Fd> fds = builder.await();
   SandboxHandles handles{.sockets = {.rules = std::move(fds.at(0)), .rejects = std::move(fds.at(1))}};
@@ -160,7 +166,12 @@ SandboxHandles await_sandbox(const Channel& builder) {
   socklen_t size = sizeof command;
   must(getsockopt(fds.at(2).get(), SOL_SOCKET, SO_PEERCRED, &command, &size), "find the command's process");
   handles.command = command.pid;
-  std::move(fds.begin() + 3, fds.end(), std::back_inserter(handles.sockets.host_ports));
+  size_t at = 3;
+  while (handles.copies.size() < plan.spec.copies.size()) handles.copies.push_back(std::move(fds.at(at++)));
+  while (at < fds.size()) {
+    const uint16_t port = leads_to(plan.spec.host_ports, local_endpoint(fds[at].get()).value().port);
+    handles.sockets.host_ports.push_back({std::move(fds[at++]), port});
+  }
   return handles;
 }
 

@@ -22,12 +22,15 @@ namespace {
 
 void forbid_new_privileges() { must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges"); }
 
-void install_filter(std::string_view bytes, unsigned flags) {
+long try_filter(std::string_view bytes, unsigned flags) {
   std::vector<sock_filter> code(bytes.size() / sizeof(sock_filter));
   bytes.copy(reinterpret_cast<char*>(code.data()), bytes.size());
   const sock_fprog program{.len = static_cast<unsigned short>(code.size()), .filter = code.data()};
-  must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program),
-       "install a seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
+  return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+void install_filter(std::string_view bytes, unsigned flags) {
+  must(try_filter(bytes, flags), "install a seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
 }
 
 // What the owner of a user namespace may do there does not depend on these, so the worker still commands its gates.
@@ -63,10 +66,16 @@ void confine_worker() {
   install_filter(embedded::kWorkerFilter, 0);
 }
 
-void confine_command() {
+Fd confine_command() {
   forbid_new_privileges();
   // Without the flag, Linux 5.15 slows every filtered process down with Spectre mitigations.
-  install_filter(embedded::kCommandFilter, SECCOMP_FILTER_FLAG_SPEC_ALLOW);
+  constexpr unsigned kFlags = SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+#ifdef __x86_64__
+  constexpr unsigned kListener = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+  if (Fd listener{static_cast<int>(try_filter(embedded::kCommandFilter, kFlags | kListener))}) return listener;
+#endif
+  install_filter(embedded::kCommandFilter, kFlags);
+  return {};
 }
 
 void become_user(const std::string& name) {

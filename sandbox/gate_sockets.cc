@@ -10,8 +10,6 @@
 namespace ng {
 namespace {
 
-Address loopback_address(Family family) { return *Address::parse(family == Family::kV4 ? "127.0.0.1" : "::1"); }
-
 Fd new_socket(Family family, int type) {
   const int protocol = type == SOCK_RAW ? IPPROTO_UDP : 0;
   Fd fd(must(socket(domain_of(family), type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol), "open a socket"));
@@ -47,6 +45,8 @@ Fd netfilter_socket() {
 
 }  // namespace
 
+Address loopback_address(Family family) { return *Address::parse(family == Family::kV4 ? "127.0.0.1" : "::1"); }
+
 GateSockets open_gate_sockets() {
   GateSockets sockets{.rules = netfilter_socket(), .rejects = netfilter_socket()};
   for (const Family family : usable_families()) {
@@ -65,22 +65,11 @@ GateSockets open_gate_sockets() {
   return sockets;
 }
 
-std::vector<Fd> listen_on_loopback(std::vector<uint16_t> ports, std::string_view flag) {
-  std::ranges::sort(ports);
-  ports.erase(std::ranges::unique(ports).begin(), ports.end());
-  if (ports.size() > bound::kDoorPorts) throw Error("{} takes at most {} ports", flag, bound::kDoorPorts);
-  std::vector<Fd> listeners;
-  for (const uint16_t port : ports) {
-    for (const Family family : usable_families()) {
-      const int fd = listeners.emplace_back(new_socket(family, SOCK_STREAM)).get();
-      SocketAddress address({loopback_address(family), port});
-      if (bind(fd, address.get(), address.size) == 0 && listen(fd, bound::kListenBacklog) == 0) continue;
-      const int error = errno;
-      throw Error("{} {}: cannot listen on {}: {}; {}", flag, port, address.endpoint().text(), std::strerror(error),
-                  error == EACCES ? "use a port from 1024 up" : "stop what listens there, or use another port");
-    }
-  }
-  return listeners;
+Fd listen_on_loopback(Family family, uint16_t port) {
+  Fd fd = new_socket(family, SOCK_STREAM);
+  SocketAddress address({loopback_address(family), port});
+  if (bind(fd.get(), address.get(), address.size) != 0 || listen(fd.get(), bound::kListenBacklog) != 0) return {};
+  return fd;
 }
 
 }  // namespace ng

@@ -8,6 +8,7 @@
 #include <climits>
 
 #include "common/error.h"
+#include "common/limits.h"
 #include "io/file.h"
 #include "sandbox/embedded.h"
 
@@ -52,6 +53,42 @@ void replace_run(const View& view) {
     make_parents(folder);
     mkdir(folder.c_str(), folder == "/run/lock" ? 01777 : 0700);
   }
+}
+
+// Makes room for new files in a folder that is not ours to change. A read-only folder in memory takes its place, with a
+// bind mount of each thing that it holds.
+void widen(const std::string& path, const std::vector<std::string>& added) {
+  const std::string action = "add files to the sandbox's " + path;
+  const Fd old(must(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
+  mount_tmpfs(path, 0755);
+  for (const std::string& name : names_in(old.get())) {
+    const std::string place = path + "/" + name;
+    if (std::array<char, PATH_MAX> target{};
+        readlinkat(old.get(), name.c_str(), target.data(), target.size() - 1) > 0) {
+      must(symlink(target.data(), place.c_str()), action);
+      continue;
+    }
+    const Fd original(open_tree(old.get(), name.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
+    struct stat status{};
+    if (!original && errno == ENOENT) continue;
+    must(original ? fstat(original.get(), &status) : -1, action);
+    must(S_ISDIR(status.st_mode) ? mkdir(place.c_str(), 0755) : mknod(place.c_str(), S_IFREG, 0), action);
+    attach_mount(original, place);
+  }
+  for (const std::string& file : added) {
+    make_parents(file);
+    mknod(file.c_str(), S_IFREG, 0);
+  }
+  must(mount(nullptr, path.c_str(), nullptr, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr), action);
+}
+
+Fd mount_copy(const SandboxSpec::Copy& copy) {
+  const std::string action = "give the sandbox its own " + copy.path;
+  const std::string size = fmt::format("size={},nr_inodes={}", 2 * bound::kCopiedBytes, bound::kCopiedEntries);
+  must(mount("namegate", copy.path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, size.c_str()), action);
+  Fd alone = clone_mount(copy.path);
+  add_to_tree(alone.get(), copy.content);
+  return alone;
 }
 
 void expose(const std::string& path, const Fd& original) {
@@ -110,7 +147,7 @@ void attach_mount(const Fd& copy, const std::string& path) {
        "cover " + path + " in the sandbox");
 }
 
-Fd mount_view(const View& view) {
+MountedView mount_view(const View& view) {
   umask(0);
   std::vector<Fd> originals;
   originals.reserve(view.changes.size());
@@ -122,16 +159,25 @@ Fd mount_view(const View& view) {
   make_file(generated_path(".hidden"), "", 0444);  // git, for one, gives up at a file that it may not read
   for (const char* name : {".empty", ".locks"}) mkdir(generated_path(name).c_str(), 0555);
   make_file(generated_path(".init"), embedded::kInit, 0500);
-  Fd init(must(open(generated_path(".init").c_str(), O_PATH | O_CLOEXEC), "open the sandbox's first program"));
+  MountedView mounted{
+      Fd(must(open(generated_path(".init").c_str(), O_PATH | O_CLOEXEC), "open the sandbox's first program"))};
+  for (const auto& [path, added] : view.widened) widen(path, added);
+  for (const SandboxSpec::Copy& copy : view.copies) mounted.copies.push_back(mount_copy(copy));
   size_t replacements = 0;
-  for (const auto& [path, bytes] : view.files) {
+  for (const SandboxSpec::File& file : view.files) {
+    const std::string& path = file.path;
     const bool is_new = is_within(path, kGeneratedFolder);
     const std::string place = is_new ? path : generated_path(fmt::format(".file{}", ++replacements));
     if (is_new) make_parents(place);
-    make_file(place, bytes, 0444);
+    make_file(place, file.bytes, file.mode);
     if (!is_new) attach_mount(clone_mount(place), path);
   }
   for (size_t at = 0; at < originals.size(); ++at) apply(view.changes[at], originals[at]);
+  for (const SandboxSpec::File& file : view.in_hidden) {
+    make_parents(file.path);
+    const Fd made(open(file.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    write_all(made.get(), file.bytes);  // none is made if the file itself is hidden
+  }
   for (const auto& [path, target] : view.links) {
     make_parents(path);
     std::ignore = symlink(target.c_str(), path.c_str());  // it is still there unless it was hidden
@@ -140,14 +186,16 @@ Fd mount_view(const View& view) {
   must(mount(nullptr, generated_path("").c_str(), nullptr, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr),
        "make the generated files read-only");
   mount_proc();
-  return init;
+  return mounted;
 }
 
 void reenter_working_directory(const View& view, const std::string& directory) {
-  const auto holds_it = [&](const View::Change& change) { return is_within(directory, change.path); };
   // Otherwise it is left alone, as it may be one that the user could not enter again.
-  const bool replaced = directory == "/" || is_within(directory, "/run") || is_within(directory, "/proc");
-  if (!replaced && std::ranges::none_of(view.changes, holds_it)) return;
+  bool replaced = directory == "/" || is_within(directory, "/run") || is_within(directory, "/proc");
+  for (const View::Change& change : view.changes) replaced |= is_within(directory, change.path);
+  for (const SandboxSpec::Copy& copy : view.copies) replaced |= is_within(directory, copy.path);
+  for (const auto& [path, added] : view.widened) replaced |= is_within(directory, path);
+  if (!replaced) return;
   if (chdir(directory.c_str()) != 0) {
     throw Error("the working directory {0} is hidden from the command; start elsewhere, or add --expose {0}",
                 directory);

@@ -4,9 +4,13 @@
 
 namespace ng {
 
-// Gives the caller's own, fresh mount namespace the view and a /proc for its PID namespace. Returns the program
-// for the sandbox's first process, to execute. Throws Error.
-Fd mount_view(const View& view);
+struct MountedView {
+  Fd init;                 // the program for the sandbox's first process, to execute
+  std::vector<Fd> copies;  // the view's, without what is mounted inside them
+};
+
+// Gives the caller's own, fresh mount namespace the view and a /proc for its PID namespace. Throws Error.
+MountedView mount_view(const View& view);
 
 // Throws Error if the working directory is now hidden. Otherwise makes sure that it is not beneath a new mount.
 void reenter_working_directory(const View& view, const std::string& directory);

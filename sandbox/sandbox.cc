@@ -9,7 +9,6 @@
 #include <optional>
 
 #include "sandbox/builder.h"
-#include "sandbox/gate_sockets.h"
 #include "sandbox/job.h"
 #include "sandbox/namespaces.h"
 #include "sandbox/programs/report.h"
@@ -66,18 +65,14 @@ struct Sandbox::State {
 
 Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
   if (spec.command.empty()) throw Error("there is no command to run; put one after --");
-  for (const uint16_t port : spec.publish) {
-    if (std::ranges::count(spec.host_ports, port) > 0) {
-      throw Error("port {} is given to both --publish and --host-port, which would lead to each other; drop one", port);
-    }
-  }
-  SandboxPlan plan{spec, plan_view(spec), state_->alone, listen_on_loopback(spec.publish, "--publish")};
+  check_for_loops(spec.publish, spec.host_ports);
+  SandboxPlan plan{spec, plan_view(spec), state_->alone, open_doors(spec.publish, "--publish")};
   Channel published;
   if (!spec.publish.empty()) {
     auto [for_worker, for_init] = Channel::pair();
     published = std::move(for_worker);
     must(fcntl(published.get(), F_SETFL, O_NONBLOCK), "set up --publish");
-    plan.published.insert(plan.published.begin(), for_init.release());
+    plan.to_worker = for_init.release();
   }
 
   auto [to_builder, to_launcher] = Channel::pair();
@@ -88,13 +83,15 @@ Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
   }
   to_launcher = {};
   state_->channel = std::move(to_builder);
-  state_->handles = await_sandbox(state_->channel);
+  state_->handles = await_sandbox(plan, state_->channel);
   state_->handles.sockets.published = published.release();
 }
 
 Sandbox::~Sandbox() = default;
 
 GateSockets Sandbox::take_sockets() { return std::move(state_->handles.sockets); }
+
+std::vector<Fd> Sandbox::take_copies() { return std::move(state_->handles.copies); }
 
 void Sandbox::start(Loop& loop, std::function<void(int status)> on_exit) {
   State& state = *state_;

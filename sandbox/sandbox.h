@@ -7,6 +7,8 @@
 
 #include "common/loop.h"
 #include "common/veth.h"
+#include "sandbox/doors.h"
+#include "sandbox/tree.h"
 
 namespace ng {
 
@@ -17,6 +19,12 @@ struct SandboxSpec {
   struct File {
     std::string path;
     std::string bytes;
+    mode_t mode = 0444;
+    std::string if_hidden;  // what to leave at the path instead, if a hidden folder holds it
+  };
+  struct Copy {
+    std::string path;
+    Tree content;
   };
 
   std::vector<std::string> command;
@@ -24,9 +32,12 @@ struct SandboxSpec {
   std::vector<std::string> expose;       // paths that stay visible although hidden by default
   std::vector<std::string> hide;
   std::vector<std::string> read_only;  // neither these nor the hidden ones can be moved from inside
-  std::vector<File> files;             // read-only; each is mounted over an existing path or is new in kGeneratedFolder
-  std::vector<uint16_t> host_ports;
-  std::vector<uint16_t> publish;
+  // Read-only; each is mounted over an existing path, or is new in kGeneratedFolder or in a folder that the command
+  // could not write to.
+  std::vector<File> files;
+  std::vector<Copy> copies;  // writable, in memory, and mounted over existing folders
+  std::vector<PortPair> host_ports;
+  std::vector<PortPair> publish;
   std::string tap;  // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
 };
 
@@ -39,6 +50,7 @@ class Sandbox {
   ~Sandbox();  // kills all of it
 
   GateSockets take_sockets();
+  std::vector<Fd> take_copies();  // the spec's, in order, without what is mounted inside them
 
   // Lets the command run, and from here on passes signals and job control to it. Threads started later must block
   // every signal. The status is the command's, 128 + N for signal N, 126 or 127 as from a shell, or 125 if setting

@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "io/file.h"
+#include "sandbox/owned_files.h"
 
 namespace ng {
 namespace {
@@ -82,9 +83,25 @@ mode_t type_of(const std::string& path) {
   return stat(path.c_str(), &status) == 0 ? status.st_mode & S_IFMT : 0;
 }
 
+bool is_ours(const std::string& path) {
+  struct stat status{};
+  return geteuid() == 0 || stat(path.c_str(), &status) != 0 || status.st_uid == geteuid();
+}
+
+// Whether there is nothing at the path, or nothing that the command could get at.
+bool is_absent(const std::string& path, std::string_view verb) {
+  if (type_of(path) != 0) return false;
+  const int error = errno;
+  if (path.starts_with('~')) throw Error("cannot {} {}: no shell has expanded the ~; write $HOME", verb, path);
+  if (error == ENOENT || error == ENOTDIR) return true;
+  const std::string closed = real_path(nearest_existing(path));
+  const bool is_closed = error == EACCES && !closed.empty() && access(closed.c_str(), X_OK) != 0;
+  if (is_closed && !is_ours(closed) && !is_within(real_path("."), closed)) return true;
+  throw Error("cannot {} {}: {}; name a path that can be reached", verb, path, std::strerror(error));
+}
+
 // Empty for what has no name, such as the pipe behind /dev/stdin.
-std::string named_path(const std::string& path, std::string_view verb) {
-  if (type_of(path) == 0) throw Error("cannot {} {}: {}; name a path that exists", verb, path, std::strerror(errno));
+std::string named_path(const std::string& path) {
   std::string real = real_path(path);
   return real.empty() && errno == EACCES ? path : real;  // a folder above the working directory is closed to us
 }
@@ -161,7 +178,63 @@ void add_locks(const std::string& path, View& view) {
   }
 }
 
+bool lies_under(View::Change::Kind kind, const std::string& path, const View& view) {
+  return std::ranges::any_of(
+      view.changes, [&](const View::Change& change) { return change.kind == kind && is_within(path, change.path); });
+}
+
+// A read-only path that does not exist is protected only if it cannot come to.
+void check_cannot_be_made(const std::string& path, const View& view) {
+  if (path.empty()) return;
+  const std::string folder = real_path(nearest_existing(steps_to(path).back()));
+  const bool is_exposed = lies_under(View::Change::kExpose, folder, view);
+  if (lies_under(View::Change::kReadOnly, folder, view) && !is_exposed) return;
+  if (access(folder.c_str(), W_OK) != 0 && (errno == EROFS || !is_ours(folder))) return;
+  throw Error("cannot protect {}: No such file or directory, and the command could make one; make it first", path);
+}
+
+void add_files(const SandboxSpec& spec, View& view) {
+  const auto add = [&](const SandboxSpec::File& file) {
+    if (is_within(file.path, kGeneratedFolder)) return view.files.push_back(file);
+    if (is_within(file.path, "/run") || lies_under(View::Change::kHide, file.path, view)) {  // it would give that away
+      const bool is_exposed = lies_under(View::Change::kExpose, file.path, view);
+      if (!file.if_hidden.empty() && !is_exposed) view.in_hidden.push_back({file.path, file.if_hidden});
+      return;
+    }
+    if (const std::string folder = nearest_existing(file.path); folder != file.path) {
+      if (folder == "/" || access(folder.c_str(), R_OK | X_OK) != 0 || type_of(folder) != S_IFDIR) return;
+      view.widened[folder].push_back(file.path);
+    }
+    view.files.push_back(file);
+  };
+  for (const SandboxSpec::File& file : spec.files) {
+    add(file);
+    add_locks(file.path, view);
+  }
+  std::ranges::for_each(owner_checked_files(), add);
+  view.copies = spec.copies;
+  for (const SandboxSpec::Copy& copy : spec.copies) add_locks(copy.path, view);
+
+  // These are not hidden, and showing the host's again would undo the sandbox's own.
+  for (const View::Change& change : std::exchange(view.changes, {})) {
+    const auto holds_it = [&](const SandboxSpec::Copy& copy) { return is_within(change.path, copy.path); };
+    const bool is_own = view.widened.contains(change.path) || std::ranges::any_of(view.copies, holds_it);
+    if (change.kind != View::Change::kExpose || !is_own || lies_under(View::Change::kHide, change.path, view)) {
+      view.changes.push_back(change);
+    }
+  }
+}
+
 }  // namespace
+
+std::string nearest_existing(std::string path) {
+  while (faccessat(AT_FDCWD, path.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) != 0) {
+    const size_t slash = path.rfind('/');
+    if (slash == 0 || slash == std::string::npos) return slash == 0 ? "/" : ".";
+    path.erase(slash);
+  }
+  return path;
+}
 
 std::string with_plain_host_lookups(std::string_view nsswitch) {
   std::string out;
@@ -174,14 +247,13 @@ std::string with_plain_host_lookups(std::string_view nsswitch) {
 View plan_view(const SandboxSpec& spec) {
   using Change = View::Change;
   View view{.files = name_service_files(), .folders = {"/run/lock"}};
-  view.files.insert(view.files.end(), spec.files.begin(), spec.files.end());
   const auto add = [&](const std::string& path, Change::Kind kind) {
     if (!path.empty()) view.changes.push_back({path, kind});
   };
 
   std::vector<std::string> sockets = host_sockets(spec);
   for (const std::string& path : spec.expose) {
-    const std::string real = named_path(path, "expose");
+    const std::string real = is_absent(path, "expose") ? "" : named_path(path);
     if (real.empty()) continue;
     std::erase_if(sockets, [&](const std::string& socket) { return is_within(real_path(socket), real); });
     if (is_within("/run", real)) {  // /run itself stays ours, to hold the generated files
@@ -198,23 +270,31 @@ View plan_view(const SandboxSpec& spec) {
     }
   }
   for (const std::string& socket : sockets) add(real_path(socket), Change::kHide);
-  for (const std::string& path : spec.hide) {
-    const std::string real = named_path(path, "hide");
+  std::vector<std::string> hidden = spec.hide;
+  std::erase_if(hidden, [](const std::string& path) { return is_absent(path, "hide"); });
+  for (const std::string& path : hidden) {
+    const std::string real = named_path(path);
     if (real == "/") throw Error("cannot hide /, which holds the command; name what lies below it");
     if (real != "/run" && real != kGeneratedFolder) add(real, Change::kHide);
   }
+  std::vector<std::string> absent;
   for (const std::string& path : spec.read_only) {
-    const std::string real = named_path(path, "protect");
+    if (is_absent(path, "protect")) {
+      absent.push_back(path);
+      continue;
+    }
+    const std::string real = named_path(path);
     if (real == "/") throw Error("cannot make / read-only; name the folders below it");
     if (type_of(real) == S_IFREG || type_of(real) == S_IFDIR) add(real, Change::kReadOnly);
   }
   std::ranges::sort(view.changes);
   view.changes.erase(std::ranges::unique(view.changes).begin(), view.changes.end());
+  for (const std::string& path : absent) check_cannot_be_made(path, view);
 
-  for (const auto* paths : {&std::as_const(sockets), &spec.hide, &spec.read_only}) {
+  for (const auto* paths : {&std::as_const(sockets), &std::as_const(hidden), &spec.read_only}) {
     for (const std::string& path : *paths) add_locks(path, view);
   }
-  for (const SandboxSpec::File& file : spec.files) add_locks(file.path, view);
+  add_files(spec, view);
 
   const std::string runtime = real_path(variable(spec, "XDG_RUNTIME_DIR"));
   if (runtime.starts_with("/run/") && !is_within(runtime, kGeneratedFolder)) view.folders.push_back(runtime);

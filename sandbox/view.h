@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,13 +21,19 @@ struct View {
   };
   std::vector<Change> changes;  // in the order to apply: the more specific path wins, and on one path, hiding
   std::vector<SandboxSpec::File> files;
-  std::vector<std::pair<std::string, std::string>> links;  // to exposed paths: where, and to what
-  std::vector<std::string> folders;                        // to make anew in the empty /run
+  std::vector<SandboxSpec::File> in_hidden;  // plain files, to write in the hidden folders
+  std::vector<SandboxSpec::Copy> copies;
+  std::map<std::string, std::vector<std::string>> widened;  // folders of the host's, and which of `files` are new there
+  std::vector<std::pair<std::string, std::string>> links;   // to exposed paths: where, and to what
+  std::vector<std::string> folders;                         // to make anew in the empty /run
   std::set<std::string> locked;  // every step on the way to what is hidden, read-only or generated
 };
 
 // Looks at the host's files and changes none. Throws Error.
 View plan_view(const SandboxSpec& spec);
+
+// The path itself if it exists, or else the nearest folder above it that does.
+std::string nearest_existing(std::string path);
 
 // An nsswitch.conf whose host lookups use /etc/hosts and DNS, and no daemon.
 std::string with_plain_host_lookups(std::string_view nsswitch);

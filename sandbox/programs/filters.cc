@@ -1,6 +1,8 @@
 #include "sandbox/programs/filters.h"
 
 #include <fcntl.h>
+#include <linux/audit.h>
+#include <linux/net.h>
 #include <linux/seccomp.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
@@ -79,8 +81,13 @@ Filter command_filter() {
   } else if (seccomp_arch_native() == SCMP_ARCH_AARCH64) {
     seccomp_arch_add(filter.get(), SCMP_ARCH_ARM);
   }
-  // On 32-bit x86 this also refuses socketcall(SYS_SOCKET), whose domain a filter cannot see.
   add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {is(0, AF_VSOCK)});
+  if (seccomp_arch_native() == SCMP_ARCH_X86_64) {
+    // A second listener could let socketcall through. The kernel allows none only for as long as the first is open, and
+    // its EBUSY is not the error on which programs do without.
+    constexpr uint32_t kListener = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    add(filter, SCMP_ACT_ERRNO(EINVAL), "seccomp", {is(1, kListener, kListener)});
+  }
   add(filter, SCMP_ACT_ERRNO(ENOSYS), "io_uring_setup");  // a ring opens sockets unseen
   for (const int request : {TIOCSTI, TIOCLINUX}) add(filter, SCMP_ACT_ERRNO(EPERM), "ioctl", {is(1, request)});
   // With callout data the kernel runs a program on the host, such as its DNS resolver.
@@ -96,11 +103,19 @@ Filter command_filter() {
   return filter;
 }
 
-// libseccomp 2.5 has no name for open_tree_attr, which takes open_tree's flags. Its number is the same everywhere.
 std::vector<sock_filter> command_prelude() {
+  constexpr uint32_t kSocketcall = 102;
   constexpr uint32_t kOpenTreeAttr = 467;
   constexpr uint32_t kX32 = 0x40000000;
-  return {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)), BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ~kX32),
+  return {// socketcall(SYS_SOCKET) goes to socketcall.h. libseccomp would refuse it, with socket(AF_VSOCK).
+          BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
+          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_I386, 0, 5),
+          BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kSocketcall, 0, 3),
+          BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args)),
+          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_SOCKET, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+          // libseccomp 2.5 has no name for open_tree_attr, which takes open_tree's flags. It has one number everywhere.
+          BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)), BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ~kX32),
           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kOpenTreeAttr, 0, 1),
           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS)};
 }

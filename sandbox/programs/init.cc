@@ -3,7 +3,8 @@
 // kills the rest. It uses only the C library.
 //
 // Arguments, all numbers: the command's pid, a socket on which the command waits to start, the socket to the launcher,
-// and for --publish the socket to the worker and then the listeners.
+// the listener of the command's filter or -1, and for --publish the socket to the worker and then each listener and the
+// port that it leads to.
 
 #include <netinet/in.h>
 #include <poll.h>
@@ -17,11 +18,12 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
-#include <cstring>
 
 #include "common/fd.h"
 #include "common/limits.h"
+#include "sandbox/programs/descriptors.h"
 #include "sandbox/programs/report.h"
+#include "sandbox/programs/socketcall.h"
 
 namespace ng {
 namespace {
@@ -69,30 +71,14 @@ Fd dial(int domain, const SocketAddress& address) {
   return (outcome.revents & POLLERR) ? Fd() : std::move(inner);
 }
 
-bool hand_over(int worker, const std::array<int, 2>& sockets) {
-  char byte = 0;
-  iovec data{&byte, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof sockets)> control{};
-  const msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-  cmsghdr* header = CMSG_FIRSTHDR(&message);
-  header->cmsg_len = CMSG_LEN(sizeof sockets);
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(header), &sockets, sizeof sockets);
-  return sendmsg(worker, &message, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
-}
-
 // The listener belongs to the host's network and this process to the sandbox's, so the two loopbacks meet here.
-void publish(int listener, int worker) {
+void publish(int listener, in_port_t port, int worker) {
   const Fd outer(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK));
-  sockaddr_in6 local{};  // both families keep the port at the same offset
-  socklen_t size = sizeof local;
-  if (getsockname(outer.get(), reinterpret_cast<sockaddr*>(&local), &size) != 0) return;
-  const in_port_t port = local.sin6_port;
+  if (!outer) return;
   Fd inner = dial(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(INADDR_LOOPBACK)}});
   if (!inner)
     inner = dial(AF_INET6, sockaddr_in6{.sin6_family = AF_INET6, .sin6_port = port, .sin6_addr = in6addr_loopback});
-  if (inner && hand_over(worker, {outer.get(), inner.get()})) return;
+  if (inner && send_descriptors(worker, '\0', std::array{outer.get(), inner.get()}, MSG_DONTWAIT)) return;
   const linger reset{.l_onoff = 1, .l_linger = 0};
   setsockopt(outer.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
 }
@@ -102,7 +88,8 @@ int serve(int argc, char** argv) {
   const pid_t command = argument(1);
   const int start = argument(2);
   const int launcher = argument(3);
-  const int worker = argument(4);
+  const Socketcalls socketcalls(argument(4));
+  const int worker = argument(5);
 
   prctl(PR_SET_NAME, argv[0]);
   sigset_t wanted;
@@ -116,9 +103,15 @@ int serve(int argc, char** argv) {
   send(start, &go, 1, MSG_NOSIGNAL);
   reap(command, launcher);
 
-  std::array<pollfd, 2 + (2 * bound::kDoorPorts)> watched{{{launcher, POLLIN}, {signals, POLLIN}}};
-  size_t count = 2;
-  for (int at = 5; at < argc && count < watched.size(); ++at) watched[count++] = {argument(at), POLLIN};
+  constexpr size_t kFirstDoor = 4;
+  std::array<pollfd, kFirstDoor + (2 * bound::kDoorPorts)> watched{
+      {{launcher, POLLIN}, {signals, POLLIN}, {socketcalls.listener(), POLLIN}, {socketcalls.results(), POLLIN}}};
+  std::array<in_port_t, watched.size()> ports{};
+  size_t count = kFirstDoor;
+  for (int at = 6; at < argc && count < watched.size(); at += 2) {
+    ports[count] = htons(argument(at + 1));
+    watched[count++] = {argument(at), POLLIN};
+  }
   while (poll(watched.data(), count, -1) >= 0 || errno == EINTR) {
     if (watched[0].revents) break;  // the launcher is gone
     signalfd_siginfo got{};
@@ -130,8 +123,11 @@ int serve(int argc, char** argv) {
         report(launcher, {InitReport::kTerminalSignal, number});
       }
     }
-    for (size_t at = 2; at < count; ++at) {
-      if (watched[at].revents) publish(watched[at].fd, worker);
+    if (watched[2].revents & POLLIN) socketcalls.take_call();
+    if (watched[2].revents & POLLHUP) watched[2].fd = -1;
+    if (watched[3].revents) socketcalls.answer_call();
+    for (size_t at = kFirstDoor; at < count; ++at) {
+      if (watched[at].revents) publish(watched[at].fd, ports[at], worker);
     }
   }
   return 125;

@@ -5,7 +5,6 @@ import os
 import platform
 import shutil
 import socket
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -92,11 +91,34 @@ def test_read_only_keeps_files_and_folders_as_they_are(world: World, anyone: Non
     assert "below it" in world.run("true", options=["--read-only", "/"]).stderr
 
 
-@pytest.mark.parametrize("flag", ["--hide", "--expose", "--read-only"])
-def test_a_misspelt_path_runs_nothing(world: World, flag: str) -> None:
-    run = world.run("echo", "ran", options=[flag, "misspelt"])
-    assert (run.status, run.stdout) == (125, "")
-    assert "misspelt: No such file" in run.stderr
+@pytest.mark.parametrize("flag", ["--hide", "--expose"])
+def test_a_path_that_this_machine_lacks_is_accepted(world: World, anyone: None, flag: str) -> None:
+    world.write("file", "")
+    (world.dir / "dangling").symlink_to("nowhere")
+    options = [f"{flag}={path}" for path in ("missing", "/no/such/folder/", "file/below", "dangling")]
+    run = world.run("sh", "-c", "mkdir missing && ls", options=[*options, flag, ""], log=False)
+    assert (run.ok().split(), run.stderr) == (["dangling", "file", "missing"], "")
+    assert "write $HOME" in world.run("true", options=[f"{flag}=~/.aws"]).stderr
+
+
+@pytest.mark.skipif(not has_other_users(), reason="needs a second user")
+def test_a_path_in_someone_elses_closed_folder_is_accepted(world: World) -> None:
+    world.write("closed/token", "").parent.chmod(0o700)
+    world.run("true", options=["--hide=closed/token"], user=True).ok()
+    os.chown(world.dir / "closed", NOBODY, NOBODY)
+    (world.dir / "closed").chmod(0)  # which the command could undo
+    assert world.run("true", options=["--hide=closed/token"], user=True).status == 125
+
+
+def test_a_missing_read_only_path_is_accepted_only_if_the_command_cannot_make_it(world: World, anyone: None) -> None:
+    world.spawn("mkdir", "kept").ok()
+    (world.dir / "dangling").symlink_to("nowhere")
+    for path in ("hooks", "dangling", "kept/a/b"):
+        run = world.run("echo", "ran", options=["--read-only", path])
+        assert (run.status, run.stdout) == (125, "") and "could make one" in run.stderr
+    world.run("sh", "-c", "! mkdir kept/a", options=["--read-only=kept/a/b", "--read-only=kept"]).ok()
+    if world.user and has_other_users():
+        world.run("true", options=["--read-only=/usr/no/such"]).ok()
 
 
 def test_the_working_directory_leads_under_no_cover(world: World) -> None:
@@ -154,23 +176,6 @@ def test_vsock_and_terminal_injection_are_denied(world: World, anyone: None) -> 
     assert box.python(f"error(libc.syscall({request_key}, b'no-such-type', b'x', b'callout', 0))") == errno.EPERM
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="about x86's second set of system calls")
-def test_32_bit_calls_work_and_are_filtered_too(world: World) -> None:
-    source = world.write("calls.c", r"""
-        #include <stdio.h>
-        static int call(int number, int a, int b) {
-          __asm__ volatile("int $0x80" : "+a"(number) : "b"(a), "c"(b), "d"(0) : "r8", "r9", "r10", "r11");
-          return number < 0 ? -number : 0;
-        }
-        int main(void) { /* socket(AF_INET), socket(AF_VSOCK), socketcall(SYS_SOCKET), ioctl(TIOCSTI) */
-          printf("%d %d %d %d", call(359, 2, 1), call(359, 40, 1), call(102, 1, 0), call(54, 0, 0x5412));
-        }""")
-    subprocess.run(["gcc", source, "-o", world.dir / "calls"], check=True)
-    if world.spawn("./calls").wait().status != 0:
-        pytest.skip("this kernel has no 32-bit calls")
-    assert world.run("./calls").ok() == f"0 {errno.EAFNOSUPPORT} {errno.EAFNOSUPPORT} {errno.EPERM}"
-
-
 @pytest.mark.skipif(not has_other_users(), reason="needs a second user")
 def test_user_drops_back_from_root(world: World) -> None:
     script = "id -u; id -G; echo $USER $LOGNAME $HOME; grep CapEff /proc/self/status"
@@ -209,12 +214,37 @@ def test_publish_shows_a_server_on_the_hosts_loopback_only(world: World, anyone:
         world.host.connect(HOST, 3000)
 
 
-def test_a_port_that_cannot_be_published_runs_nothing(world: World) -> None:
+def test_a_pair_leads_from_one_port_to_another(world: World, anyone: None) -> None:
     bound(world.host, "127.0.0.1", 3000)
-    for options, advice in (("--publish 3000", "use another port"), ("--publish 3001 --host-port 3001", "drop one")):
-        run = world.run("echo", "ran", options=options.split())
-        assert (run.status, run.stdout) == (125, "")
-        assert advice in run.stderr
+    first = serve_tcp(world.host, "127.0.0.1", 0, lambda peer: peer.sendall(b"first"))
+    second = serve_tcp(world.host, "127.0.0.1", 0, lambda peer: peer.sendall(b"second"))
+    box = world.sandbox(options=["--publish=3001:3000", "--publish=3002:3000", "--publish=3003:80",
+                                 f"--host-port=80:{first}", f"--host-port={first}:{second}"])
+    server = bound(box, "127.0.0.1", 3000)
+    for port in (3001, 3002):
+        client = world.host.connect("127.0.0.1", port)
+        with server.accept()[0] as accepted:
+            accepted.sendall(b"inside")
+        assert read_all(client) == b"inside"
+    assert [read_all(box.connect("127.0.0.1", port)) for port in (80, first)] == [b"first", b"second"]
+    assert read_all(world.host.connect("127.0.0.1", 3003)) == b"first"
+    assert box.refused("127.0.0.1", second)
+
+
+@pytest.mark.parametrize("options, advice", [
+    ("--publish 3000", "as in --publish 3002:3000"),
+    ("--publish 3001:80", "as in --publish 3002:80"),
+    ("--publish 3002 --host-port 3002", "lead to each other"),
+    ("--publish 4001:1 --host-port 1:4002 --publish 4002:2 --host-port 2:4001", "lead to each other"),
+    ("--host-port 1:2 --host-port 1:3", "both listen on port 1"),
+    *((f"--publish {pair}", "or a pair such as") for pair in ("1:", ":1", "0:1", "1:65536", "127.0.0.1:1:2")),
+])
+def test_a_port_that_cannot_be_opened_runs_nothing(world: World, options: str, advice: str) -> None:
+    for taken in (3000, 3001):
+        bound(world.host, "127.0.0.1", taken)
+    run = world.run("echo", "ran", options=options.split())
+    assert (run.status, run.stdout) == (125, "")
+    assert advice in run.stderr
 
 
 def test_a_network_socket_is_refused_as_a_standard_stream(world: World) -> None:

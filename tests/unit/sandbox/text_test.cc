@@ -7,6 +7,7 @@
 #include "io/file.h"
 #include "sandbox/host_network.h"
 #include "sandbox/namespaces.h"
+#include "sandbox/owned_files.h"
 #include "sandbox/view.h"
 
 namespace ng {
@@ -27,6 +28,13 @@ TEST(IdMaps, KeepEveryIdThatTheNamespaceHas) {
 TEST(Nsswitch, LosesEveryOtherSourceOfHosts) {
   EXPECT_EQ(with_plain_host_lookups("passwd: files sss\n hosts : resolve [!UNAVAIL=return] dns\n#hosts: x\n"),
             "passwd: files sss\n#hosts: x\nhosts: files dns\n");
+}
+
+TEST(SshIncludes, AreSplitAsSshSplitsThem) {
+  const std::string text =
+      "# Include no\nIncluded no\nInclude\n\tINCLUDE = a 'b c'\td\\ e\"f g\" # no\r\nInclude=%d/%h/100%%\nInclude "
+      "\"open";
+  EXPECT_THAT(ssh_includes(text), testing::ElementsAre("a", "b c", "d ef g", "~/*/100%", "open"));
 }
 
 TEST(Paths, HaveAStepForEveryFolderAndLinkOnTheWay) {

@@ -1,0 +1,149 @@
+#include "sandbox/tree.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <climits>
+
+#include "common/error.h"
+#include "common/fd.h"
+#include "common/limits.h"
+#include "common/socket.h"
+#include "common/text.h"
+#include "io/file.h"
+
+namespace ng {
+namespace {
+
+constexpr int kOpenFolder = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+
+class TreeReader {
+ public:
+  void add(int parent, const char* name, const std::string& path, size_t depth) {
+    struct stat status{};
+    check(fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW), path);
+    bytes_ += S_ISREG(status.st_mode) ? status.st_size : 0;
+    if (tree.size() >= bound::kCopiedEntries || bytes_ > bound::kCopiedBytes || depth > bound::kCopiedDepth) {
+      throw Error("it holds more than {} files, {} or {} levels", bound::kCopiedEntries, size_text(bound::kCopiedBytes),
+                  bound::kCopiedDepth);
+    }
+    TreeEntry& entry = tree[path] = {.mode = status.st_mode, .owner = status.st_uid, .group = status.st_gid};
+    if (S_ISLNK(status.st_mode)) {
+      std::array<char, PATH_MAX> target;
+      entry.bytes.assign(target.data(), check(readlinkat(parent, name, target.data(), target.size()), path));
+    } else if (S_ISREG(status.st_mode)) {
+      const Fd file(check(openat(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC), path));
+      entry.bytes.resize(status.st_size);
+      entry.bytes.resize(check(pread(file.get(), entry.bytes.data(), entry.bytes.size(), 0), path));
+    } else {
+      const Fd folder(check(openat(parent, name, kOpenFolder), path));
+      for (const std::string& inner : names_in(folder.get())) {
+        add(folder.get(), inner.c_str(), path + "/" + inner, depth + 1);
+      }
+    }
+  }
+
+  Tree tree;
+
+ private:
+  template <typename Result>
+  static Result check(Result result, const std::string& path) {
+    if (result < 0) throw Error("cannot read {}: {}", printable(path), std::strerror(errno));
+    return result;
+  }
+
+  size_t bytes_ = 0;
+};
+
+// Opens the folder that holds `path`, and leaves only the last name in that.
+Fd open_parent(int top, std::string& path) {
+  Fd folder(fcntl(top, F_DUPFD_CLOEXEC, 0));
+  for (size_t slash = 0; folder && (slash = path.find('/')) != std::string::npos; path.erase(0, slash + 1)) {
+    if (!path.starts_with("./")) folder = Fd(openat(folder.get(), path.substr(0, slash).c_str(), kOpenFolder));
+  }
+  return folder;
+}
+
+bool remove_entry(int top, std::string path, const TreeEntry& entry) {
+  const Fd folder = open_parent(top, path);
+  if (folder && unlinkat(folder.get(), path.c_str(), S_ISDIR(entry.mode) ? AT_REMOVEDIR : 0) == 0) return true;
+  return errno == ENOENT;
+}
+
+// An owner that this user namespace lacks cannot be given, and is no failure.
+bool describe(const Fd& file, const TreeEntry& entry) {
+  std::ignore = fchown(file.get(), entry.owner, entry.group);
+  return fchmod(file.get(), entry.mode & (S_ISDIR(entry.mode) ? 07777 : 0777)) == 0;
+}
+
+bool put_entry(int top, std::string path, const TreeEntry& entry) {
+  const Fd folder = open_parent(top, path);
+  if (!folder) return false;
+  if (S_ISDIR(entry.mode)) {
+    if (mkdirat(folder.get(), path.c_str(), 0700) != 0 && errno != EEXIST) return false;
+    const Fd made(openat(folder.get(), path.c_str(), kOpenFolder));
+    return made && describe(made, entry);
+  }
+  if (S_ISLNK(entry.mode) && symlinkat(entry.bytes.c_str(), folder.get(), path.c_str()) == 0) return true;
+
+  std::string draft = ".namegate-";
+  for (const char byte : random_bytes(4)) draft += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+  bool written = false;
+  if (S_ISLNK(entry.mode)) {
+    written = symlinkat(entry.bytes.c_str(), folder.get(), draft.c_str()) == 0;
+  } else if (const Fd file{openat(folder.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)}) {
+    written = write_all(file.get(), entry.bytes) && describe(file, entry);
+  }
+  if (written && renameat(folder.get(), draft.c_str(), folder.get(), path.c_str()) == 0) return true;
+  const int error = errno;
+  unlinkat(folder.get(), draft.c_str(), 0);
+  errno = error;
+  return false;
+}
+
+}  // namespace
+
+std::vector<std::string> names_in(int folder) {
+  const Owned<DIR, closedir> listing(fdopendir(must(openat(folder, ".", kOpenFolder), "list a folder")));
+  std::vector<std::string> names;
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+    if (names.size() > bound::kCopiedEntries) throw Error("a folder holds over {} files", bound::kCopiedEntries);
+  }
+  return names;
+}
+
+Tree read_tree(int folder) {
+  TreeReader reader;
+  reader.add(folder, ".", ".", 0);
+  return std::move(reader.tree);
+}
+
+void change_tree(int folder, Tree& known, const Tree& wanted) {
+  std::string failure;
+  const auto check = [&](bool done, const std::string& path) {
+    if (!done && failure.empty()) failure = fmt::format("cannot change {}: {}", printable(path), std::strerror(errno));
+    return done;
+  };
+  for (auto old = known.end(); old != known.begin();) {  // a folder after what it holds
+    const auto& [path, entry] = *--old;
+    const auto now = wanted.find(path);
+    if (now != wanted.end() && S_ISDIR(now->second.mode) == S_ISDIR(entry.mode)) continue;
+    if (check(remove_entry(folder, path, entry), path)) old = known.erase(old);
+  }
+  for (const auto& [path, entry] : wanted) {
+    const auto old = known.find(path);
+    if ((old == known.end() || old->second != entry) && check(put_entry(folder, path, entry), path))
+      known[path] = entry;
+  }
+  if (!failure.empty()) throw Error("{}", failure);
+}
+
+void add_to_tree(int folder, const Tree& entries) {
+  Tree known;
+  change_tree(folder, known, entries);
+}
+
+}  // namespace ng
