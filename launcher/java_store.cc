@@ -1,6 +1,8 @@
 // JKS is a header, a count, the entries, and a SHA-1 of the password and all that. Every JDK reads it, whatever type
 // of store it expects, and it takes a further entry without the others being decoded.
 
+#include "launcher/java_store.h"
+
 #include <fmt/format.h>
 #include <openssl/err.h>
 #include <openssl/pkcs12.h>
@@ -9,7 +11,6 @@
 #include "common/cursor.h"
 #include "common/fd.h"
 #include "launcher/bio_bytes.h"
-#include "launcher/trust.h"
 #include "proxy/tls/handles.h"
 
 namespace ng {
@@ -37,38 +38,100 @@ void put_counted(std::string& out, std::string_view bytes, size_t width) {
   out += bytes;
 }
 
+constexpr uint32_t kPrivateKeyEntry = 1;
+constexpr uint32_t kTrustedEntry = 2;
+
+std::string seal_jks(size_t count, std::string_view entries, const std::string& password) {
+  std::string out;
+  for (const char c : password) put_number(out, static_cast<uint8_t>(c), 2);
+  out += "Mighty Aphrodite";
+  const size_t start = out.size();
+  out += kJksHeader;
+  put_number(out, count, 4);
+  out += entries;
+  std::string digest(SHA_DIGEST_LENGTH, '\0');
+  start_openssl();
+  checked(SHA1(reinterpret_cast<const uint8_t*>(out.data()), out.size(), reinterpret_cast<uint8_t*>(digest.data())));
+  return out.substr(start) + digest;
+}
+
+struct JksEntry {
+  std::string_view bytes;
+  std::string_view trusted;  // the certificate, unless this is a key
+};
+
+// Up to the first that is damaged.
+std::vector<JksEntry> jks_entries(std::string_view store) {
+  std::vector<JksEntry> entries;
+  Cursor in(store);
+  in.take(kJksHeader.size());
+  for (uint32_t left = in.number(4); left > 0; --left) {
+    const std::string_view start = in.rest();
+    const uint32_t kind = in.number(4);
+    in.counted(2);  // its alias
+    in.take(8);
+    if (kind == kPrivateKeyEntry) in.counted(4);
+    std::string_view certificate;
+    for (uint32_t chain = kind == kPrivateKeyEntry ? in.number(4) : 1; chain > 0 && in.ok(); --chain) {
+      in.counted(2);
+      certificate = in.counted(4);
+    }
+    if (!in.ok()) break;
+    entries.push_back({start.substr(0, start.size() - in.rest().size()), kind == kTrustedEntry ? certificate : ""});
+  }
+  return entries;
+}
+
 }  // namespace
+
+bool is_jks(std::string_view store) { return store.starts_with(kJksHeader); }
 
 std::string extend_java_store(std::string_view store, const std::string& password, std::vector<std::string> added) {
   start_openssl();
   size_t count = 0;
-  std::string_view entries;
-  if (store.starts_with(kJksHeader) && store.size() >= kJksHeader.size() + 4 + SHA_DIGEST_LENGTH) {
+  std::string entries;
+  if (is_jks(store) && store.size() >= kJksHeader.size() + 4 + SHA_DIGEST_LENGTH) {
     Cursor in(store.substr(kJksHeader.size()));
     count = in.number(4);
     entries = in.take(in.rest().size() - SHA_DIGEST_LENGTH);
   } else if (!store.empty() && !read_pkcs12(store, password, added)) {
     return "";
   }
-
-  std::string out;
-  for (const char c : password) put_number(out, static_cast<uint8_t>(c), 2);
-  out += "Mighty Aphrodite";
-  const size_t start = out.size();
-  out += kJksHeader;
-  put_number(out, count + added.size(), 4);
-  out += entries;
   for (const std::string& der : added) {
-    constexpr uint32_t kTrustedCertificate = 2;
-    put_number(out, kTrustedCertificate, 4);
-    put_counted(out, fmt::format("namegate-{}", count++), 2);
-    put_number(out, 0, 8);  // when it was added
-    put_counted(out, "X.509", 2);
-    put_counted(out, der, 4);
+    put_number(entries, kTrustedEntry, 4);
+    put_counted(entries, fmt::format("namegate-{}", count++), 2);
+    put_number(entries, 0, 8);  // when it was added
+    put_counted(entries, "X.509", 2);
+    put_counted(entries, der, 4);
   }
-  std::string digest(SHA_DIGEST_LENGTH, '\0');
-  checked(SHA1(reinterpret_cast<const uint8_t*>(out.data()), out.size(), reinterpret_cast<uint8_t*>(digest.data())));
-  return out.substr(start) + digest;
+  return seal_jks(count, entries, password);
+}
+
+std::vector<std::string> java_store_roots(std::string_view store) {
+  std::vector<std::string> roots;
+  for (const JksEntry& entry : jks_entries(store)) {
+    if (!entry.trusted.empty()) roots.emplace_back(entry.trusted);
+  }
+  return roots;
+}
+
+std::optional<std::string> java_store_without(std::string_view store, const std::string& password,
+                                              std::string_view certificate) {
+  const std::vector<JksEntry> entries = jks_entries(store);
+  std::string all;
+  std::string kept;
+  size_t count = 0;
+  for (const JksEntry& entry : entries) {
+    all += entry.bytes;
+    if (entry.bytes.find(certificate) != std::string_view::npos) continue;
+    kept += entry.bytes;
+    ++count;
+  }
+  const bool is_whole = store.size() == kJksHeader.size() + 4 + all.size() + SHA_DIGEST_LENGTH &&
+                        Cursor(store.substr(kJksHeader.size())).number(4) == entries.size();
+  if (is_whole && store.find(certificate) == std::string_view::npos) return std::string(store);
+  if (seal_jks(entries.size(), all, password) != store) return std::nullopt;
+  return seal_jks(count, kept, password);
 }
 
 }  // namespace ng

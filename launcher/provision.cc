@@ -72,10 +72,10 @@ Provision::Provision(const Policy& policy, const std::vector<std::string>& secre
   Authority authority = make_authority(terminated_names(policy));
   setup_.ca_certificate = std::move(authority.certificate);
   setup_.ca_key = std::move(authority.key);
-  trust_ = SandboxTrust(setup_.ca_certificate, own_variables());
+  trust_.emplace(setup_.ca_certificate, variables_without_values());  // it extends some
 }
 
-std::vector<std::string> Provision::environment() const {
+Variables Provision::variables_without_values() const {
   Variables variables = own_variables();
   for (const Lease& lease : leases_) {
     if (lease.source().kind == SecretSource::Kind::kVariable) variables.erase(lease.source().where);
@@ -84,7 +84,14 @@ std::vector<std::string> Provision::environment() const {
     const HeldSecret held(secret);
     std::erase_if(variables, [&](const auto& variable) { return held.appears_in(variable.second); });
   }
-  for (const auto& [name, value] : trust_.variables) variables[name] = value;
+  return variables;
+}
+
+std::vector<std::string> Provision::environment() const {
+  Variables variables = variables_without_values();
+  if (trust_) {
+    for (const auto& [name, value] : trust_->variables) variables[name] = value;
+  }
   for (const SecretValue& secret : setup_.secrets) variables[secret.name] = secret.placeholder;
 
   std::vector<std::string> entries;
@@ -93,8 +100,18 @@ std::vector<std::string> Provision::environment() const {
   return entries;
 }
 
-std::vector<std::pair<std::string, std::string>> Provision::files() const {
-  return {trust_.files.begin(), trust_.files.end()};
+std::vector<SandboxSpec::File> Provision::files() const {
+  std::vector<SandboxSpec::File> files;
+  if (trust_) std::ranges::copy(trust_->files | std::views::values, std::back_inserter(files));
+  return files;
+}
+
+std::vector<SandboxSpec::Copy> Provision::copies() const {
+  return trust_ ? trust_->store.copies() : std::vector<SandboxSpec::Copy>{};
+}
+
+void Provision::follow_copies(Loop& loop, std::vector<Fd> mounted) {
+  if (trust_) trust_->store.follow(loop, std::move(mounted));
 }
 
 std::vector<std::string> Provision::hidden() const {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,20 +34,25 @@ class Provision {
   const ProxySetup& setup() const { return setup_; }
   // The command's whole environment, as KEY=VALUE: ours, with placeholders and trust, and without any real value.
   std::vector<std::string> environment() const;
-  // Path and bytes of the read-only files that the sandbox gets: in place of existing ones, or new in /run/namegate/.
-  std::vector<std::pair<std::string, std::string>> files() const;
+  // What the sandbox gets so that it trusts the CA.
+  std::vector<SandboxSpec::File> files() const;
+  std::vector<SandboxSpec::Copy> copies() const;
   // Source files that the sandbox must not see.
   std::vector<std::string> hidden() const;
   // The interpreters of minting programs, which the sandbox must not change.
   std::vector<std::string> read_only() const;
 
+  // Passes the command's changes in those copies on to the host, until this object ends. The loop must outlive it.
+  void follow_copies(Loop& loop, std::vector<Fd> mounted);
   // Renews minted secrets before they expire, without blocking the loop, which must outlive this object.
   void keep_fresh(Loop& loop, const std::function<void(const SecretValue&)>& on_renewed);
 
  private:
+  Variables variables_without_values() const;
+
   std::list<Lease> leases_;  // in the order of setup_.secrets
   ProxySetup setup_;
-  SandboxTrust trust_;
+  std::optional<SandboxTrust> trust_;
 };
 
 }  // namespace ng

@@ -1,9 +1,9 @@
 #include "launcher/trust.h"
 
-#include <sys/stat.h>
-
+#include <algorithm>
 #include <array>
 
+#include "common/cursor.h"
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/text.h"
@@ -38,19 +38,49 @@ constexpr auto kBundleVariables = std::to_array<BundleVariable>({
 constexpr std::array kExtendedIfSet{"NPM_CONFIG_CAFILE", "NIX_SSL_CERT_FILE", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
                                     "NODE_EXTRA_CA_CERTS"};
 
-// A file that cannot be read gave its program nothing to trust, and gives us nothing to keep.
-std::string read_if_there(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || access(path.c_str(), R_OK) != 0) return "";
-  return read_file(path, bound::kTrustFileBytes);
+constexpr std::array kSystemJavaStores{"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts",
+                                       "/var/lib/ca-certificates/java-cacerts"};
+
+std::string ending_a_line(std::string text) { return text.empty() || text.ends_with('\n') ? text : text + "\n"; }
+
+OwnAuthority own_authority(const std::string& der) {
+  OwnAuthority authority{.der = der, .java_password = "changeit"};
+  authority.name = fmt::format("namegate-{:08x}", Cursor(std::string_view(der).substr(der.size() - 4)).number(4));
+  const std::string settings = read_if_there("/etc/default/cacerts");  // Debian's
+  for (std::string_view line : split(settings, '\n')) {
+    if (!line.starts_with("storepass=")) continue;
+    line = trim(line.substr(line.find('=') + 1));
+    authority.java_password = line.starts_with('\'') || line.starts_with('"') ? line.substr(1, line.size() - 2) : line;
+  }
+  return authority;
 }
 
-std::string value_in(const Variables& variables, const char* name) {
+}  // namespace
+
+std::string read_if_there(const std::string& path) {
+  return is_regular_file(path) && access(path.c_str(), R_OK) == 0 ? read_file(path, bound::kTrustFileBytes) : "";
+}
+
+std::string read_system_roots() {
+  for (const char* path : kSystemBundles) {
+    if (std::string roots = read_if_there(path); !roots.empty()) return ending_a_line(std::move(roots));
+  }
+  return "";
+}
+
+SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before)
+    : ca_(certificates_in(ca_pem).at(0)), store(own_authority(ca_)) {
+  trust_in_bundles(ca_pem, before);
+  trust_in_java(before);
+  trust_in_browsers(before);
+}
+
+std::string SandboxTrust::value_in(const Variables& variables, const char* name) {
   const auto found = name ? variables.find(name) : variables.end();
   return found == variables.end() ? "" : found->second;
 }
 
-std::string java_property(const Variables& variables, const std::string& name) {
+std::string SandboxTrust::java_property(const Variables& variables, const std::string& name) {
   std::string value;
   for (const char* variable : {"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"}) {
     const std::string options = value_in(variables, variable);
@@ -61,49 +91,26 @@ std::string java_property(const Variables& variables, const std::string& name) {
   return value;
 }
 
-// Java's stores are covered where they are. Naming one in JAVA_TOOL_OPTIONS would make every JVM print a line about it.
-void cover_java_stores(const std::vector<std::string>& ca, const Variables& before, SandboxTrust& trust) {
-  const std::string own_store = java_property(before, "javax.net.ssl.trustStore");
-  std::string password = java_property(before, "javax.net.ssl.trustStorePassword");
-  if (password.empty()) password = "changeit";
-  std::vector<std::string> paths{own_store, "/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"};
-  const std::string java = find_program("java");
-  for (const std::string& home : {value_in(before, "JAVA_HOME"), java.substr(0, java.rfind("/bin/"))}) {
-    if (home.empty()) continue;
-    for (const char* store : {"/lib/security/cacerts", "/lib/security/jssecacerts", "/jre/lib/security/cacerts"}) {
-      paths.push_back(home + store);
-    }
-  }
-  for (const std::string& path : paths) {
-    const std::string real = real_path(path);
-    if (real.empty() || trust.files.contains(real)) continue;
-    const std::string store = read_if_there(real);
-    std::string extended = store.empty() ? "" : extend_java_store(store, password, ca);
-    if (!extended.empty()) trust.files[real] = std::move(extended);
-  }
-  trust.files["/run/namegate/ca.jks"] = extend_java_store("", password, ca);
+void SandboxTrust::put(const std::string& path, const std::string& bytes) {
+  if (!store.put(path, bytes)) files[path] = {path, bytes};
 }
 
-}  // namespace
-
-std::string read_system_roots() {
-  for (const char* path : kSystemBundles) {
-    if (std::string roots = read_if_there(path); !roots.empty()) return roots + "\n";
-  }
-  return "";
-}
-
-SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before) {
+void SandboxTrust::trust_in_bundles(const std::string& ca_pem, const Variables& before) {
   const std::string system = read_system_roots();
   std::map<std::string, std::string> extended;  // the real path of a bundle, to its copy with our CA
-  const std::string bundle = "/run/namegate/ca-bundle.pem";
-  files[bundle] = system + ca_pem;
-  files[variables["NODE_EXTRA_CA_CERTS"] = "/run/namegate/ca.pem"] = ca_pem;
+  std::string bundle = "/run/namegate/ca-bundle.pem";
+  put(bundle, system + ca_pem);
+  put(variables["NODE_EXTRA_CA_CERTS"] = "/run/namegate/ca.pem", ca_pem);
   for (const char* path : kSystemBundles) {
     const std::string real = real_path(path);
-    if (real.empty() || files.contains(real)) continue;
-    files[real] = read_if_there(real) + "\n" + ca_pem;
-    if (files[real] == files[bundle]) extended[real] = bundle;
+    if (real.empty() || extended.contains(real)) continue;
+    const std::string roots = ending_a_line(read_if_there(real));
+    if (!store.put_bundle(real, roots + ca_pem)) {
+      put(real, roots + ca_pem);
+    } else if (roots == system && extended.empty()) {
+      bundle = real;  // so that the variables follow the command's updates
+    }
+    if (roots == system) extended[real] = bundle;
   }
 
   const auto extend = [&](const char* name, const char* source) {
@@ -113,7 +120,7 @@ SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before) {
     std::string& copy = extended[adds_to_system && extended[real] != bundle ? "+" + real : real];
     if (copy.empty()) {
       copy = fmt::format("/run/namegate/{}.pem", name);
-      files[copy] = (adds_to_system ? system : "") + read_if_there(real) + "\n" + ca_pem;
+      put(copy, (adds_to_system ? system : "") + read_if_there(real) + "\n" + ca_pem);
     }
     variables[name] = copy;
     return true;
@@ -122,7 +129,51 @@ SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before) {
     if (!extend(name, name) && !extend(name, instead[0]) && !extend(name, instead[1])) variables[name] = bundle;
   }
   for (const char* name : kExtendedIfSet) extend(name, name);
-  cover_java_stores(certificates_in(ca_pem), before, *this);
+}
+
+// The stores that can be found are covered where they are, which holds in any environment. A JDK that is elsewhere, or
+// arrives later, can only be reached through JAVA_TOOL_OPTIONS.
+void SandboxTrust::trust_in_java(const Variables& before) {
+  const std::string given = java_property(before, "javax.net.ssl.trustStorePassword");
+  const std::string password = given.empty() ? "changeit" : given;
+  std::map<std::string, std::string> covered;  // by real path
+  const auto cover = [&](const std::string& path, const std::string& its_password) {
+    const std::string real = real_path(path);
+    const std::string original = covered.contains(real) ? "" : read_if_there(real);
+    const std::string extended = original.empty() ? "" : extend_java_store(original, its_password, {ca_});
+    if (!extended.empty()) put(real, covered[real] = extended);
+  };
+  const std::string named = java_property(before, "javax.net.ssl.trustStore");
+  cover(named, password);
+  bool has_system_store = false;
+  for (const char* path : kSystemJavaStores) {
+    cover(path, own_authority(ca_).java_password);
+    has_system_store |= covered.contains(real_path(path));
+  }
+  const std::string java = find_program("java");
+  for (const std::string& home : {value_in(before, "JAVA_HOME"), java.substr(0, java.rfind("/bin/"))}) {
+    for (const char* path : {"/lib/security/cacerts", "/lib/security/jssecacerts", "/jre/lib/security/cacerts"}) {
+      if (!home.empty()) cover(home + path, password);
+    }
+  }
+
+  put("/run/namegate/ca.jks", extend_java_store("", password, {ca_}));
+  if (!named.empty()) return;
+
+  std::string for_all = "/run/namegate/java/cacerts";
+  if (has_system_store && covered.size() == 1) {
+    for_all = covered.begin()->first;  // which follows the command's updates
+  } else {
+    std::vector<std::string> roots =
+        has_system_store ? std::vector<std::string>{} : certificates_in(read_system_roots());
+    for (const auto& [path, bytes] : covered) std::ranges::move(java_store_roots(bytes), std::back_inserter(roots));
+    roots.push_back(ca_);
+    std::ranges::sort(roots);
+    roots.erase(std::ranges::unique(roots).begin(), roots.end());
+    put(for_all, extend_java_store("", password, std::move(roots)));
+  }
+  const std::string options = value_in(before, "JAVA_TOOL_OPTIONS");
+  variables["JAVA_TOOL_OPTIONS"] = options + (options.empty() ? "" : " ") + "-Djavax.net.ssl.trustStore=" + for_all;
 }
 
 }  // namespace ng

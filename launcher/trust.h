@@ -1,27 +1,51 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <string>
 #include <vector>
+
+#include "launcher/java_store.h"
+#include "launcher/mount_point.h"
+#include "launcher/store_copies.h"
+#include "sandbox/sandbox.h"
 
 namespace ng {
 
 using Variables = std::map<std::string, std::string>;
 
 // What makes a sandbox's programs trust its CA, besides whatever they trusted before. No one setting reaches them all.
-struct SandboxTrust {
-  SandboxTrust() = default;
+// It must last as long as the sandbox.
+class SandboxTrust {
+  std::string ca_;  // DER
+
+ public:
   SandboxTrust(const std::string& ca_pem, const Variables& before);
 
   Variables variables;
-  std::map<std::string, std::string> files;  // by path
+  std::map<std::string, SandboxSpec::File> files;  // by path
+  StoreCopies store;
+
+ private:
+  static std::string value_in(const Variables& variables, const char* name);
+  static std::string java_property(const Variables& variables, const std::string& name);
+
+  void put(const std::string& path, const std::string& bytes);
+  void trust_in_bundles(const std::string& ca_pem, const Variables& before);
+  void trust_in_java(const Variables& before);
+
+  // browser_trust.cc
+  void trust_in_browsers(const Variables& before);
+  void add_nss_module(const Variables& before);
+  void add_setting(const std::string& wanted, std::string bytes, const std::string& blank);
+
+  std::list<MountPoint> mount_points_;
 };
 
 // The machine's bundle of roots, as PEM. Empty if it has none.
 std::string read_system_roots();
 
-// A Java key store (JKS) with all that `store` trusts, and these certificates (DER). `store` is JKS, PKCS #12 or empty;
-// the result is empty if it is none of them.
-std::string extend_java_store(std::string_view store, const std::string& password, std::vector<std::string> added);
+// Empty if it cannot be read: then it gave its program nothing to trust, and gives us nothing to keep.
+std::string read_if_there(const std::string& path);
 
 }  // namespace ng

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -10,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from world import P1, P2, Authority, World
+from world import P1, P2, PUBLIC, Authority, World
 from world.registries import AptRegistry, GitServer, NpmRegistry, PipRegistry, tarball
 
 TERMINATED, PASSED = "terminated.example.test", "passed.example.test"
@@ -67,6 +69,53 @@ def test_roots_that_the_user_had_named_are_kept(world: World) -> None:
     world.site(PASSED, P2, certificate=own.issue(PASSED))
     for variable, client in (("SSL_CERT_FILE", CURL), ("SSL_CERT_FILE", PYTHON), ("NODE_EXTRA_CA_CERTS", NODE)):
         reaches_both(world, [*client, *URLS], env={variable: str(own.path)})
+
+
+def test_chromium_by_its_database_alone(world: World) -> None:
+    world.user = True
+    world.site(TERMINATED, P1)
+    world.spawn("mkdir", "home").ok()
+    run = world.run(installed("chromium"), "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom", URLS[0],
+                    policy=POLICY, options=["--hide=/etc/chromium"], env={"HOME": str(world.dir / "home")})
+    assert f"hello from {TERMINATED}" in run.ok()
+    database = world.dir / "home/.pki/nssdb"
+    assert sorted(os.listdir(database)) == ["cert9.db", "key4.db"]
+    assert b"namegate" not in (database / "cert9.db").read_bytes()
+
+
+def test_settings_for_browsers_last_as_long_as_any_sandbox_and_leave_nothing(world: World, anyone: None) -> None:
+    world.spawn("mkdir", "home").ok()
+    settings = ["home/.pki/nssdb/pkcs11.txt", "/etc/firefox/defaults/pref/0-namegate.js"]
+    how: dict[str, Any] = dict(policy=POLICY, env={"HOME": str(world.dir / "home")})
+    before = os.listdir("/etc")
+    listing = world.run("ls", "-A", "/etc", **how).ok().split()
+    assert set(listing) == {*before, "firefox"}
+    assert os.listdir("/etc") == before and os.listdir(world.dir / "home") == []
+
+    first, second = world.sandbox(**how), world.sandbox(**how)
+    first.finish()
+    assert second.run("grep", "-l", "/run/namegate/", *settings).stdout.split() == settings
+    second.finish()
+    assert not any((world.dir / path).exists() for path in settings)
+
+
+def test_nothing_hidden_shows_through_the_settings_for_browsers(world: World, anyone: None) -> None:
+    world.spawn("sh", "-ec", "mkdir -p .pki/nssdb; ln -s /proc/self/environ .pki/nssdb/pkcs11.txt").ok()
+    script = "! grep -rs -e the-real-valu[e] -e ^root: /run passwd"
+    world.run("sh", "-c", script, allow=[TERMINATED], options=[f"--secret=T@{TERMINATED}", "--hide=/etc/passwd"],
+              env={"T": "the-real-value"}, cwd="/etc").ok()
+
+
+def test_a_sandbox_within_a_sandbox_trusts_both_gates(world: World, anyone: None) -> None:
+    world.site(TERMINATED, P1)
+    world.site(PASSED, P2)
+    inner = world.write("inner.toml", f"allow = ['{TERMINATED}']\n[[rule]]\nallow = ['{PASSED}']\nrequests = ['GET /']")
+    reaches_both(world, ["namegate", "run", "--treat-as-public", PUBLIC, "--policy", inner, "--", *CURL, *URLS])
+
+
+def test_a_run_that_terminates_nothing_is_given_no_trust(world: World, anyone: None) -> None:
+    run = world.run("sh", "-c", "ls -A . /run/namegate; env; cat /proc/mounts", allow=[PASSED], log=False)
+    assert not re.search(r"ca\.jks|nssdb|\.pki|JAVA_TOOL|/etc/firefox|namegate /etc/ssl", run.ok())
 
 
 def test_git(world: World) -> None:

@@ -1,7 +1,8 @@
 """Runs a command as root of new network, mount and PID namespaces: `python3 seal.py COMMAND...`.
 
-Inside there is only loopback, /tmp and /run are private, and the files in COVERED may be overwritten. The binary under
-test ($NAMEGATE, or build/namegate) is copied to where any user can run it. Everything ends with the command.
+Inside there is only loopback, /tmp and /run are private, and the files in COVERED may be overwritten. Where /etc could
+be changed, it is a copy. The binary under test ($NAMEGATE, or build/namegate) is copied to where any user can run it.
+Everything ends with the command.
 """
 
 import ctypes
@@ -84,6 +85,9 @@ def _furnish() -> None:
     if program:
         BINARY.write_bytes(program)
         BINARY.chmod(0o755)
+    if os.access("/etc", os.W_OK):
+        subprocess.run(["cp", "-PR", "--preserve=mode,ownership,timestamps", "/etc", STATE / "etc"], check=True)
+        bind(STATE / "etc", "/etc")
     for name, text in COVERED.items():
         cover, target = STATE / Path(name).name, Path(name).resolve()
         cover.write_text(text)
