@@ -41,7 +41,7 @@ void SandboxTrust::add_setting(const std::string& wanted, std::string bytes, con
   const std::string existing = nearest_existing(path);
   // Where we cannot write, neither can the command, and the sandbox's view makes room.
   const bool can_have_one = existing == path || access(existing.c_str(), W_OK) == 0;
-  if (!can_have_one || mount_points_.emplace_back(path, blank).exists()) files[path] = {path, std::move(bytes)};
+  if (!can_have_one || mount_points_.emplace_front(path, blank).exists()) files[path] = {path, std::move(bytes)};
 }
 
 // NSS loads every module that the user's database lists. Chromium has gone by $HOME/.pki if that is there, and from

@@ -39,7 +39,7 @@ class SandboxTrust {
   void add_nss_module(const Variables& before);
   void add_setting(const std::string& wanted, std::string bytes, const std::string& blank);
 
-  std::list<MountPoint> mount_points_;
+  std::list<MountPoint> mount_points_;  // the newest first, since it may lie in a folder that an older one made
 };
 
 // The machine's bundle of roots, as PEM. Empty if it has none.

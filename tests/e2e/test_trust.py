@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from world import P1, P2, PUBLIC, Authority, World
+from world import P1, P2, PUBLIC, Authority, World, seal
 from world.registries import AptRegistry, GitServer, NpmRegistry, PipRegistry, tarball
 
 TERMINATED, PASSED = "terminated.example.test", "passed.example.test"
@@ -83,7 +83,14 @@ def test_chromium_by_its_database_alone(world: World) -> None:
     assert b"namegate" not in (database / "cert9.db").read_bytes()
 
 
-def test_settings_for_browsers_last_as_long_as_any_sandbox_and_leave_nothing(world: World, anyone: None) -> None:
+@pytest.fixture
+def bare(world: World, anyone: None) -> None:
+    """A machine with no folder for Firefox's settings, for root and then for a user."""
+    if (seal.STATE / "etc").exists():  # then /etc is that copy
+        shutil.rmtree("/etc/firefox", ignore_errors=True)
+
+
+def test_settings_for_browsers_last_as_long_as_any_sandbox_and_leave_nothing(world: World, bare: None) -> None:
     world.spawn("mkdir", "home").ok()
     settings = ["home/.pki/nssdb/pkcs11.txt", "/etc/firefox/defaults/pref/0-namegate.js"]
     how: dict[str, Any] = dict(policy=POLICY, env={"HOME": str(world.dir / "home")})
@@ -99,11 +106,11 @@ def test_settings_for_browsers_last_as_long_as_any_sandbox_and_leave_nothing(wor
     assert not any((world.dir / path).exists() for path in settings)
 
 
-def test_nothing_hidden_shows_through_the_settings_for_browsers(world: World, anyone: None) -> None:
+def test_nothing_hidden_shows_through_the_settings_for_browsers(world: World, bare: None) -> None:
     world.spawn("sh", "-ec", "mkdir -p .pki/nssdb; ln -s /proc/self/environ .pki/nssdb/pkcs11.txt").ok()
-    script = "! grep -rs -e the-real-valu[e] -e ^root: /run passwd"
-    world.run("sh", "-c", script, allow=[TERMINATED], options=[f"--secret=T@{TERMINATED}", "--hide=/etc/passwd"],
-              env={"T": "the-real-value"}, cwd="/etc").ok()
+    run = world.run("grep", "-rls", "-e", "the-real-value", "-e", "^root:", "/run", "passwd", allow=[TERMINATED],
+                    options=[f"--secret=T@{TERMINATED}", "--hide=/etc/passwd"], env={"T": "the-real-value"}, cwd="/etc")
+    assert run.status in (1, 2) and run.stdout == ""
 
 
 def test_a_sandbox_within_a_sandbox_trusts_both_gates(world: World, anyone: None) -> None:
