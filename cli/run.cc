@@ -59,14 +59,15 @@ SandboxSpec sandbox_spec(const RunOptions& options, const Provision& provision) 
                    .tap = options.tap};
   if (!options.control_socket.empty()) spec.hide.push_back(options.control_socket);
   std::ranges::move(provision.hidden(), std::back_inserter(spec.hide));
-  for (auto& [path, bytes] : provision.files()) spec.files.push_back({std::move(path), std::move(bytes)});
+  spec.files = provision.files();
+  spec.copies = provision.copies();
   spec.read_only = provision.read_only();
   spec.read_only.insert(spec.read_only.end(), {options.source.path, options.log});
   std::ranges::copy(options.host.upstream_ca, std::back_inserter(spec.read_only));
   std::erase_if(spec.read_only, [](const std::string& path) { return access(path.c_str(), F_OK) != 0; });
   std::ranges::copy(options.read_only, std::back_inserter(spec.read_only));
-  std::ranges::transform(options.host_ports, std::back_inserter(spec.host_ports), parse_port);
-  std::ranges::transform(options.publish, std::back_inserter(spec.publish), parse_port);
+  std::ranges::transform(options.host_ports, std::back_inserter(spec.host_ports), parse_port_pair);
+  std::ranges::transform(options.publish, std::back_inserter(spec.publish), parse_port_pair);
   return spec;
 }
 
@@ -137,6 +138,7 @@ int run_sandbox(RunOptions& options) {
   if (!options.control_socket.empty()) control.emplace(loop, options.control_socket, gate);
 
   Sandbox sandbox(sandbox_spec(options, provision));
+  provision.follow_copies(loop, sandbox.take_copies());
   std::optional<std::string> refusal;
   gate.open(
       worker, std::move(egress), [&] { return GateHandle::Parts{sandbox.take_sockets(), provision.setup()}; },

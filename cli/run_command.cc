@@ -81,8 +81,8 @@ std::vector<Option> RunOptions::host_and_sandbox_options() {
       {"--expose", &expose, "PATH", "Leave a path visible that would be hidden, such as an agent's socket"},
       {"--hide", &hide, "PATH", "Hide this path too"},
       {"--read-only", &read_only, "PATH", "Keep this file or folder from being changed, moved or replaced"},
-      {"--publish", &publish, "PORT", "Make a port of the sandbox reachable on the host's loopback"},
-      {"--host-port", &host_ports, "PORT", "Make a port of the host's loopback reachable in the sandbox"},
+      {"--publish", &publish, "[HOST_PORT:]PORT", "Make a port of the sandbox reachable on the host's loopback"},
+      {"--host-port", &host_ports, "PORT[:HOST_PORT]", "Make a port of the host's loopback reachable in the sandbox"},
       {"--user", &user, "NAME", "Run as this user, after sudo"},
   };
   std::ranges::move(host_options(host), std::back_inserter(options));

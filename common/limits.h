@@ -100,6 +100,10 @@ inline constexpr auto kLingerWait = 5s;       // for a client to read its last r
 inline constexpr auto kRetireWait = 5s;       // for the last streams of an origin that has sent GOAWAY
 inline constexpr size_t kLeafCertificates = 256;
 inline constexpr size_t kTrustFileBytes = 16 << 20;
+inline constexpr size_t kCopiedEntries = 8192;  // of a folder that a sandbox has its own copy of
+inline constexpr size_t kCopiedBytes = 64 << 20;
+inline constexpr size_t kCopiedDepth = 8;
+inline constexpr auto kCopySettle = 20ms;  // of quiet in such a copy, before its changes go to the host
 
 // Secrets
 inline constexpr size_t kShortestSecret = 8;
@@ -113,6 +117,8 @@ inline constexpr auto kRevokeWait = 10s;
 
 // Sandbox
 inline constexpr size_t kDoorPorts = 64;    // of --host-port, and of --publish
+inline constexpr size_t kOwnedFiles = 256;  // that are looked at because a program checks who owns them
+inline constexpr size_t kOwnedFileBytes = 1 << 20;
 inline constexpr size_t kHostRoutes = 256;  // for each family; a host with more is taken to reach everything
 inline constexpr auto kHostCheck = 1s;
 inline constexpr auto kHostSettle = 50ms;  // a burst of route changes is reported once

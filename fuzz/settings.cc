@@ -12,6 +12,7 @@
 #include "launcher/secret_source.h"
 #include "launcher/trust.h"
 #include "sandbox/host_network.h"
+#include "sandbox/owned_files.h"
 #include "sandbox/view.h"
 
 namespace ng {
@@ -69,6 +70,10 @@ void nsswitch(std::string_view text) {
 void java_store(std::string_view bytes) {
   const std::string store = extend_java_store(bytes, "changeit", {"the certificate"});
   expect(store.empty() || store.find("the certificate") != std::string::npos);
+  java_store_roots(bytes);
+  const auto rest = without_authority(bytes, {.der = "the certificate", .java_password = "changeit"});
+  expect(!rest || rest->size() <= bytes.size());
+  for (const std::string& pattern : ssh_includes(bytes)) expect(pattern.size() <= bytes.size());
 }
 
 // Whoever writes a pod chooses its annotations.

@@ -59,7 +59,7 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
     listener_.listen(std::move(family.dns_udp), std::move(family.dns_tcp));
     relay_->listen(std::move(family.relay_tcp), std::move(family.relay_udp), std::move(family.raw_udp));
   }
-  for (Fd& listener : sockets.host_ports) relay_->open_host_port(std::move(listener));
+  for (auto& [listener, port] : sockets.host_ports) relay_->open_host_port(std::move(listener), port);
   if (sockets.published) relay_->open_published(std::move(sockets.published));
 }
 

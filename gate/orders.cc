@@ -28,6 +28,7 @@ auto fields(ProxySetup& v) { return std::tie(v.ca_certificate, v.ca_key, v.secre
 auto fields(GateSockets::OfFamily& v) {
   return std::tie(v.family, v.dns_udp, v.dns_tcp, v.relay_udp, v.relay_tcp, v.raw_udp);
 }
+auto fields(GateSockets::Door& v) { return std::tie(v.listener, v.port); }
 auto fields(GateSockets& v) { return std::tie(v.families, v.rules, v.rejects, v.host_ports, v.published); }
 auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour); }
 auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams); }

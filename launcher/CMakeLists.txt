@@ -1,13 +1,18 @@
 namegate_library(launcher
   SOURCES
     background_tasks.cc
+    browser_trust.cc
     credentials.cc
+    firefox_trust.cc
     host_options.cc
     java_store.cc
     log_writer.cc
+    mount_point.cc
+    nss_database.cc
     program.cc
     provision.cc
     secret_source.cc
+    store_copies.cc
     trust.cc
     worker_pool.cc
     worker_process.cc

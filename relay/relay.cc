@@ -52,9 +52,10 @@ TrackedFlow* Relay::open(const Endpoint& destination, Protocol protocol) {
   return key;
 }
 
-// `addressed` is the socket whose own address says where the flow is going.
-void Relay::carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start) {
-  const auto destination = local_endpoint(addressed);
+// `addressed` is the socket whose own address says where the flow is going, but for the `port`, if one is given.
+void Relay::carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start, uint16_t port) {
+  auto destination = local_endpoint(addressed);
+  if (destination && port != 0) destination->port = port;
   TrackedFlow* flow = destination ? open(*destination, Protocol::kTcp) : nullptr;
   if (!flow) return abort_connection(addressed);
   flow->attempt([&] {
@@ -81,10 +82,10 @@ void Relay::listen(Fd tcp, Fd udp, Fd raw_udp) {
                     [this](const Endpoint& destination) { return open(destination, Protocol::kUdp); });
 }
 
-void Relay::open_host_port(Fd listener) {
-  accept_from(std::move(listener), [this](Fd client) {
+void Relay::open_host_port(Fd listener, uint16_t port) {
+  accept_from(std::move(listener), [this, port](Fd client) {
     const int addressed = client.get();
-    carry(addressed, std::move(client), [](TcpCarrier& carrier) { carrier.join(); });
+    carry(addressed, std::move(client), [](TcpCarrier& carrier) { carrier.join(); }, port);
   });
 }
 

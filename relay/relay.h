@@ -22,7 +22,7 @@ class Relay {
   ~Relay();
 
   void listen(Fd tcp, Fd udp, Fd raw_udp);
-  void open_host_port(Fd listener);
+  void open_host_port(Fd listener, uint16_t port);
   void open_published(Fd pairs);
 
   // Call after the gatekeeper's matcher has changed, and before the old one is destroyed.
@@ -35,7 +35,7 @@ class Relay {
 
  private:
   TrackedFlow* open(const Endpoint& destination, Protocol protocol);
-  void carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start);
+  void carry(int addressed, Fd client, const std::function<void(TcpCarrier&)>& start, uint16_t port = 0);
   void accept_from(Fd listener, std::function<void(Fd)> on_connection);
   void join_published();
 

@@ -26,6 +26,7 @@ namegate_sources(unit_tests
     proxy/swap_test.cc
     sandbox/confine_test.cc
     sandbox/network_test.cc
+    sandbox/store_test.cc
     sandbox/text_test.cc)
 target_compile_definitions(unit_tests PRIVATE NAMEGATE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Optimising the tests themselves costs far more time than it saves. The code under test keeps its flags.
