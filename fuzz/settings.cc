@@ -14,6 +14,7 @@
 #include "resolver/host_names.h"
 #include "sandbox/host_network.h"
 #include "sandbox/name_files.h"
+#include "sandbox/owned_files.h"
 #include "sandbox/view.h"
 
 namespace ng {
@@ -76,6 +77,10 @@ void nsswitch(std::string_view text) {
 void java_store(std::string_view bytes) {
   const std::string store = extend_java_store(bytes, "changeit", {"the certificate"});
   expect(store.empty() || store.find("the certificate") != std::string::npos);
+  java_store_roots(bytes);
+  const auto rest = without_authority(bytes, {.der = "the certificate", .java_password = "changeit"});
+  expect(!rest || rest->size() <= bytes.size());
+  for (const std::string& pattern : ssh_includes(bytes)) expect(pattern.size() <= bytes.size());
 }
 
 // Whoever writes a pod chooses its annotations.
