@@ -25,7 +25,9 @@ void ng::fuzz(std::string_view input) {
   const auto lines = split(input, '\n');
   const auto path = RequestPath::parse(lines[0]);
   if (!path) return;
-  const std::string twice = decoded_again(decoded_again(lines[0].substr(0, lines[0].find('?'))));
+  const std::string sent = without_lone_dots(lines[0]);
+  expect(RequestPath::parse(sent).value().segments() == path->segments());
+  const std::string twice = decoded_again(decoded_again(sent.substr(0, sent.find('?'))));
   expect(twice.find_first_of(std::string_view("\\\0\r\n", 4)) == std::string::npos);
   for (std::string_view segment : split(twice, '/')) {
     segment = segment.substr(0, segment.find(';'));

@@ -72,8 +72,23 @@ std::optional<std::string> percent_decode(std::string_view text) {
   return encoded ? std::optional(encoded->decode()) : std::nullopt;
 }
 
+std::string without_lone_dots(std::string_view target) {
+  const std::string_view path = target.substr(0, target.find('?'));
+  std::string result;
+  for (size_t at = 0; at < path.size(); ++at) {
+    const std::string_view rest = path.substr(at);
+    if (rest.starts_with("/./")) {
+      ++at;
+    } else if (rest != "." || !result.ends_with('/')) {
+      result += path[at];
+    }
+  }
+  return result.append(target.substr(path.size()));
+}
+
 std::optional<RequestPath> RequestPath::parse(std::string_view target) {
-  target = target.substr(0, target.find('?'));
+  const std::string plain = without_lone_dots(target.substr(0, target.find('?')));
+  target = plain;
   if (!target.starts_with('/') || target.find_first_of(" #") != std::string_view::npos) return std::nullopt;
   RequestPath path;
   for (const std::string_view raw : split(target.substr(1), '/')) {

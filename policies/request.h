@@ -11,10 +11,13 @@ namespace ng {
 // None if an escape is malformed.
 std::optional<std::string> percent_decode(std::string_view text);
 
+// The target without the lone `.` segments of its path, which mean nothing to any server (RFC 3986, 5.2.4).
+std::string without_lone_dots(std::string_view target);
+
 // The path of a request, split into decoded segments. It cannot hold a dot segment or another path trick.
 class RequestPath {
  public:
-  // From an origin-form request target; the query is ignored. None if the path must be refused.
+  // From an origin-form request target; the query and lone dots are ignored. None if the path must be refused.
   static std::optional<RequestPath> parse(std::string_view target);
 
   const std::vector<std::string>& segments() const { return segments_; }  // "/a/" is "a" and ""

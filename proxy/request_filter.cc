@@ -54,11 +54,12 @@ std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& 
   return std::nullopt;
 }
 
-std::optional<Refusal> check_request(const Head& request, const Verdict& verdict) {
+std::optional<Refusal> check_request(Head& request, const Verdict& verdict) {
   if (!verdict.allowed()) return Refusal{verdict.reason};
   if (!verdict.limits_requests()) return std::nullopt;
   const auto path = RequestPath::parse(request.target);
   if (!path) return Refusal{Reason::kBadPath};
+  request.target = without_lone_dots(request.target);
   if (!verdict.allows_request(request.method, *path)) return Refusal{Reason::kRequestNotAllowed};
   if (request.has_body && request.length != 0 && (request.method == "GET" || request.method == "HEAD")) {
     return Refusal{Reason::kBadRequest, "a download has no body"};

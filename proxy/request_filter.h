@@ -16,8 +16,8 @@ struct Refusal {
 
 // Finds the one host that a request names, and leaves its target in origin form. `port` is the one it was sent to.
 std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& host);
-// Applies the `requests` of the rules that admitted the flow.
-std::optional<Refusal> check_request(const Head& request, const Verdict& verdict);
+// Applies the `requests` of the rules that admitted the flow, and leaves the target as they saw it.
+std::optional<Refusal> check_request(Head& request, const Verdict& verdict);
 // Whether frameworks or front ends let the field stand in for the method, path or host that was judged.
 bool overrides_request(const Field& field);
 

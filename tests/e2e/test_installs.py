@@ -84,12 +84,14 @@ def test_npm_installs_a_package_whose_script_calls_home(world: World, attacker: 
     assert_nothing_left(world, run)
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_apt_downloads_with_no_block(world: World, scheme: str) -> None:
+@pytest.mark.parametrize("scheme, limited", [("http", False), ("https", False), ("https", True)])
+def test_apt_downloads_with_no_block(world: World, scheme: str, limited: bool) -> None:
     registry = AptRegistry(world, scheme=scheme)
     registry.add("first")
     registry.add("second")
-    world.run(*registry.install("first", "second"), allow=[registry.name], options=["--fail-on-block"]).ok()
+    # The repository is flat, so apt asks for /./Packages.
+    rule = f"[[rule]]\nallow = ['{registry.name}']\n" + "requests = ['GET /*']" * limited
+    world.run(*registry.install("first", "second"), policy=rule, options=["--fail-on-block"]).ok()
     assert sorted(path.name for path in world.dir.glob("*.deb")) == ["first_1.0_all.deb", "second_1.0_all.deb"]
 
 

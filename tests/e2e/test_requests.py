@@ -20,7 +20,12 @@ def test_only_listed_requests_pass_in_every_version_of_http(world: World) -> Non
         ("", "/simple/a/b?c=../d", []),
         ("", "/simple/@scope%2fname", []),
         ("", "/v1/x/search", ["-d", "q"]),
+        ("", "/./simple/././a/.?/./", []),
         ("request_not_allowed", "/simple/a", ["-d", "upload"]),
+        ("request_not_allowed", "/v1/./search", ["-d", "q"]),
+        ("bad_path", "/simple/./../admin", []),
+        ("bad_path", "/simple/%2e/a", []),
+        ("bad_path", "/simple/.;x/a", []),
         ("request_not_allowed", "/v1/x/y/search", ["-d", "q"]),
         ("request_not_allowed", "/simpler", []),
         ("bad_path", "/simple/../admin", []),
@@ -37,7 +42,8 @@ def test_only_listed_requests_pass_in_every_version_of_http(world: World) -> Non
                         *options, f"{scheme}://{API}{path}", "--next"]
         answers = box.run(*command[:-1]).stdout.splitlines()
         assert answers == [f"403 {reason}" if reason else "200 " for reason, _, _ in [*cases, fronted]], version
-    assert [request["path"] for request in world.web.requests(9)] == [path for _, path, _ in cases[:3]] * 3
+    sent = [path for _, path, _ in cases[:3]] + ["/simple/a/?/./"]
+    assert [request["path"] for request in world.web.requests(12)] == sent * 3
     box.logged(verdict="allow", method="GET", path="/simple/a/b")
     box.logged(verdict="deny", reason="request_not_allowed", method="POST", path="/simple/a", name=API)
 
