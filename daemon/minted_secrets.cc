@@ -1,5 +1,7 @@
 #include "daemon/minted_secrets.h"
 
+#include <algorithm>
+
 #include "io/file.h"
 
 namespace ng {
@@ -41,6 +43,11 @@ void MintedSecrets::obtain(std::vector<state::Minted> left, BackgroundTasks::The
     for (Lease& lease : *leases_) lease.keep_fresh(loop_, on_change_);
     then(error);
   });
+}
+
+bool MintedSecrets::renews(const std::string& name) const {
+  return std::ranges::any_of(*leases_,
+                             [&](const Lease& each) { return each.source().name == name && each.is_renewed(); });
 }
 
 std::vector<state::Minted> MintedSecrets::unrevoked() const {

@@ -20,6 +20,7 @@ class MintedSecrets {
   // Revokes what an earlier daemon left, and mints every secret or none. `then` is not called after release().
   void obtain(std::vector<state::Minted> left, BackgroundTasks::Then then);
   const std::list<Lease>& leases() const { return *leases_; }
+  bool renews(const std::string& name) const;
   std::vector<state::Minted> unrevoked() const;
   // Stops renewing them, and returns the work of revoking them, for another thread.
   std::function<void()> release();

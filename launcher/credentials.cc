@@ -1,5 +1,7 @@
 #include "launcher/credentials.h"
 
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
 #include <fmt/format.h>
 #include <openssl/pem.h>
 
@@ -7,10 +9,42 @@
 
 #include "common/cursor.h"
 #include "common/socket.h"
+#include "common/text.h"
 #include "launcher/bio_bytes.h"
+#include "proxy/secrets/encoding.h"
 #include "proxy/secrets/held.h"
 
 namespace ng {
+namespace {
+
+std::string random_digits(size_t count) {
+  std::string digits;
+  for (const char byte : random_bytes(count)) digits += "0123456789abcdef"[byte & 15];
+  return digits;
+}
+
+// A JWT's header or claims, with only what clients need to handle the token: its kind, its times, who made it and for
+// whom. Whose it is, and any private claim, stay hidden. Spaces keep the length.
+std::string stand_in_for(const std::string& json, bool renewed) {
+  constexpr uint64_t kYear = 365ULL * 24 * 3600;
+  std::vector<std::string> members;
+  for (const auto& [name, value] : json_members(json).value_or(std::vector<JsonMember>())) {
+    const auto is = [&key = name](std::string_view names) { return std::ranges::count(split(names, ' '), key) > 0; };
+    const auto expiry = is("exp") && renewed ? parse_number(value.substr(0, value.find('.'))) : std::nullopt;
+    if (expiry) {
+      members.push_back(fmt::format("\"exp\":{}", *expiry + kYear));
+    } else if (is("alg typ exp nbf iat iss aud")) {
+      members.push_back(fmt::format("\"{}\":{}", name, value));
+    } else if (is("kid sub jti") && json_text(value)) {
+      members.push_back(fmt::format("\"{}\":\"{}\"", name, random_digits(value.size() - 2)));
+    }
+  }
+  std::string text = "{" + absl::StrJoin(members, ",");
+  text.resize(std::max(text.size(), json.size() - 1), ' ');
+  return absl::WebSafeBase64Escape(text + "}");
+}
+
+}  // namespace
 
 std::optional<std::vector<Name>> terminated_names(const Policy& policy) {
   std::vector<Target> targets;
@@ -47,13 +81,16 @@ Authority make_authority(const std::optional<std::vector<Name>>& names) {
           })};
 }
 
-std::string make_placeholder(std::string_view value) {
+std::string make_placeholder(std::string_view value, bool renewed) {
   constexpr size_t kLeastDigits = 24;
-  std::string placeholder(public_prefix(value));
-  for (const char byte : random_bytes(std::max(kLeastDigits, value.size() - placeholder.size()))) {
-    placeholder += "0123456789abcdef"[byte & 15];
+  const auto token = parse_jwt(value);
+  if (!token) {
+    const std::string prefix(public_prefix(value));
+    return prefix + random_digits(std::max(kLeastDigits, value.size() - prefix.size()));
   }
-  return placeholder;
+  // A last `A` has no bits to spare, which strict decoders insist on.
+  return stand_in_for(token->header, renewed) + "." + stand_in_for(token->claims, renewed) + "." +
+         random_digits(std::max(kLeastDigits, token->signature.size()) - 1) + "A";
 }
 
 }  // namespace ng

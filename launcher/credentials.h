@@ -16,7 +16,8 @@ std::optional<std::vector<Name>> terminated_names(const Policy& policy);
 // A new CA that can vouch for those names and the ones below them only.
 Authority make_authority(const std::optional<std::vector<Name>>& names);
 
-// A random stand-in with the value's public prefix and, unless that would make it guessable, its length.
-std::string make_placeholder(std::string_view value);
+// A random stand-in with the value's public prefix and, unless that would make it guessable, its length. That of a JWT
+// is a JWT too. A value that is `renewed` outlasts its own expiry, and so does the stand-in.
+std::string make_placeholder(std::string_view value, bool renewed = false);
 
 }  // namespace ng

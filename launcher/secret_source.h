@@ -35,6 +35,7 @@ class Lease {
 
   const SecretSource& source() const { return source_; }
   const std::string& value() const { return value_; }
+  bool is_renewed() const { return expiry_ != Time::max(); }
   const Program& program() const { return program_.value(); }  // of an `exec:` source
   // The file or program as it was named, if there is one, and then the program's interpreters.
   const std::vector<std::string>& files() const { return files_; }

@@ -45,6 +45,17 @@ std::optional<std::string> from_base64(std::string_view text) {
   return absl::Base64Unescape({text.data(), text.size()}, &bytes) ? std::optional(bytes) : std::nullopt;
 }
 
+std::optional<Jwt> parse_jwt(std::string_view text) {
+  constexpr size_t kShortestSignature = 16;
+  const std::vector<std::string_view> parts = split(text, '.');
+  if (parts.size() != 3 || parts[2].size() < kShortestSignature) return std::nullopt;
+  const auto is_object = [](std::string_view part, std::string& json) {
+    return absl::WebSafeBase64Unescape({part.data(), part.size()}, &json) && json_members(json);
+  };
+  Jwt token{.signature = parts[2]};
+  return is_object(parts[0], token.header) && is_object(parts[1], token.claims) ? std::optional(token) : std::nullopt;
+}
+
 std::string to_percent(std::string_view bytes) { return boost::urls::encode(bytes, boost::urls::unreserved_chars); }
 
 std::string from_percent(std::string_view text) { return percent_decode(text).value_or(std::string(text)); }

@@ -11,6 +11,14 @@ std::string to_base64(std::string_view bytes);
 // Padding is optional; nothing else is forgiven.
 std::optional<std::string> from_base64(std::string_view text);
 
+// The parts of a signed JSON Web Token (RFC 7519).
+struct Jwt {
+  std::string header;  // decoded, as are the claims: each is one JSON object
+  std::string claims;
+  std::string_view signature;
+};
+std::optional<Jwt> parse_jwt(std::string_view text);
+
 // Escapes all but the unreserved characters of RFC 3986.
 std::string to_percent(std::string_view bytes);
 // A text with a malformed escape stays as it is. However a server reads it, it keeps a `%`, as no known name does.

@@ -48,21 +48,33 @@ std::vector<std::string> decodings_of(const std::string& value) {
   return forms;
 }
 
-void add_needles(std::vector<Needle>& needles, const std::string& value, const std::string& placeholder) {
+// The first `known` bytes of the value are no secret by themselves.
+void add_forms(std::vector<Needle>& needles, const std::string& value, const std::string& placeholder, size_t known) {
   const auto add = [&](std::string text, const std::string& mask) {
     std::string ascii = text;
     const bool has_gaps = std::erase_if(ascii, [](uint8_t c) { return c >= 0x80; }) > 0;
-    if (text.size() >= Search::kAnchor) needles.push_back({std::move(text), mask});
+    const size_t known_part = known == 0 ? 0 : (known - 2) * text.size() / value.size();
+    if (text.size() >= Search::kAnchor) needles.push_back({std::move(text), mask, false, known_part});
     if (has_gaps && ascii.size() >= bound::kShortestSecret) needles.push_back({std::move(ascii), mask, true});
   };
   add(value, placeholder);
-  for (std::string& form : decodings_of(value)) add(std::move(form), placeholder);
+  if (known == 0) {
+    for (std::string& form : decodings_of(value)) add(std::move(form), placeholder);
+  }
   std::string mask = placeholder;
   mask.resize(value.size(), '0');
   for (size_t shift = 0; shift < 3 && !value.empty(); ++shift) {
     add(base64_core(value, shift), base64_core(mask, shift));
     add(url_safe(base64_core(value, shift)), url_safe(base64_core(mask, shift)));
   }
+}
+
+// What makes a JWT a secret is its signature, wherever that shows. The rest begins as other tokens do, and decodes to
+// ordinary JSON, so it holds nothing back unless it matches.
+void add_needles(std::vector<Needle>& needles, const std::string& value, const std::string& placeholder) {
+  const auto token = parse_jwt(value);
+  add_forms(needles, value, placeholder, token ? value.size() - token->signature.size() : 0);
+  if (token) add_forms(needles, std::string(token->signature), placeholder.substr(placeholder.rfind('.') + 1), 0);
 }
 
 }  // namespace

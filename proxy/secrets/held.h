@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "proxy/secrets/issued.h"
 #include "proxy/secrets/search.h"
 #include "proxy/setup.h"
 
@@ -20,10 +21,16 @@ class HeldSecret {
   const Search& search() const { return search_; }  // for this value and the last few before it
   bool appears_in(std::string_view text) const;
 
+  // What its hosts have given the sandbox in return for it. That outlasts a renewal, as it does at the host.
+  Issued& issued() { return issued_; }
+  size_t& lent_bytes() { return lent_bytes_; }  // of bound::kSpareCompressedBytes
+
  private:
   SecretValue secret_;
   std::vector<std::string> values_;
   Search search_;
+  Issued issued_;
+  size_t lent_bytes_ = 0;
 };
 
 // Whether a login with this password has its token in place of the user name.

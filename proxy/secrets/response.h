@@ -2,11 +2,10 @@
 
 #include <memory>
 
-#include "common/fd.h"
+#include "common/loop.h"
 #include "proxy/http/message.h"
-#include "proxy/secrets/scrubber.h"
-
-struct z_stream_s;
+#include "proxy/secrets/compressed.h"
+#include "proxy/secrets/issuance.h"
 
 namespace ng {
 
@@ -14,26 +13,69 @@ namespace ng {
 // What cannot be searched is not passed on: each step returns the flaw in words, or nothing.
 class ResponseFilter {
  public:
+  struct Hooks {
+    Issuance* issuance = nullptr;
+    Issuance::Note note;
+    Loop* loop = nullptr;
+    std::function<void()> wake;  // there is more to move, though nothing has come
+  };
+  // What is to be done with the head that head() was last given.
+  enum class Next : uint8_t {
+    kPass,
+    kWait,      // the filter has kept it, for take_head()
+    kAskAgain,  // drop this response, and send the request again, after ask_for_whole()
+  };
+
   ResponseFilter() = default;
-  explicit ResponseFilter(std::vector<const HeldSecret*> secrets) : scrubber_(std::move(secrets)) {}
+  ResponseFilter(std::vector<HeldSecret*> secrets, Hooks hooks);
 
   // Keeps the request from asking for a coding that cannot be searched.
-  void prepare(Head& request) const;
+  void prepare(Head& request);
+  // From here on, the filter must not be moved.
   std::string_view head(Head& response);
+  Next next() const { return next_; }
+  static void ask_for_whole(Head& request);
+  // After body() or end(): the head that was kept, once it may go. It comes before all that they have moved.
+  std::optional<Head> take_head();
+  void stop_waiting();  // for the rest of the body
+
   // Moves some of the body, a bounded amount however well it was compressed.
   std::string_view body(Buffer& from, Buffer& to);
-  bool has_more() const { return has_more_; }  // even though `from` is empty
+  bool has_more() const { return compressed_ && !complete() && compressed_->has_more(); }  // even if `from` is empty
+  bool complete() const { return part_ && part_->left == 0; }  // end() may be called, though the origin has more
   std::string_view end(Message& from, Message& to);
   void flush(Buffer& to) { scrubber_.finish(to); }
+  size_t memory_used() const { return scrubber_.memory_used() + (compressed_ ? compressed_->memory_used() : 0); }
 
  private:
-  static void end_inflating(z_stream_s* stream);
-  void scrub(Fields& fields) const;
+  // The range of a compressed body that the client asked for. It can be searched only from the body's start.
+  struct Part {
+    uint64_t skip = 0;
+    uint64_t left = 0;
+  };
 
+  void scrub(Fields& fields) const;
+  std::string_view compressed_head(Head& response);
+  void take_part(Head& whole);
+  void settle_length();
+  void pass_part(Buffer& passed, Buffer& to);
+
+  std::vector<HeldSecret*> secrets_;
+  Hooks hooks_;
   Scrubber scrubber_;
-  Owned<z_stream_s, end_inflating> inflater_;
-  bool has_more_ = false;
-  bool in_member_ = false;
+  std::unique_ptr<CompressedBody> compressed_;
+  std::optional<Head> held_head_;
+  std::unique_ptr<Timer> hold_timer_;
+  std::optional<Head> first_answer_;  // to a request that is being sent again
+  std::optional<Part> part_;
+  std::string flaw_;
+  Next next_ = Next::kPass;
+  bool stored_ = false;
+  bool head_request_ = false;
+  bool may_ask_again_ = false;
+  bool narrowed_ = false;  // the client accepts a coding that the origin was not offered
+  bool bodiless_ = false;  // and with a coding, so that no byte may follow
+  bool told_of_change_ = false;
 };
 
 }  // namespace ng

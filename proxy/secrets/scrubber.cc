@@ -11,6 +11,8 @@
 namespace ng {
 namespace {
 
+constexpr size_t kLongestAnchor = Search::kAnchor * kLongestEscape;
+
 // How many bytes at the end of the text could belong to an unfinished needle, for all that their kinds tell.
 size_t open_tail(std::string_view text, const Needle& needle) {
   std::bitset<256> possible;
@@ -46,6 +48,7 @@ void Scrubber::pass(Buffer& from, Buffer& to) {
   std::map<const Needle*, size_t> open_tails;
   for (const HeldSecret* secret : secrets_) {
     secret->search().run(seen_, [&](const Needle& needle, size_t at, size_t size) {
+      has_masked_ |= size > 0;
       if (size > 0) return cover(held_, seen_.size() - held_.size(), needle, at, size);
       const auto [tail, is_new] = open_tails.try_emplace(&needle);
       if (is_new) tail->second = open_tail(seen_, needle);
@@ -54,8 +57,13 @@ void Scrubber::pass(Buffer& from, Buffer& to) {
   }
   const size_t passed = held_.size() - std::min(hold, held_.size());
   to << std::string_view(held_).substr(0, passed);
-  held_ = held_.substr(passed);
-  seen_ = seen_.substr(seen_.size() - std::min(std::max(hold, Search::kAnchor * kLongestEscape), seen_.size()));
+  held_.substr(passed).swap(held_);  // assigning would keep the memory
+  seen_.substr(seen_.size() - std::min(std::max(hold, kLongestAnchor), seen_.size())).swap(seen_);
+}
+
+void Scrubber::skip(std::string_view bytes) {
+  seen_ += bytes.substr(bytes.size() - std::min(bytes.size(), kLongestAnchor));
+  seen_.erase(0, seen_.size() - std::min(seen_.size(), kLongestAnchor));
 }
 
 void Scrubber::finish(Buffer& to) {

@@ -23,11 +23,16 @@ class Scrubber {
   void pass(Buffer& from, Buffer& to);
   void finish(Buffer& to);
   void scrub(std::string& whole) const;
+  // Takes note of bytes that went round it, in which a secret may have begun.
+  void skip(std::string_view bytes);
+  bool has_masked() const { return has_masked_; }
+  size_t memory_used() const { return seen_.size() + held_.size(); }
 
  private:
   std::vector<const HeldSecret*> secrets_;
   std::string seen_;  // the end of the stream, as it came
   std::string held_;  // the end of that, masked, and not passed on yet
+  bool has_masked_ = false;
 };
 
 }  // namespace ng

@@ -95,7 +95,7 @@ void Search::run(std::string_view text, const OnFound& on_found) const {
         const std::string_view window = rest.substr(0, kGrowth * needle.text.size());
         if (plainly_differs(window, needle)) continue;
         const Progress match = furthest_match(window, needle);
-        if (match.needle < kAnchor) continue;
+        if (match.needle < kAnchor || (match.needle < needle.known && match.text < rest.size())) continue;
         on_found(needle, at - text.begin(), match.needle == needle.text.size() ? match.text : 0);
       }
     }

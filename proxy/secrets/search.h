@@ -14,6 +14,7 @@ struct Needle {
   std::string text;
   std::string mask;
   bool gaps = false;  // it is the ASCII of a longer form, whose other bytes may come back replaced, or not at all
+  size_t known = 0;   // leading bytes that need not be hidden, and that other texts share
 
   bool operator==(const Needle&) const = default;
 };

@@ -1,10 +1,10 @@
 #include "proxy/secrets/swap.h"
 
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <cctype>
-#include <cstring>
 
 #include "common/text.h"
 #include "policies/request.h"
@@ -41,29 +41,6 @@ bool is_credential_parameter(std::string_view name, std::string_view encoded_val
          (is_among(name, {"key", "token"}) && starts_like_token(encoded_value));
 }
 
-bool is_placeholder(std::string_view text, const std::vector<const HeldSecret*>& secrets) {
-  return std::ranges::any_of(secrets, [&](const HeldSecret* secret) { return text == secret->placeholder(); });
-}
-
-// A placeholder after a few words at most, as in `Bearer X` and `Token token="X"`: no room for a second token.
-bool is_ours(std::string_view value, const std::vector<const HeldSecret*>& secrets) {
-  if (value.ends_with('"')) value.remove_suffix(1);
-  const size_t start = value.find_last_of(" =\"") + 1;
-  const auto wordy = [](char c) { return std::isalpha(static_cast<uint8_t>(c)) || (c && std::strchr(" =\"_-", c)); };
-  return value.empty() || (start <= 24 && std::ranges::all_of(value.substr(0, start), wordy) &&
-                           is_placeholder(value.substr(start), secrets));
-}
-
-// Servers take a token from either half of Basic, so the half without the placeholder must not be able to be one.
-bool is_our_login(std::string_view login, const std::vector<const HeldSecret*>& secrets) {
-  const size_t colon = login.find(':');
-  const std::string_view user = login.substr(0, colon);
-  const std::string_view password = colon == std::string_view::npos ? "" : login.substr(colon + 1);
-  if (is_placeholder(user, secrets)) return is_placeholder(password, secrets) || is_filler_password(password);
-  const bool like_token = user.size() >= (public_prefix(user).empty() ? 32 : 20) && user.find('@') == user.npos;
-  return !like_token && is_placeholder(password, secrets);
-}
-
 std::string as_it_is(const std::string& value) { return value; }
 
 }  // namespace
@@ -75,7 +52,55 @@ Swap::Swap(std::vector<HostSecret> host_secrets, bool verified)
           std::ranges::any_of(host_secrets_, [](const HostSecret& each) { return !each.rule->foreign_credentials; })) {}
 
 void Swap::found_foreign(std::string where) {
-  if (strict_ && foreign_.empty()) foreign_ = std::move(where);
+  if (foreign_.empty()) foreign_ = std::move(where);
+}
+
+bool Swap::was_issued(Issued::Kind kind, std::string_view shown) {
+  bool found = false;
+  for (const HostSecret& each : host_secrets_) {
+    const Issued::Entry* entry = each.held ? each.held->issued().find(kind, shown) : nullptr;
+    const auto is_issuer = [&](const Target& host) {
+      return host.covers(entry->host) && host.ports.contains(entry->port);
+    };
+    if (!entry || !std::ranges::any_of(each.rule->hosts, is_issuer)) continue;
+    found = true;
+    if (kind == Issued::Kind::kEndpoint) continue;
+    vouching_.insert(each.held);
+    // A value from many renewals ago would no longer be masked if it came back.
+    if (each.held->appears_in(entry->real)) masked_.push_back({each.held, std::string(shown), entry->real});
+  }
+  return found;
+}
+
+bool Swap::is_credential(std::string_view text, const Secrets& secrets) {
+  return std::ranges::any_of(secrets, [&](const HeldSecret* secret) { return text == secret->placeholder(); }) ||
+         was_issued(Issued::Kind::kToken, text);
+}
+
+// One of ours after a few words at most, as in `Bearer X` and `Token token="X"`: no room for a second token.
+bool Swap::is_ours(std::string_view value, const Secrets& secrets) {
+  constexpr size_t kLongestScheme = 24;
+  if (value.ends_with('"')) value.remove_suffix(1);
+  if (value.empty() || is_credential(value, secrets)) return true;
+  for (size_t at = 0; at < std::min(value.size(), kLongestScheme); ++at) {
+    const char c = value[at];
+    if (c == ' ' || c == '=' || c == '"') {
+      if (is_credential(value.substr(at + 1), secrets)) return true;
+    } else if (!std::isalpha(static_cast<uint8_t>(c)) && c != '_' && c != '-') {
+      break;
+    }
+  }
+  return false;
+}
+
+// Servers take a token from either half of Basic, so the half that is not ours must not be able to be one.
+bool Swap::is_our_login(std::string_view login, const Secrets& secrets) {
+  const size_t colon = login.find(':');
+  const std::string_view user = login.substr(0, colon);
+  const std::string_view password = colon == std::string_view::npos ? "" : login.substr(colon + 1);
+  if (is_credential(user, secrets)) return is_credential(password, secrets) || is_filler_password(password);
+  const bool like_token = user.size() >= (public_prefix(user).empty() ? 32 : 20) && user.find('@') == user.npos;
+  return !like_token && is_credential(password, secrets);
 }
 
 // The secrets that may go in a place; none if it is no place for secrets.
@@ -92,6 +117,8 @@ std::optional<Swap::Secrets> Swap::secrets_in(Names names, std::string_view name
   return secrets;
 }
 
+Swap::Secrets Swap::all_secrets() const { return secrets_in(&Secret::headers, "", true).value_or(Secrets()); }
+
 std::optional<Swap::Secrets> Swap::secrets_in_field(std::string_view name) const {
   return secrets_in(&Secret::headers, name, takes_any_secret(name));
 }
@@ -99,11 +126,16 @@ std::optional<Swap::Secrets> Swap::secrets_in_field(std::string_view name) const
 template <typename Encode>
 std::string Swap::swapped(std::string_view text, const Secrets& secrets, Encode encode) {
   std::string result(text);
-  for (const HeldSecret* secret : secrets) {
-    if (!verified_ || result.find(secret->placeholder()) == std::string::npos) continue;
-    absl::StrReplaceAll({{secret->placeholder(), encode(secret->value())}}, &result);
+  const auto replace = [&](HeldSecret* secret, const std::string& shown, const std::string& real) {
+    if (!verified_ || result.find(shown) == std::string::npos) return;
+    absl::StrReplaceAll({{shown, encode(real)}}, &result);
     if (std::ranges::find(used_, secret->name()) == used_.end()) used_.push_back(secret->name());
+    vouching_.insert(secret);
+  };
+  for (const auto& [secret, shown, real] : std::exchange(masked_, {})) {
+    if (std::ranges::find(secrets, secret) != secrets.end()) replace(secret, encode(shown), real);
   }
+  for (HeldSecret* secret : secrets) replace(secret, secret->placeholder(), secret->value());
   return result;
 }
 
@@ -122,52 +154,89 @@ void Swap::field(Field& field, const Secrets& secrets) {
   }
 }
 
-void Swap::query(std::string& target) {
-  const size_t mark = target.find('?');
-  if (mark == std::string::npos) return;
-  std::string result = target.substr(0, mark + 1);
-  for (std::string_view rest = std::string_view(target).substr(mark + 1); !rest.empty();) {
-    const std::string_view pair = rest.substr(0, rest.find_first_of("&;"));
-    const size_t equals = std::min(pair.find('='), pair.size());
-    const std::string name = from_percent(pair.substr(0, equals));
-    const std::string_view encoded = pair.substr(std::min(equals + 1, pair.size()));
-    const std::string value = from_percent(encoded);
-    const auto secrets = secrets_in(&Secret::query, name, false);
-    if (secrets ? !is_ours(value, *secrets)
-                : is_credential_parameter(name, encoded) && !is_ours(value, *secrets_in(&Secret::query, name, true))) {
-      found_foreign("in the query parameter " + printable(name, 64));
+// A cookie can be a stranger's session. Clients return cookies unasked, so refusing them would break honest ones.
+void Swap::cookies(Field& field) {
+  const auto secrets = secrets_in_field("cookie");
+  std::vector<std::string> kept;
+  for (const std::string_view part : split(field.value, ';')) {
+    const std::string_view pair = trim(part);
+    if (pair.empty()) continue;
+    masked_.clear();
+    if (was_issued(Issued::Kind::kCookie, pair)) {
+      kept.push_back(masked_.empty() ? std::string(pair) : swapped(pair, {masked_.back().secret}, as_it_is));
+    } else if (!secrets && was_issued(Issued::Kind::kToken, pair.substr(pair.find('=') + 1))) {
+      kept.emplace_back(pair);  // as pages keep their tokens
+    } else if (secrets || !strict_) {
+      if (!secrets || !is_ours(pair, *secrets)) found_foreign("in the field " + printable(field.name, 64));
+      kept.push_back(swapped(pair, secrets.value_or(Secrets()), as_it_is));
+    } else {
+      dropped_cookies_.append(pair).append(";");
     }
-    result += pair.substr(0, equals);
-    result += swapped(pair.substr(equals), secrets.value_or(Secrets()), to_percent);
-    result += rest.substr(pair.size(), 1);
-    rest.remove_prefix(std::min(pair.size() + 1, rest.size()));
   }
-  target = std::move(result);
+  field.value = absl::StrJoin(kept, "; ");
+}
+
+void Swap::query(std::string& target) {
+  const size_t start = target.find('?') + 1;
+  if (start == 0) return;
+  const std::string_view text = std::string_view(target).substr(start);
+  std::string result = target.substr(0, start);
+  size_t copied = 0;
+  FormReader().read(text, true, [&](const FormField& each) {
+    const std::string_view encoded = text.substr(each.at, each.size);
+    const auto secrets = secrets_in(&Secret::query, each.name, false);
+    if (secrets ? !is_ours(each.value, *secrets)
+                : is_credential_parameter(each.name, encoded) && !is_ours(each.value, all_secrets())) {
+      found_foreign("in the query parameter " + printable(each.name, 64));
+    }
+    if (!secrets || !each.certain) return;
+    result.append(text.substr(copied, each.at - copied)).append(swapped(encoded, *secrets, to_percent));
+    copied = each.at + each.size;
+  });
+  target = result.append(text.substr(copied));
 }
 
 void Swap::head(Head& request) {
   if (host_secrets_.empty()) return;
-  // A cookie can be a stranger's session. Clients return cookies unasked, so refusing them would break honest ones.
-  if (strict_ && !secrets_in_field("cookie")) remove_field(request.fields, "cookie");
+  const auto is_cookie = [](const Field& each) { return equals_ignoring_case(each.name, "cookie"); };
   for (Field& each : request.fields) {
-    if (const auto secrets = secrets_in_field(each.name)) {
+    masked_.clear();
+    if (is_cookie(each)) {
+      cookies(each);
+    } else if (const auto secrets = secrets_in_field(each.name)) {
       field(each, *secrets);
-    } else if (is_credential_field(each.name) && !is_ours(each.value, *secrets_in(&Secret::headers, "", true))) {
+    } else if (is_credential_field(each.name) && !is_ours(each.value, all_secrets())) {
       found_foreign("in the field " + printable(each.name, 64));
     }
   }
+  std::erase_if(request.fields, [&](const Field& each) { return is_cookie(each) && each.value.empty(); });
   query(request.target);
+}
+
+bool Swap::judges(std::string_view field) const {
+  return secrets_in_field(field) || is_credential_field(field) || equals_ignoring_case(field, "cookie");
 }
 
 void Swap::trailers(Fields& fields) const {
   if (host_secrets_.empty()) return;
-  std::erase_if(fields, [&](const Field& each) {
-    return secrets_in_field(each.name) || is_credential_field(each.name) || equals_ignoring_case(each.name, "cookie");
-  });
+  std::erase_if(fields, [&](const Field& each) { return judges(each.name); });
 }
 
 bool Swap::wants_json() const {
   return std::ranges::any_of(host_secrets_, [](const HostSecret& each) { return !each.rule->json_fields.empty(); });
+}
+
+bool Swap::wants_form() const {
+  return std::ranges::any_of(host_secrets_, [](const HostSecret& each) { return !each.rule->form_fields.empty(); });
+}
+
+std::optional<std::string> Swap::form(const FormField& field, bool may_swap) {
+  const auto secrets = secrets_in(&Secret::form_fields, field.name, false);
+  if (!secrets) return std::nullopt;
+  if (!is_ours(field.value, *secrets)) found_foreign("in the form field " + printable(field.name, 64));
+  if (!may_swap || !field.certain || field.cut) return std::nullopt;
+  std::string real = swapped(field.value, *secrets, as_it_is);
+  return real == field.value ? std::nullopt : std::optional(std::move(real));
 }
 
 void Swap::json(std::string& body, bool declared) {

@@ -1,9 +1,11 @@
+#include "proxy/secrets/scrubber.h"
+
+#include <absl/strings/escaping.h>
 #include <fmt/format.h>
 #include <gmock/gmock.h>
-#include <zlib.h>
 
+#include "launcher/credentials.h"
 #include "proxy/secrets/encoding.h"
-#include "proxy/secrets/response.h"
 
 namespace ng {
 namespace {
@@ -37,12 +39,6 @@ struct Scrubbing : testing::Test {
     std::string text;
     for (uint8_t c : bytes) text += fmt::format(form, c);
     return text;
-  }
-  static std::string deflated(const std::string& text) {
-    std::string bytes(compressBound(text.size()), '\0');
-    uLongf size = bytes.size();
-    compress(reinterpret_cast<Bytef*>(bytes.data()), &size, reinterpret_cast<const Bytef*>(text.data()), text.size());
-    return bytes.substr(0, size);
   }
 
   const std::string real = "ghp_RealValue/With+Signs";
@@ -148,42 +144,34 @@ TEST_F(Scrubbing, MasksAnOldValueAndANewOneThatExtendsIt) {
   EXPECT_EQ(whole(real + " " + real + "2"), mask + " " + mask + "0");
 }
 
-TEST_F(Scrubbing, InflatesABombAStepAtATime) {
-  const std::string padding(4 << 20, ' ');
-  ResponseFilter filter({&held});
-  Head head{.status = 200, .fields = {{"Content-Encoding", "deflate"}}, .length = 1};
-  ASSERT_EQ(filter.head(head), "");
-  EXPECT_EQ(head, Head{.status = 200});
-  Message from{.body = Buffer(deflated(padding + real))};
-  Message to;
-  while (!from.body.empty() || filter.has_more()) {
-    const size_t before = to.body.size();
-    ASSERT_EQ(filter.body(from.body, to.body), "");
-    ASSERT_LE(to.body.size() - before, bound::kProxyStepBytes);
+struct ScrubbingAJwt : Scrubbing {
+  static std::string jwt(const std::string& claims, const std::string& signature) {
+    return absl::WebSafeBase64Escape(R"({"typ":"JWT","alg":"HS256"})") + "." + absl::WebSafeBase64Escape(claims) + "." +
+           signature;
   }
-  EXPECT_EQ(filter.end(from, to), "");
-  EXPECT_TRUE(to.body.view() == padding + mask);
-}
 
-TEST_F(Scrubbing, RefusesWhatItCannotSearch) {
-  for (Head head : std::vector<Head>{{.fields = {{"content-encoding", "br"}}},
-                                     {.fields = {{"content-encoding", "gzip, gzip"}}},
-                                     {.fields = {{"content-encoding", "gzip"}, {"content-encoding", "gzip"}}},
-                                     {.status = 206, .fields = {{"content-encoding", "gzip"}}},
-                                     {.fields = {{"grpc-encoding", "gzip"}}},
-                                     {.fields = {{"Sec-WebSocket-Extensions", "permessage-deflate"}}}}) {
-    EXPECT_EQ(ResponseFilter().head(head), "");
-    EXPECT_NE(ResponseFilter({&held}).head(head), "") << head.fields[0].value;
+  const std::string signature = "TheRealSignature0123456789_TheRealSignature";
+  const std::string token = jwt(R"({"exp":2000000000,"email":"me@example.test"})", signature);
+  const HeldSecret secret{{"TOKEN", make_placeholder(token), token}};
+};
+
+TEST_F(ScrubbingAJwt, MasksItWholeAndItsSignatureAlone) {
+  expect_masked(secret, token, Search::kAnchor);
+  std::string decoded;
+  ASSERT_TRUE(absl::WebSafeBase64Unescape(signature, &decoded));
+  for (const std::string& text :
+       {signature, to_base64("me:" + signature), to_base64("x" + token).substr(40), decoded}) {
+    EXPECT_TRUE(secret.appears_in(text)) << text;
   }
 }
 
-TEST_F(Scrubbing, AsksOnlyForWhatItCanSearch) {
-  Head head{.fields = {{"accept-encoding", "br, gzip, zstd"}, {"Sec-WebSocket-Extensions", "permessage-deflate"}}};
-  ResponseFilter({&held}).prepare(head);
-  EXPECT_EQ(head.fields, (Fields{{"Accept-Encoding", "gzip"}}));
-  head.fields.push_back({"Range", "bytes=1-"});
-  ResponseFilter({&held}).prepare(head);
-  EXPECT_EQ(head.fields.back().value, "identity");
+TEST_F(ScrubbingAJwt, NeitherChangesNorHoldsBackOtherTokensOrJson) {
+  for (const std::string& message : {jwt("{}", "another-signature"), secret.placeholder(),
+                                     token.substr(0, token.size() - signature.size()) + std::string(43, 'x'),
+                                     std::string(R"(data: {"typ":"JWT","alg":"HS256"} {"type":"ping"})")}) {
+    Scrubber scrubber({&secret});
+    EXPECT_EQ(feed(scrubber, message), message);
+  }
 }
 
 }  // namespace

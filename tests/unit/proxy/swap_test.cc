@@ -1,5 +1,6 @@
 #include "proxy/secrets/swap.h"
 
+#include <absl/strings/escaping.h>
 #include <gmock/gmock.h>
 
 #include "launcher/credentials.h"
@@ -10,23 +11,23 @@ namespace {
 
 struct Swapping : testing::Test {
   // What is sent in a field's place, or "refused".
-  std::string field(const std::string& name, const std::string& value, bool verified = true) const {
+  std::string field(const std::string& name, const std::string& value, bool verified = true) {
     Swap swap({{&rule, &held}}, verified);
     Head head{.target = "/", .fields = {{name, value}}};
     swap.head(head);
     return !swap.foreign().empty() ? "refused" : head.fields.empty() ? "dropped" : head.fields[0].value;
   }
-  std::string login(const std::string& text) const {
+  std::string login(const std::string& text) {
     const std::string sent = field("Authorization", "basic " + to_base64(text));
     return sent == "refused" ? sent : from_base64(sent.substr(6)).value();
   }
-  std::string target(const std::string& text) const {
+  std::string target(const std::string& text) {
     Swap swap({{&rule, &held}}, true);
     Head head{.target = text};
     swap.head(head);
     return swap.foreign().empty() ? head.target : "refused";
   }
-  std::string json(std::string body, bool declared = true) const {
+  std::string json(std::string body, bool declared = true) {
     Swap swap({{&rule, &held}}, true);
     swap.json(body, declared);
     return swap.foreign().empty() ? body : "refused";
@@ -89,6 +90,7 @@ TEST_F(Swapping, LetsStrangersPassOnlyIfEverySecretOfTheHostDoes) {
 
 TEST_F(Swapping, ReachesOnlyTheNamedQueryParameter) {
   EXPECT_EQ(target("/STANDIN?q=STANDIN&auth=STANDIN&&x"), "/STANDIN?q=STANDIN&auth=real%26%22one&&x");
+  EXPECT_EQ(target("/?text=a;auth=STANDIN"), "/?text=a;auth=STANDIN");  // to most servers, all of that is the text
 }
 
 TEST_F(Swapping, ReachesOnlyTheNamedTopLevelJsonField) {
@@ -108,6 +110,22 @@ TEST(Placeholder, KeepsOnlyAKnownPrefixAndIsRandom) {
   EXPECT_THAT(make_placeholder("sk-ant-ZZZZ"), testing::MatchesRegex("sk-ant-[0-9a-f]{24}"));
   EXPECT_THAT(make_placeholder("my_password"), testing::MatchesRegex("[0-9a-f]{24}"));
   EXPECT_NE(make_placeholder(token), make_placeholder(token));
+}
+
+TEST(Placeholder, OfAJwtShowsItsKindAndTimesAndNothingOfWhoseItIs) {
+  const std::string token =
+      absl::WebSafeBase64Escape(R"({"alg":"RS256","jwk":{"k":"key"},"kid":"Key1"})") + "." +
+      absl::WebSafeBase64Escape(R"({"iss":"I","sub":"Someone","pin":"Private","exp":2000000000})") + "." +
+      std::string(43, 'S');
+  const std::string placeholder = make_placeholder(token);
+  const Jwt shown = parse_jwt(placeholder).value();
+  EXPECT_EQ(placeholder.size(), token.size());
+  EXPECT_THAT(shown.header, testing::MatchesRegex(R"(\{"alg":"RS256","kid":"[0-9a-f]{4}" +\})"));
+  EXPECT_THAT(shown.claims, testing::MatchesRegex(R"(\{"iss":"I","sub":"[0-9a-f]{7}","exp":2000000000 +\})"));
+  EXPECT_THAT(std::string(shown.signature), testing::MatchesRegex("[0-9a-f]{42}A"));
+  EXPECT_THAT(parse_jwt(make_placeholder(token, true)).value().claims, testing::HasSubstr(R"("exp":2031536000)"));
+  // With no signature, the claims are all that is secret.
+  EXPECT_THAT(make_placeholder(token.substr(0, token.rfind('.') + 1)), testing::MatchesRegex("[0-9a-f]+"));
 }
 
 TEST(Encoding, ForgivesNothingThatAServerCouldReadOtherwise) {

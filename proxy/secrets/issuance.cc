@@ -1,0 +1,239 @@
+#include "proxy/secrets/issuance.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "common/text.h"
+#include "proxy/secrets/encoding.h"
+
+namespace ng {
+namespace {
+
+bool is_one_of(std::string_view word, std::string_view words) {
+  return std::ranges::any_of(split(words, ' '), [&](std::string_view each) { return same_field_name(word, each); });
+}
+
+bool names_token(std::string_view name) {
+  return is_one_of(name, "token access_token refresh_token id_token accesstoken refreshtoken idtoken");
+}
+
+// Parameters that say what is wanted, and not who wants it: those of OAuth, container registries and GitHub's apps.
+bool is_no_credential(std::string_view name) {
+  return is_one_of(name,
+                   "grant_type scope scopes service audience resource client_id account offline_token access_type "
+                   "expires_in client_assertion_type subject_token_type requested_token_type redirect_uri tenant "
+                   "api_version repositories repository_ids permissions");
+}
+
+bool suggests_credential(std::string_view field) {
+  const auto has = [name = lower(field)](std::string_view words) {
+    return std::ranges::any_of(split(words, ' '), [&](std::string_view word) { return name.find(word) != name.npos; });
+  };
+  return has("auth token key secret pass session credential jwt assertion code ticket refresh login") &&
+         !has("csrf xsrf idempotency websocket");
+}
+
+// Strangers name their own files and repositories, so a path must leave them no say, or be for POST under OAuth's.
+bool is_token_path(std::string_view method, std::vector<std::string> segments) {
+  constexpr std::string_view kLast =
+      "token tokens access_token access_tokens accesstoken auth authenticate login session sessions exchange refresh";
+  constexpr std::string_view kOAuth = "oauth oauth2 oidc openid-connect connect installations";
+  std::erase(segments, "");
+  if (segments.empty() || !is_one_of(segments.back(), kLast)) return false;
+  const auto has = [&](std::string_view words) {
+    return std::ranges::any_of(segments, [&](const std::string& each) { return is_one_of(each, words); });
+  };
+  const auto is_fixed = [&](const std::string& each) {
+    return is_one_of(each, kLast) || is_one_of(each, kOAuth) ||
+           is_one_of(each, "api rest jwt service identity users o copilot_internal") ||
+           (each[0] == 'v' && each.find_first_not_of("0123456789.", 1) == std::string::npos);
+  };
+  return std::ranges::all_of(segments, is_fixed) ||
+         (method == "POST" && has(kOAuth) && !has("raw blob blobs contents files objects repos gists"));
+}
+
+// As in a link that logs its bearer in.
+bool could_be_code(const std::string& segment) {
+  return segment.size() >= (segment.find_first_of("0123456789") == std::string::npos ? 20 : 6);
+}
+
+// The top-level members of a JSON object, or the fields of a form. Values that are no strings stay as they are written.
+std::optional<Fields> pairs_in(std::string_view text, bool json) {
+  Fields pairs;
+  if (!json) {
+    FormReader().read(text, true, [&](const FormField& field) { pairs.push_back({field.name, field.value}); });
+    return pairs;
+  }
+  const auto members = json_members(text);
+  if (!members) return std::nullopt;
+  for (const auto& [name, value] : *members) pairs.push_back({name, json_text(value).value_or(std::string(value))});
+  return pairs;
+}
+
+}  // namespace
+
+bool is_stored_file(const Head& response) {
+  const std::string* ranges = find_field(response.fields, "accept-ranges");
+  return response.status == 206 || find_field(response.fields, "last-modified") ||
+         (ranges && list_contains(*ranges, "bytes"));
+}
+
+Issuance::Issuance(Head request, Name host, Port port, std::vector<HeldSecret*> secrets,
+                   std::function<Swap()> make_swap, Note note)
+    : request_(std::move(request)),
+      head_bytes_(request_.target.size()),
+      host_(std::move(host)),
+      port_(port),
+      secrets_(std::move(secrets)),
+      make_swap_(std::move(make_swap)),
+      note_(std::move(note)),
+      sent_whole_(!request_.has_body || request_.length == 0) {
+  for (const Field& field : request_.fields) head_bytes_ += field.name.size() + field.value.size();
+}
+
+void Issuance::doubt(std::string why) {
+  if (doubt_.empty()) doubt_ = std::move(why);
+}
+
+void Issuance::judged(const Swap& swap) {
+  vouching_.insert(swap.vouching().begin(), swap.vouching().end());
+  if (!swap.foreign_if_allowed().empty()) doubt("the request has another's credential");
+}
+
+void Issuance::request_body(std::string_view bytes, bool ended) {
+  if (sent_.size() + bytes.size() > bound::kLoginBytes) doubt("the request is too large to check");
+  if (doubt_.empty()) sent_ += bytes;
+  sent_whole_ |= ended || sent_.size() == request_.length;
+}
+
+void Issuance::judge_parameters() {
+  const std::string type = media_type(request_.fields);
+  const bool json = type.ends_with("json");
+  const bool readable = (json || type == "application/x-www-form-urlencoded") &&
+                        !find_field(request_.fields, "content-encoding") && json == trim(sent_).starts_with('{');
+  auto pairs = sent_.empty() ? Fields() : readable ? pairs_in(sent_, json) : std::nullopt;
+  if (!sent_whole_ || !pairs) return doubt("the request's body cannot be checked");
+  // A server that takes JSON for a form would find other fields in it.
+  if (json && sent_.find_first_of("&;") != std::string::npos) return doubt("the request's body could be a form too");
+  if (const size_t mark = request_.target.find('?'); mark != std::string::npos) {
+    const Fields query = *pairs_in(request_.target.substr(mark + 1), false);
+    pairs->insert(pairs->end(), query.begin(), query.end());
+  }
+
+  Swap swap = make_swap_();
+  const bool own_password = std::ranges::any_of(
+      *pairs, [&](const Field& each) { return is_one_of(each.name, "password secret") && swap.is_own(each.value); });
+  for (const auto& [name, value] : *pairs) {
+    if (swap.is_own(value) || is_no_credential(name)) continue;
+    if (own_password && is_one_of(name, "username user email identifier login")) continue;
+    return doubt("the request's " + printable(name, 64) + " could be another's credential");
+  }
+  for (const auto& [name, value] : request_.fields) {
+    if (!suggests_credential(name) || swap.judges(name) || swap.is_own(value)) continue;
+    return doubt("the request's " + printable(name, 64) + " could be another's credential");
+  }
+  judged(swap);
+  if (vouching_.empty()) doubt("the request did not use the secret");
+}
+
+bool Issuance::asks_for_token(const Head& response) const {
+  if (response.status / 100 != 2 || (request_.method != "GET" && request_.method != "POST")) return false;
+  const std::string path = request_.target.substr(0, request_.target.find('?'));
+  if (make_swap_().was_issued(Issued::Kind::kEndpoint, host_.text() + path)) return true;
+  const auto parsed = RequestPath::parse(path);
+  const std::string* tag = find_field(response.fields, "etag");
+  const bool file = is_stored_file(response) || find_field(response.fields, "content-disposition") ||
+                    (tag && !tag->starts_with("W/"));
+  return !file && parsed && is_token_path(request_.method, parsed->segments());
+}
+
+void Issuance::head(const Head& response) {
+  const bool for_token = asks_for_token(response);
+  if (for_token || find_field(response.fields, "set-cookie")) judge_parameters();
+  constexpr int kReadings = 8;
+  if (for_token) readings_left_ = kReadings;
+
+  for (const auto& [name, value] : response.fields) {
+    if (response.status == 401 && equals_ignoring_case(name, "www-authenticate")) take_endpoint(value);
+    if (!equals_ignoring_case(name, "set-cookie") || !doubt_.empty()) continue;
+    const auto path = RequestPath::parse(request_.target);
+    if (!path || (!for_token && (is_stored_file(response) || std::ranges::any_of(path->segments(), could_be_code))))
+      return;
+    const std::string_view pair = std::string_view(value).substr(0, value.find(';'));
+    const size_t equals = pair.find('=');
+    if (equals == std::string_view::npos) continue;
+    // A few characters can be anywhere by chance, and are no session.
+    const std::string_view content = trim(pair.substr(equals + 1));
+    if (content.size() >= 6 && was_sent(content)) continue;
+    add(Issued::Kind::kCookie, std::string(trim(pair.substr(0, equals))).append("=").append(content));
+  }
+}
+
+// A container registry names its token endpoint: Bearer realm="https://HOST/PATH".
+void Issuance::take_endpoint(std::string_view challenge) {
+  constexpr std::string_view kRealm = "realm=\"https://";
+  const size_t at = challenge.find(kRealm);
+  if (at == std::string_view::npos || !request_.target.starts_with("/v2/")) return;
+  challenge.remove_prefix(at + kRealm.size());
+  const std::string_view url = challenge.substr(0, challenge.find_first_of("\"?"));
+  const size_t slash = url.find('/');
+  if (slash == std::string_view::npos || was_sent(url.substr(slash))) return;
+  const std::string endpoint = lower(url.substr(0, url.find_first_of(":/"))).append(url.substr(slash));
+  for (HeldSecret* secret : secrets_) secret->issued().add(Issued::Kind::kEndpoint, endpoint, {host_, port_});
+}
+
+void Issuance::body(std::string_view plain) {
+  if (answer_.size() + plain.size() > bound::kLoginBytes) readings_left_ = 0;
+  if (readings_left_ == 0) return;
+  answer_ += plain;
+  // A client may use a token as soon as its JSON is whole, without waiting for the end of the body.
+  if (readings_left_ > 1 && trim(plain).ends_with('}')) readings_left_ = take_tokens() ? 0 : readings_left_ - 1;
+}
+
+void Issuance::end() {
+  if (std::exchange(readings_left_, 0) > 0) take_tokens();
+}
+
+// False if the answer cannot be read yet.
+bool Issuance::take_tokens() {
+  const auto pairs = pairs_in(trim(answer_), trim(answer_).starts_with('{'));
+  if (!pairs) return false;
+  std::set<std::string> names;  // one token under each
+  for (const auto& [name, value] : *pairs) {
+    if (!names_token(name) || value.size() < bound::kShortestSecret || !names.insert(lower(name)).second) continue;
+    Swap swap = make_swap_();
+    const std::string why = !doubt_.empty() ? doubt_ : was_sent(value) ? "it is in the request" : "";
+    if (why.empty()) {
+      add(Issued::Kind::kToken, value);
+    } else if (swap.strict() && !swap.is_own(value)) {
+      note_("the token in this response will be refused, because " + why +
+            "; to let any credential through, give the secret foreign_credentials = true");
+      break;
+    }
+  }
+  return true;
+}
+
+bool Issuance::was_sent(std::string_view text) const {
+  const auto has = [&](std::string_view written) {
+    return written.find(text) != std::string_view::npos || from_percent(written).find(text) != std::string::npos;
+  };
+  const auto is_in_field = [&](const Field& field) {
+    return has(field.value) || has(from_base64(field.value.substr(field.value.rfind(' ') + 1)).value_or(""));
+  };
+  return has(request_.target) || has(sent_) || std::ranges::any_of(request_.fields, is_in_field) ||
+         std::ranges::any_of(pairs_in(sent_, true).value_or(Fields()), is_in_field);
+}
+
+// Some registries make their token of the secret itself. The sandbox then has it masked, and it is swapped back.
+void Issuance::add(Issued::Kind kind, const std::string& real) {
+  std::string shown = real;
+  Scrubber({secrets_.begin(), secrets_.end()}).scrub(shown);
+  for (HeldSecret* owner : vouching_) {
+    const auto is_anothers = [&](const HeldSecret* each) { return each != owner && each->appears_in(real); };
+    if (std::ranges::any_of(secrets_, is_anothers)) continue;  // it must not reach the owner's other hosts
+    owner->issued().add(kind, shown, {host_, port_, shown == real ? "" : real});
+  }
+}
+
+}  // namespace ng

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+
+#include "proxy/secrets/scrubber.h"
+#include "proxy/secrets/swap.h"
+
+namespace ng {
+
+// Whether the response is a file that the host keeps, and not something made for this request.
+bool is_stored_file(const Head& response);
+
+// Finds the tokens and cookies that one response issues in return for a secret, so that the sandbox may use them.
+//
+// A sandbox would like a stranger's token to be taken for one. It can have the host echo it, serve it from a file, or
+// make a new one for the stranger's password, code or refresh token. So one counts only if:
+//   - a secret, or something issued for it, spoke for the request;
+//   - all else in the request is known to be no credential;
+//   - it is not in the request itself;
+//   - for a token, the path is a token endpoint, and the response is no stored file.
+class Issuance {
+ public:
+  using Note = std::function<void(std::string detail)>;
+
+  // `request` is as the sandbox sent it, over verified TLS to a host that has these secrets.
+  Issuance(Head request, Name host, Port port, std::vector<HeldSecret*> secrets, std::function<Swap()> make_swap,
+           Note note);
+
+  void judged(const Swap& swap);
+  void request_body(std::string_view bytes, bool ended);
+
+  // Of the response, before anything is masked.
+  void head(const Head& response);
+  void body(std::string_view plain);
+  void end();
+  size_t memory_used() const { return head_bytes_ + sent_.capacity() + answer_.capacity(); }
+
+ private:
+  void judge_parameters();
+  bool asks_for_token(const Head& response) const;
+  bool take_tokens();
+  void take_endpoint(std::string_view challenge);
+  bool was_sent(std::string_view text) const;
+  void add(Issued::Kind kind, const std::string& real);
+  void doubt(std::string why);
+
+  Head request_;
+  size_t head_bytes_ = 0;
+  Name host_;
+  Port port_;
+  std::vector<HeldSecret*> secrets_;
+  std::function<Swap()> make_swap_;
+  Note note_;
+
+  std::set<HeldSecret*> vouching_;
+  std::string doubt_;  // why nothing counts, in words
+  std::string sent_;
+  bool sent_whole_;
+  std::string answer_;
+  int readings_left_ = 0;
+};
+
+}  // namespace ng

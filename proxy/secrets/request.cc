@@ -1,0 +1,184 @@
+#include "proxy/secrets/request.h"
+
+#include <absl/strings/str_join.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/text.h"
+
+namespace ng {
+
+RequestSecrets::RequestSecrets(Flow& flow, bool tls, std::span<HeldSecret> secrets, Name host, Issuance::Note note)
+    : flow_(flow), tls_(tls), secrets_(secrets), host_(std::move(host)), note_(std::move(note)), rules_(rules()) {}
+
+std::vector<HostSecret> RequestSecrets::host_secrets() const {
+  std::vector<HostSecret> all;
+  for (const Secret* rule : flow_.matcher().secrets_for(host_, {flow_.destination().port})) {
+    const auto found = std::ranges::find(secrets_, rule->name, &HeldSecret::name);
+    all.push_back({rule, found == secrets_.end() ? nullptr : &*found});
+  }
+  return all;
+}
+
+std::vector<HeldSecret*> RequestSecrets::held() const {
+  std::vector<HeldSecret*> all;
+  for (const HostSecret& each : host_secrets()) {
+    if (each.held) all.push_back(each.held);
+  }
+  return all;
+}
+
+// All that the policy says of the host's secrets. None of these words can hold a space.
+std::string RequestSecrets::rules() const {
+  std::string text;
+  for (const auto& [rule, secret] : host_secrets()) {
+    text += rule->name + (rule->foreign_credentials ? " +" : " -");
+    for (const auto* places : {&rule->headers, &rule->query, &rule->json_fields, &rule->form_fields}) {
+      for (const std::string& place : *places) text.append(" ").append(place);
+      text += '\n';
+    }
+  }
+  return text;
+}
+
+void RequestSecrets::head(Head& request) {
+  const std::vector<HeldSecret*> secrets = held();
+  for (const HeldSecret* secret : secrets) {
+    if (!secret->value().empty()) continue;
+    refusal_ = {Reason::kNoSecret, secret->name()};
+    return;
+  }
+  if (tls_ && !secrets.empty()) {
+    issuance_ = std::make_unique<Issuance>(
+        request, host_, Port{flow_.destination().port}, secrets, [this] { return make_swap(); }, note_);
+  }
+  Swap swap = make_swap();
+  swap.head(request);
+  if (request.has_body && swap.wants_json()) {
+    wants_json_ = !find_field(request.fields, "content-encoding");
+    if (!wants_json_) swap.unreadable("the body is compressed, so its JSON fields cannot be checked");
+  }
+  if (request.has_body && swap.wants_form() && !form_.emplace(request).flaw().empty()) swap.unreadable(form_->flaw());
+  conclude(swap);
+  if (refusal_) return;
+  wants_body_ = wants_json_ || (form_ && form_->declared() && form_->flaw().empty());
+
+  hint(unswapped_in(request, secrets_));
+  if (swap.dropped_cookies().empty()) return;
+  hint(unswapped_in({.fields = {{"Cookie", swap.dropped_cookies()}}}, secrets_));
+  // Without the path, so that it is printed once for the host.
+  flow_.record({.layer = Layer::kHttp,
+                .reason = Reason::kNote,
+                .detail = "a cookie was left out, because the host did not set it in return for the secret alone; to "
+                          "send any, give the secret foreign_credentials = true"});
+}
+
+ResponseFilter RequestSecrets::response_filter(Head& request, std::function<void()> wake) {
+  ResponseFilter filter(held(), {issuance_.get(), note_, &flow_.loop(), std::move(wake)});
+  filter.prepare(request);
+  return filter;
+}
+
+// Holds the request until its body is whole, or plainly neither a JSON object nor a form, or too large.
+void RequestSecrets::read_body(Head& request, Message& in) {
+  body_ += in.body.view();
+  in.body.clear();
+  // Byte-order marks and the zeros of UTF-16 are skipped too, since some servers would go on to find an object.
+  const size_t first = body_.find_first_not_of(std::string_view(" \t\r\n\xef\xbb\xbf\xfe\xff\0", 10), blanks_);
+  blanks_ = std::min(first, body_.size());
+  const bool may_be_object = wants_json_ && (first == std::string::npos ? !in.ended : body_[first] == '{');
+  const bool too_large = body_.size() > bound::kJsonBodyBytes;
+  if ((may_be_object || (form_ && form_->declared())) && !in.ended && !too_large) return;
+
+  if (issuance_) issuance_->request_body(body_, in.ended);
+  const size_t size = body_.size();
+  Swap swap = make_swap();
+  if (form_) swap_form(swap, in.ended);
+  if (may_be_object && too_large) {
+    swap.unreadable("a JSON body of more than " + size_text(bound::kJsonBodyBytes) + " cannot be checked");
+  } else if (may_be_object) {
+    swap.json(body_, media_type(request.fields).ends_with("json"));
+  }
+  if (request.length) {
+    request.length = *request.length - size + body_.size();
+  } else if (may_be_object && !too_large) {
+    request.length = body_.size();
+  }
+  judged_ = body_.size();
+  in.body = Buffer(std::exchange(body_, {}));
+  wants_body_ = false;
+  conclude(swap);
+}
+
+void RequestSecrets::swap_form(Swap& swap, bool ended) {
+  // The whole of what is held must be sound before any of it is swapped.
+  FormReader trial = *form_;
+  trial.read(body_, ended, [](const FormField&) {});
+  std::string result;
+  size_t copied = 0;
+  form_->read(body_, ended, [&](const FormField& field) {
+    const auto real = swap.form(field, trial.flaw().empty());
+    if (!real) return;
+    result.append(body_, copied, field.at - copied).append(form_->encode(*real));
+    copied = field.at + field.size;
+  });
+  if (!form_->flaw().empty()) swap.unreadable(form_->flaw());
+  if (copied > 0) body_ = result.append(body_, copied);
+  if (ended) form_.reset();
+}
+
+void RequestSecrets::watch(std::string_view bytes, bool ended) {
+  if (secrets_.empty()) return;
+  const std::string_view fresh = bytes.substr(std::min(judged_, bytes.size()));
+  judged_ -= bytes.size() - fresh.size();
+  if (issuance_) issuance_->request_body(fresh, ended);
+  if (form_) {
+    Swap swap = make_swap();
+    form_->read(fresh, ended, [&](const FormField& field) { swap.form(field, false); });
+    if (!form_->flaw().empty()) swap.unreadable(form_->flaw());
+    conclude(swap);
+  }
+  if (!hinted_ && !refusal_) hint(body_watch_.read(bytes, secrets_));
+}
+
+void RequestSecrets::conclude(const Swap& swap) {
+  if (!swap.foreign().empty()) refusal_ = {Reason::kForeignCredential, swap.foreign()};
+  if (issuance_) issuance_->judged(swap);
+  for (const std::string& name : swap.used()) {
+    if (std::ranges::find(used_, name) == used_.end()) used_.push_back(name);
+  }
+}
+
+void RequestSecrets::hint(const Unswapped& found) {
+  if (!found.secret || std::exchange(hinted_, true)) return;
+  const std::vector<HostSecret> all = host_secrets();
+  const auto own = std::ranges::find(all, found.secret, &HostSecret::held);
+  const std::string& secret = found.secret->name();
+  std::string advice = fmt::format("to swap it there, add {} = [\"{}\"] to [secret.{}]", found.key, found.name, secret);
+  if (own == all.end()) {
+    advice = "this is not one of the secret's hosts";
+  } else if (!tls_) {
+    advice = "it is swapped only in HTTPS";
+  } else if (found.key.empty()) {
+    advice = "it is never swapped where the host might publish it";
+  } else if (found.key == "json_fields") {
+    advice = std::ranges::count(own->rule->json_fields, found.name) == 0
+                 ? advice + ", if the field is at the top level"
+                 : "it is swapped only at the top level, and under a Content-Type of JSON";
+  } else if (found.key == "form_fields" && std::ranges::count(own->rule->form_fields, found.name) > 0) {
+    advice = fmt::format("it is swapped only in a text field within the first {}, and under a form's Content-Type",
+                         size_text(bound::kJsonBodyBytes));
+  }
+  const std::string place = found.key.empty() ? found.place : fmt::format("the {} {}", found.place, found.name);
+  note_(fmt::format("the placeholder of {} in {} was not swapped; {}", secret, place, advice));
+}
+
+std::string RequestSecrets::used() const { return absl::StrJoin(used_, ","); }
+
+size_t RequestSecrets::memory_used() const {
+  return body_.size() + body_watch_.memory_used() + (form_ ? form_->memory_used() : 0) +
+         (issuance_ ? issuance_->memory_used() : 0);
+}
+
+}  // namespace ng

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "proxy/request_filter.h"
+#include "proxy/secrets/response.h"
+#include "proxy/secrets/unswapped.h"
+#include "relay/flow.h"
+
+namespace ng {
+
+// All that secrets do to one request: values go in, strangers' credentials are refused, and hints are given.
+// With no secrets it changes nothing.
+class RequestSecrets {
+ public:
+  // `secrets` are all of the sandbox's. `note` tells the user something about this request.
+  RequestSecrets(Flow& flow, bool tls, std::span<HeldSecret> secrets, Name host, Issuance::Note note);
+  RequestSecrets(const RequestSecrets&) = delete;
+
+  void head(Head& request);
+  // For the response to the request that head() was given. It must not outlive this.
+  ResponseFilter response_filter(Head& request, std::function<void()> wake);
+
+  // Whether the request has to wait for read_body(), which takes what has come. At last it puts all of it back.
+  bool wants_body() const { return wants_body_; }
+  void read_body(Head& request, Message& in);
+  // Is shown each byte of the body once, before it is sent.
+  void watch(std::string_view bytes, bool ended);
+  void trailers(Fields& fields) const { make_swap().trailers(fields); }
+
+  // After any of the above: why nothing more of the request may be sent.
+  const std::optional<Refusal>& refusal() const { return refusal_; }
+  std::string used() const;                               // the names of the secrets that were added
+  bool is_outdated() const { return rules() != rules_; }  // by an update
+  size_t memory_used() const;
+
+ private:
+  std::vector<HostSecret> host_secrets() const;
+  std::vector<HeldSecret*> held() const;
+  Swap make_swap() const { return {host_secrets(), tls_}; }
+  std::string rules() const;
+  void swap_form(Swap& swap, bool ended);
+  void conclude(const Swap& swap);
+  void hint(const Unswapped& found);
+
+  Flow& flow_;
+  bool tls_;
+  std::span<HeldSecret> secrets_;
+  Name host_;
+  Issuance::Note note_;
+  std::string rules_;  // when the request was judged
+
+  std::optional<Refusal> refusal_;
+  std::vector<std::string> used_;
+  std::unique_ptr<Issuance> issuance_;
+  std::optional<FormReader> form_;
+  BodyWatch body_watch_;
+  std::string body_;
+  size_t blanks_ = 0;  // at its start
+  size_t judged_ = 0;  // bytes that read_body() put back, and watch() has yet to see
+  bool wants_body_ = false;
+  bool wants_json_ = false;
+  bool hinted_ = false;
+};
+
+}  // namespace ng

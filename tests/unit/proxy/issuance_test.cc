@@ -1,0 +1,168 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include "proxy/secrets/encoding.h"
+#include "tests/unit/proxy/secret_host.h"
+
+namespace ng {
+namespace {
+
+struct Issuing : testing::Test, SecretHosts {
+  Head ask(std::string target, std::string method = "GET", Fields fields = {}) const {
+    fields.push_back({"Authorization", "Basic " + to_base64(std::string("me:") + kStandIn)});
+    return {.method = std::move(method), .target = std::move(target), .fields = std::move(fields)};
+  }
+  // Whether a new token passes after the host has answered the request with it.
+  bool learns(Head request, const std::string& body = "", Fields answer = {}, std::string token = "") {
+    if (token.empty()) token = fmt::format("issued-token-{}==", ++count);
+    request.has_body = !body.empty();
+    Call call(*this, std::move(request));
+    EXPECT_NE(call.send(body, 7), "refused") << body;
+    call.respond({.status = 200, .fields = std::move(answer)}, R"({"access_token": ")" + token + "\"}", 5);
+    return sent("Authorization", "Bearer " + token) == "Bearer " + token;
+  }
+  bool learns_cookie(Head request, const std::string& body = "", std::string cookie = "") {
+    if (cookie.empty()) cookie = fmt::format("id=session-{}", ++count);
+    request.has_body = !body.empty();
+    Call call(*this, std::move(request));
+    call.send(body);
+    call.respond({.status = 302, .fields = {{"Set-Cookie", cookie + "; Path=/"}}}, "");
+    return sent("Cookie", "id=theirs; " + cookie) == cookie;
+  }
+  std::string sent(const std::string& name, const std::string& value, const std::string& host = "b.test") {
+    const Call call(*this, {.method = "GET", .target = "/", .fields = {{name, value}}}, host);
+    return call.secrets.refusal() ? "refused" : call.request.fields.empty() ? "dropped" : call.request.fields[0].value;
+  }
+
+  const Fields form{{"Content-Type", "application/x-www-form-urlencoded"}};
+  const Fields json{{"Content-Type", "application/json"}};
+  const std::string own = kStandIn;
+  int count = 0;
+};
+
+TEST_F(Issuing, WhatATokenEndpointGivesForTheSecretPassesAtEachOfItsHosts) {
+  EXPECT_TRUE(learns(ask("/token?service=r&scope=repository:a/b:pull&account=me")));
+  EXPECT_EQ(sent("Authorization", "Bearer issued-token-1==", "c.test"), "refused");
+  EXPECT_EQ(sent("Authorization", "Bearer issued-token-1==, theirs"), "refused");
+  EXPECT_TRUE(learns(ask("/v2/auth"), "", {{"ETag", "W/\"1\""}}));
+  EXPECT_TRUE(learns(ask("/app/installations/123456/access_tokens", "POST")));
+  EXPECT_TRUE(learns({.method = "POST", .target = "/some-tenant/oauth2/v2.0/token", .fields = form},
+                     "grant_type=client_credentials&client_id=us&client_secret=" + own));
+  EXPECT_TRUE(learns({.method = "POST", .target = "/v2/users/login/", .fields = json},
+                     R"({"username": "me", "password": ")" + own + "\"}"));
+  EXPECT_TRUE(learns({.method = "POST", .target = "/token", .fields = form},
+                     "grant_type=refresh_token&refresh_token=issued-token-1%3D%3D"));
+  Call(*this, ask("/login/oauth/access_token", "POST")).respond({.status = 200}, "scope=a&access_token=in%2Fa-form");
+  EXPECT_EQ(sent("X-Api-Key", "in/a-form"), "in/a-form");
+  EXPECT_THAT(notes, testing::IsEmpty());
+}
+
+TEST_F(Issuing, ARegistryNamesItsOwnEndpoint) {
+  const Head challenge{.status = 401,
+                       .fields = {{"WWW-Authenticate", R"(Bearer realm="https://a.test/x/y",service="r")"}}};
+  Call(*this, {.method = "GET", .target = "/v2/?echo=/x/y"}).respond(challenge, "");
+  Call(*this, {.method = "GET", .target = "/v2/"}, "c.test").respond(challenge, "");
+  EXPECT_FALSE(learns(ask("/x/y")));
+  Call(*this, {.method = "GET", .target = "/v2/"}, "b.test").respond(challenge, "");
+  EXPECT_TRUE(learns(ask("/x/y")));
+}
+
+TEST_F(Issuing, AStrangersTokenCannotBeLaundered) {
+  // Served from a file
+  for (const char* path : {"/them/repo/raw/main/token", "/them/oauth/token", "/token.json", "/api/../token", "/"}) {
+    EXPECT_FALSE(learns(ask(path))) << path;
+  }
+  for (const char* path : {"/raw/them/oauth/token", "/them/token", "/repos/a/b/issues"}) {
+    EXPECT_FALSE(learns(ask(path, "POST"))) << path;
+  }
+  for (const char* mark : {"Last-Modified", "ETag", "Content-Disposition", "Accept-Ranges"}) {
+    EXPECT_FALSE(learns(ask("/auth/token"), "", {{mark, "bytes"}})) << mark;
+  }
+  // Echoed
+  EXPECT_FALSE(learns(ask("/token?scope=%74heir-token"), "", {}, "their-token"));
+  EXPECT_FALSE(learns(ask("/token", "GET", {{"X-Say", "their-token"}}), "", {}, "their-token"));
+  EXPECT_FALSE(learns(ask("/token", "POST", json), R"({"scope": "\u0074heir-token"})", {}, "their-token"));
+  // Made for them
+  for (const std::string body : {"grant_type=refresh_token&refresh_token=theirs", "code=theirs", "scope=a;code=theirs",
+                                 "username=them&password=theirs", "username=their-token", "assertion=theirs"}) {
+    EXPECT_FALSE(learns(ask("/token", "POST", form), body + "&client_secret=" + own)) << body;
+    EXPECT_FALSE(learns(ask("/token?" + body))) << body;
+  }
+  EXPECT_THAT(notes.back(), testing::HasSubstr("assertion could be another's credential"));
+  EXPECT_FALSE(learns(ask("/token", "POST", json), R"({"scope": "&code=theirs&"})"));
+  EXPECT_FALSE(learns(ask("/token", "POST", {{"Content-Type", "text/xml"}}), "scope=<code>theirs</code>"));
+  EXPECT_FALSE(learns({.method = "GET", .target = "/token"}));
+  EXPECT_FALSE(learns(ask("/token", "GET", {{"X-Refresh-Token", "theirs"}})));
+  // Before the body has shown whose it is
+  Head early = ask("/token", "POST");
+  early.has_body = true;
+  update("hosts = ['a.test', 'b.test']");
+  Call(*this, early).respond({.status = 200}, R"({"token": "too-early"})");
+  EXPECT_EQ(sent("Authorization", "too-early"), "refused");
+}
+
+TEST_F(Issuing, OnlyTheCookiesSetForTheSecretAreSent) {
+  EXPECT_TRUE(learns_cookie(ask("/crumbIssuer/api/json")));
+  EXPECT_TRUE(learns_cookie({.method = "GET", .target = "/page", .fields = {{"Cookie", "id=session-1"}}}));
+  EXPECT_EQ(sent("Cookie", "id=session-1", "c.test"), "dropped");
+  EXPECT_FALSE(learns_cookie({.method = "GET", .target = "/page"}));
+  EXPECT_FALSE(learns_cookie(ask("/login", "POST", form), "user=them&password=theirs"));
+  EXPECT_FALSE(learns_cookie(ask("/login?ticket=theirs")));
+  EXPECT_FALSE(learns_cookie(ask("/magic/f3a9c77a7fa1")));
+  EXPECT_FALSE(learns_cookie(ask("/cookies/set/id/stranger"), "", "id=stranger"));
+  Call(*this, ask("/file")).begin({.status = 200, .fields = {{"Last-Modified", "x"}, {"Set-Cookie", "id=stored"}}});
+  EXPECT_EQ(sent("Cookie", "id=stored"), "dropped");
+}
+
+TEST_F(Issuing, NothingIsLearnedInPlainHttpOrBesideAStrangersCredential) {
+  tls = false;
+  EXPECT_FALSE(learns(ask("/token")));
+  tls = true;
+  update("hosts = ['a.test', 'b.test'], foreign_credentials = true");
+  learns(ask("/token"), "", {}, "for-us-alone");
+  learns(ask("/token", "GET", {{"Cookie", "id=theirs"}}), "", {}, "for-a-cookie");
+  learns(ask("/token", "GET", {{"X-Api-Key", "theirs"}}), "", {}, "for-their-key");
+  update("hosts = ['a.test', 'b.test']");
+  EXPECT_EQ(sent("Authorization", "for-us-alone"), "for-us-alone");
+  EXPECT_EQ(sent("Authorization", "for-a-cookie"), "refused");
+  EXPECT_EQ(sent("Authorization", "for-their-key"), "refused");
+}
+
+TEST_F(Issuing, ATokenOutlastsARenewalButNotItsIssuersPlaceInThePolicy) {
+  ASSERT_TRUE(learns(ask("/token"), "", {}, "the-token"));
+  held[0].renew("TheNextValue");
+  EXPECT_EQ(sent("Authorization", "the-token"), "the-token");
+  update("hosts = ['b.test']");
+  EXPECT_EQ(sent("Authorization", "the-token"), "refused");
+}
+
+TEST_F(Issuing, ATokenMadeOfTheSecretIsMaskedAndSwappedBackWhileItCanBeMasked) {
+  const std::string real = to_base64(kReal);
+  const std::string shown = Call(*this, ask("/token")).respond({.status = 200}, "token=" + real).substr(6);
+  EXPECT_NE(shown, real);
+  EXPECT_EQ(sent("Authorization", "Bearer " + shown), "Bearer " + real);
+  EXPECT_EQ(sent("X-Auth-Token", shown), shown);
+  EXPECT_EQ(sent("Cookie", "nickname=" + shown), "nickname=" + shown);
+  tls = false;
+  EXPECT_EQ(sent("Authorization", shown), shown);
+  tls = true;
+  for (size_t i = 0; i < bound::kScrubbedValues; ++i) held[0].renew(fmt::format("later-value-{}", i));
+  EXPECT_EQ(sent("Authorization", shown), shown);
+}
+
+TEST(IssuedTable, DropsWhatWasUsedLongestAgo) {
+  for (const size_t size : {size_t{8}, bound::kIssuedBytes / 16}) {
+    Issued issued;
+    const auto token = [&](size_t i) { return fmt::format("{:{}}", i, size); };
+    const size_t room = std::min(bound::kIssued, bound::kIssuedBytes / size);
+    for (size_t i = 0; i <= room; ++i) {
+      issued.add(Issued::Kind::kToken, token(i), {});
+      ASSERT_TRUE(issued.find(Issued::Kind::kToken, token(0)));
+    }
+    EXPECT_FALSE(issued.find(Issued::Kind::kToken, token(1)));
+    EXPECT_TRUE(issued.find(Issued::Kind::kToken, token(2)));
+  }
+}
+
+}  // namespace
+}  // namespace ng
