@@ -166,6 +166,8 @@ void RequestSecrets::hint(const Unswapped& found) {
     advice = std::ranges::count(own->rule->json_fields, found.name) == 0
                  ? advice + ", if the field is at the top level"
                  : "it is swapped only at the top level, and under a Content-Type of JSON";
+  } else if (found.key == "query" && std::ranges::count(own->rule->query, found.name) > 0) {
+    advice = "servers could read this query in more than one way; write it as NAME=VALUE pairs, with & between";
   } else if (found.key == "form_fields" && std::ranges::count(own->rule->form_fields, found.name) > 0) {
     advice = fmt::format("it is swapped only in a text field within the first {}, and under a form's Content-Type",
                          size_text(bound::kJsonBodyBytes));

@@ -158,6 +158,7 @@ void Swap::field(Field& field, const Secrets& secrets) {
 void Swap::cookies(Field& field) {
   const auto secrets = secrets_in_field("cookie");
   std::vector<std::string> kept;
+  bool changed = false;
   for (const std::string_view part : split(field.value, ';')) {
     const std::string_view pair = trim(part);
     if (pair.empty()) continue;
@@ -172,8 +173,9 @@ void Swap::cookies(Field& field) {
     } else {
       dropped_cookies_.append(pair).append(";");
     }
+    changed |= kept.empty() || kept.back() != pair;
   }
-  field.value = absl::StrJoin(kept, "; ");
+  if (changed) field.value = absl::StrJoin(kept, "; ");
 }
 
 void Swap::query(std::string& target) {

@@ -61,7 +61,7 @@ Unswapped unswapped_in(const Head& request, std::span<const HeldSecret> secrets)
     if (!before) continue;
     if (before->find('?') == std::string_view::npos) return {&secret, "the path"};
     if (!take_suffix(*before, "=")) return {&secret, "the query's text"};
-    return {&secret, "query parameter", "query", last_word(*before, "?&")};
+    return {&secret, "query parameter", "query", last_word(*before, "?&;")};
   }
   return {};
 }

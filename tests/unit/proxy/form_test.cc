@@ -59,6 +59,7 @@ TEST_F(Forms, NothingIsSwappedThatAServerCouldTakeForOtherText) {
   update("hosts = ['a.test'], form_fields = ['client_secret'], foreign_credentials = true");
   const std::string body = part("name=client_secret", "@") + last;
   EXPECT_EQ(post(multipart + "; boundary=C", body), body);
+  EXPECT_EQ(post(multipart, body + last), body + last);
   EXPECT_EQ(post(form, "client_secret=theirs"), "client_secret=theirs");
   tls = false;
   EXPECT_EQ(post(multipart, body), body);
@@ -114,6 +115,9 @@ TEST_F(Forms, APlaceholderThatLeavesUnswappedGetsOneHintWithTheKeyToAdd) {
   EXPECT_EQ(hint_for(login), "");
   tls = false;
   EXPECT_THAT(hint_for(login), HasSubstr("only in HTTPS"));
+  tls = true;
+  update("hosts = ['a.test'], query = ['key']");
+  EXPECT_THAT(hint_for({.target = "/?a=1;key=" + own}), HasSubstr("more than one way"));
 }
 
 }  // namespace

@@ -150,6 +150,13 @@ TEST_F(Issuing, ATokenMadeOfTheSecretIsMaskedAndSwappedBackWhileItCanBeMasked) {
   EXPECT_EQ(sent("Authorization", shown), shown);
 }
 
+TEST_F(Issuing, ATokenMadeOfOneSecretDoesNotReachTheHostsOfAnother) {
+  update("hosts = ['b.test', 'c.test']");
+  Call call(*this, ask("/token"), "c.test");
+  const std::string shown = call.respond({.status = 200}, "token=" + to_base64(kReal + held[1].value())).substr(6);
+  EXPECT_EQ(sent("Authorization", shown, "b.test"), "refused");
+}
+
 TEST(IssuedTable, DropsWhatWasUsedLongestAgo) {
   for (const size_t size : {size_t{8}, bound::kIssuedBytes / 16}) {
     Issued issued;

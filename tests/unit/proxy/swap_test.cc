@@ -80,7 +80,7 @@ TEST_F(Swapping, LetsStrangersPassOnlyIfEverySecretOfTheHostDoes) {
   const Secret strict = rule;
   rule.foreign_credentials = true;
   EXPECT_EQ(field("Authorization", "Bearer theirs"), "Bearer theirs");
-  EXPECT_EQ(field("Cookie", "a=b"), "a=b");
+  EXPECT_EQ(field("Cookie", "a=b;c=d"), "a=b;c=d");
   EXPECT_EQ(login("STANDIN:theirs"), "real&\"one:theirs");
   Swap both({{&rule, &held}, {&strict, nullptr}}, true);
   Head head{.fields = {{"Authorization", "Bearer theirs"}}};
