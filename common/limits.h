@@ -104,7 +104,14 @@ inline constexpr size_t kTrustFileBytes = 16 << 20;
 // Secrets
 inline constexpr size_t kShortestSecret = 8;
 inline constexpr size_t kLongestSecret = 8 << 10;
-inline constexpr size_t kScrubbedValues = 8;  // per secret: its value, and those before it
+inline constexpr size_t kScrubbedValues = 8;          // per secret: its value, and those before it
+inline constexpr size_t kIssued = 1024;               // per secret: tokens, cookies and token endpoints from its hosts
+inline constexpr size_t kIssuedBytes = 2 << 20;       // the same
+inline constexpr size_t kLoginBytes = 32 << 10;       // of a request for a token, and of its answer
+inline constexpr size_t kCompressedBytes = 72 << 10;  // per response, held until what they decode to is searched
+inline constexpr size_t kSpareCompressedBytes = 16 << 20;  // per secret, for the responses that need more
+inline constexpr size_t kHeldFileBytes = 1 << 20;          // a stored file up to this size is searched before its head
+inline constexpr auto kHeldHeadWait = 2s;
 inline constexpr size_t kMintOutputBytes = 32 << 10;
 inline constexpr size_t kProgramFiles = 5;          // a minting program and its interpreters
 inline constexpr size_t kProgramBytes = 256 << 20;  // of each, if it is copied into memory

@@ -125,7 +125,7 @@ void AttachedSandbox::make_secrets() {
   for (const Lease& lease : minted_.leases()) saved_.program_digests[lease.source().name] = lease.program().digest();
   const state::Secrets secrets{std::move(authority.key), std::exchange(given_, {}), minted_.unrevoked()};
   for (const SecretValue& secret : secret_values(secrets)) {
-    saved_.placeholders[secret.name] = make_placeholder(secret.value);
+    saved_.placeholders[secret.name] = make_placeholder(secret.value, minted_.renews(secret.name));
   }
   fleet_.store.save_secrets(gate_.id(), secrets);
 }

@@ -66,7 +66,7 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
 Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from) {
   for (SecretSource& source : sources_for(policy, secret_from)) {
     const Lease& lease = leases_.emplace_back(std::move(source), Program::Guard::kView);
-    setup_.secrets.push_back({lease.source().name, make_placeholder(lease.value()), lease.value()});
+    setup_.secrets.push_back({lease.source().name, make_placeholder(lease.value(), lease.is_renewed()), lease.value()});
   }
   if (!needs_proxy(policy)) return;
   Authority authority = make_authority(terminated_names(policy));

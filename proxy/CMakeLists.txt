@@ -9,13 +9,20 @@ namegate_library(proxy
     http/message.cc
     proxy.cc
     request_filter.cc
+    secrets/compressed.cc
     secrets/encoding.cc
     secrets/escapes.cc
+    secrets/form.cc
     secrets/held.cc
+    secrets/inflater.cc
+    secrets/issuance.cc
+    secrets/issued.cc
+    secrets/request.cc
     secrets/response.cc
     secrets/scrubber.cc
     secrets/search.cc
     secrets/swap.cc
+    secrets/unswapped.cc
     session.cc
     tls/authority.cc
     tls/handles.cc

@@ -1,7 +1,5 @@
 #include "proxy/exchange.h"
 
-#include <absl/strings/str_join.h>
-
 #include <algorithm>
 
 #include "common/text.h"
@@ -33,7 +31,7 @@ bool Exchange::take_request() {
   const Stage before = stage_;
   if (stage_ == Stage::kNew && !client_->in.heads.empty()) admit();
   if (stage_ == Stage::kAdmitted) judge();
-  return (stage_ == Stage::kReadingJson && read_json()) || stage_ != before;
+  return (stage_ == Stage::kReadingBody && read_body()) || stage_ != before;
 }
 
 void Exchange::admit() {
@@ -56,35 +54,12 @@ void Exchange::admit() {
   });
 }
 
-Swap Exchange::make_swap(std::vector<const HeldSecret*>* held) const {
-  std::vector<HostSecret> host_secrets;
-  for (const Secret* rule : context_.flow.matcher().secrets_for(host_, {context_.flow.destination().port})) {
-    const auto found = std::ranges::find(context_.secrets, rule->name, &HeldSecret::name);
-    host_secrets.push_back({rule, found == context_.secrets.end() ? nullptr : &*found});
-    if (held && host_secrets.back().held) held->push_back(host_secrets.back().held);
-  }
-  return {std::move(host_secrets), context_.tls};
-}
-
-// All that the policy says of the host's secrets. None of these words can hold a space.
-std::string Exchange::secret_rules() const {
-  std::string rules;
-  for (const Secret* rule : context_.flow.matcher().secrets_for(host_, {context_.flow.destination().port})) {
-    rules += rule->name + (rule->foreign_credentials ? " +" : " -");
-    for (const auto* places : {&rule->headers, &rule->query, &rule->json_fields}) {
-      for (const std::string& place : *places) rules.append(" ").append(place);
-      rules += '\n';
-    }
-  }
-  return rules;
-}
-
 // A request can wait without limit for its body or its turn, with real values in its head.
 bool Exchange::revise() {
-  if (!origin_ && stage_ != Stage::kReadingJson) return true;
-  const Head& request = origin_ ? origin_->out.heads.front() : request_;
+  if (!origin_ && stage_ != Stage::kReadingBody) return true;
+  Head& request = origin_ ? origin_->out.heads.front() : request_;
   if (stage_ == Stage::kOver && !request.websocket) return true;
-  if (!check_request(request, context_.flow.verdict()) && secret_rules() == secret_rules_) return true;
+  if (!check_request(request, context_.flow.verdict()) && !secrets_->is_outdated()) return true;
   refuse({Reason::kRevoked});
   context_.wake();
   return !request.websocket;
@@ -92,60 +67,37 @@ bool Exchange::revise() {
 
 void Exchange::judge() {
   if (const auto refusal = check_request(request_, context_.flow.verdict())) return refuse(*refusal);
-  secret_rules_ = secret_rules();
-  std::vector<const HeldSecret*> held;
-  Swap swap = make_swap(&held);
-  for (const HeldSecret* secret : held) {
-    if (secret->value().empty()) return refuse({Reason::kNoSecret, secret->name()});
-  }
-  filter_ = ResponseFilter(std::move(held));
-  filter_.prepare(request_);
-  swap.head(request_);
-  if (swap.wants_json() && request_.has_body && swap.foreign().empty()) {
-    if (!find_field(request_.fields, "content-encoding")) {
-      stage_ = Stage::kReadingJson;
-      secrets_used_ = swap.used();
-      if (find_field(request_.fields, "expect")) client_->out.heads.push_back({.status = 100, .phrase = "Continue"});
-      return remove_field(request_.fields, "expect");
-    }
-    swap.unreadable("the body is compressed, so its JSON fields cannot be checked");
-  }
-  forward(swap);
+  secrets_.emplace(context_.flow, context_.tls, context_.secrets, host_,
+                   [this](std::string detail) { record(Reason::kNote, std::move(detail)); });
+  secrets_->head(request_);
+  filter_ = secrets_->response_filter(request_, context_.wake);
+  if (!secrets_->wants_body()) return forward();
+  stage_ = Stage::kReadingBody;
+  if (find_field(request_.fields, "expect")) client_->out.heads.push_back({.status = 100, .phrase = "Continue"});
+  remove_field(request_.fields, "expect");
 }
 
-// Holds the request until its body is whole, or plainly not a JSON object, or too large.
-bool Exchange::read_json() {
-  Message& in = client_->in;
-  if (in.body.empty() && !in.ended) return false;
-  json_ += in.body.view();
-  in.body.clear();
-  // Byte-order marks and the zeros of UTF-16 are skipped too, since some servers would go on to find an object.
-  const size_t first = json_.find_first_not_of(std::string_view(" \t\r\n\xef\xbb\xbf\xfe\xff\0", 10), json_blanks_);
-  json_blanks_ = std::min(first, json_.size());
-  const bool may_be_object = first == std::string::npos ? !in.ended : json_[first] == '{';
-  if (may_be_object && !in.ended && json_.size() <= bound::kJsonBodyBytes) return true;
-
-  Swap swap = make_swap();
-  if (may_be_object && json_.size() > bound::kJsonBodyBytes) {
-    swap.unreadable("a JSON body of more than " + size_text(bound::kJsonBodyBytes) + " cannot be checked");
-  } else if (may_be_object) {
-    const std::string* type = find_field(request_.fields, "content-type");
-    swap.json(json_, type && trim(lower(type->substr(0, type->find(';')))).ends_with("json"));
-    request_.length = json_.size();
-  }
-  in.body = Buffer(std::move(json_));
-  forward(swap);
+bool Exchange::read_body() {
+  if (client_->in.body.empty() && !client_->in.ended) return false;
+  secrets_->read_body(request_, client_->in);
+  if (!secrets_->wants_body()) forward();
   return true;
 }
 
-void Exchange::forward(const Swap& swap) {
-  if (!swap.foreign().empty()) return refuse({Reason::kForeignCredential, swap.foreign()});
-  for (const std::string& name : swap.used()) std::erase(secrets_used_, name);
-  secrets_used_.insert(secrets_used_.end(), swap.used().begin(), swap.used().end());
-  std::string names = absl::StrJoin(secrets_used_, ",");
+void Exchange::forward() {
+  if (secrets_->refusal()) return refuse(*secrets_->refusal());
+  std::string names = secrets_->used();
   if (!names.empty() || context_.flow.verdict().limits_requests()) record(Reason::kAllowed, "", std::move(names));
   origin_ = std::make_shared<Stream>();
   origin_->out.heads.push_back(std::move(request_));
+  stage_ = Stage::kReady;
+}
+
+void Exchange::ask_again() {
+  Head request = origin_->out.heads.front();
+  ResponseFilter::ask_for_whole(request);
+  origin_->cancel = Fault::kCut;
+  origin_ = std::make_shared<Stream>(Stream{.out = {.heads = {std::move(request)}, .ended = true}});
   stage_ = Stage::kReady;
 }
 
@@ -153,11 +105,16 @@ bool Exchange::pass_request() {
   Message& from = client_->in;
   Message& to = origin_->out;
   if (to.ended || to.body.full() || (from.body.empty() && !from.ended)) return false;
+  secrets_->watch(from.body.view(), from.ended);
+  if (secrets_->refusal()) {
+    refuse(*secrets_->refusal());
+    return true;
+  }
   to.body.take(from.body);
   to.ended = from.ended;
   if (to.ended && !from.trailers.empty()) {
     to.trailers = std::move(from.trailers);
-    make_swap().trailers(to.trailers);
+    secrets_->trailers(to.trailers);
     std::erase_if(to.trailers, overrides_request);
   }
   return true;
@@ -168,6 +125,8 @@ void Exchange::pass_heads() {
     const bool flood = head.interim() && ++interims_ > bound::kInterimResponses;
     const std::string_view flaw = flood ? "there are too many interim responses" : filter_.head(head);
     if (!flaw.empty()) return refuse({Reason::kBadResponse, std::string(flaw)});
+    if (filter_.next() == ResponseFilter::Next::kAskAgain) return ask_again();
+    if (filter_.next() == ResponseFilter::Next::kWait) continue;
     responding_ = !head.interim();
     client_->out.heads.push_back(std::move(head));
   }
@@ -179,14 +138,19 @@ bool Exchange::pass_response() {
   Message& to = client_->out;
   bool moved = !from.heads.empty();
   pass_heads();
-  if (stage_ == Stage::kOver) return true;
+  if (stage_ != Stage::kOpen) return true;
+  if (origin_->fault != Fault::kNone && !from.ended) filter_.stop_waiting();
   const auto has_body = [&] { return !from.body.empty() || filter_.has_more(); };
   std::string_view flaw;
   if (has_body() && !to.body.full()) {
     flaw = filter_.body(from.body, to.body);
     moved = true;
   }
-  if (flaw.empty() && !has_body() && from.ended) flaw = filter_.end(from, to);
+  if (flaw.empty() && !has_body() && (from.ended || filter_.complete())) flaw = filter_.end(from, to);
+  if (auto head = flaw.empty() ? filter_.take_head() : std::nullopt) {
+    responding_ = true;
+    to.heads.push_back(*std::move(head));
+  }
 
   if (!flaw.empty()) {
     refuse({Reason::kBadResponse, std::string(flaw)});
@@ -247,7 +211,8 @@ bool Exchange::sending() const {
 }
 
 size_t Exchange::memory_used() const {
-  return json_.size() + client_->memory_used() + (origin_ ? origin_->memory_used() : 0);
+  return (secrets_ ? secrets_->memory_used() : 0) + filter_.memory_used() + client_->memory_used() +
+         (origin_ ? origin_->memory_used() : 0);
 }
 
 }  // namespace ng

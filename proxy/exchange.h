@@ -4,8 +4,7 @@
 #include <span>
 
 #include "proxy/request_filter.h"
-#include "proxy/secrets/response.h"
-#include "proxy/secrets/swap.h"
+#include "proxy/secrets/request.h"
 #include "relay/flow.h"
 
 namespace ng {
@@ -17,7 +16,7 @@ class Exchange {
   struct Context {
     Flow& flow;
     bool tls;
-    std::span<const HeldSecret> secrets;
+    std::span<HeldSecret> secrets;
     std::function<void()> wake;  // something has changed outside advance()
   };
 
@@ -46,15 +45,14 @@ class Exchange {
   ResponseFilter& filter() { return filter_; }
 
  private:
-  enum class Stage : uint8_t { kNew, kAdmitting, kAdmitted, kReadingJson, kReady, kOpen, kOver };
+  enum class Stage : uint8_t { kNew, kAdmitting, kAdmitted, kReadingBody, kReady, kOpen, kOver };
 
   bool take_request();
   void admit();
   void judge();
-  bool read_json();
-  void forward(const Swap& swap);
-  Swap make_swap(std::vector<const HeldSecret*>* held = nullptr) const;
-  std::string secret_rules() const;
+  bool read_body();
+  void forward();
+  void ask_again();
   bool pass_request();
   bool pass_response();
   void pass_heads();
@@ -70,10 +68,7 @@ class Exchange {
   Name host_;
   std::string method_;
   std::string path_;
-  std::string json_;
-  size_t json_blanks_ = 0;    // at its start
-  std::string secret_rules_;  // when it was judged
-  std::vector<std::string> secrets_used_;
+  std::optional<RequestSecrets> secrets_;  // once it is judged
   ResponseFilter filter_;
   int interims_ = 0;
   bool responding_ = false;  // the client has the final head

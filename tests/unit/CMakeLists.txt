@@ -19,8 +19,11 @@ namegate_sources(unit_tests
     policies/reader_test.cc
     policies/review_test.cc
     proxy/authority_test.cc
+    proxy/compressed_test.cc
     proxy/flood_test.cc
+    proxy/form_test.cc
     proxy/http2_test.cc
+    proxy/issuance_test.cc
     proxy/scrubber_test.cc
     proxy/session_test.cc
     proxy/swap_test.cc

@@ -237,7 +237,7 @@ TEST(Presets, AMirrorReplacesTheHostsAndItsPathBoundsTheRequests) {
 
 TEST(RequestPath, RefusesWhatAServerCouldReadAnotherWay) {
   for (const char* target :
-       {"",           "*",          "a",           "/a/../b",  "/./a",  "/a/..",  "/%2e%2E/a",    "/.%2e",
+       {"",           "*",          "a",           "/a/../b",  "/%2e/", "/a/..",  "/%2e%2E/a",    "/.%2e",
         "/a/..;x/b",  "/..%3bx",    "/a%2f..%2fb", "/a%2F.",   "/a\\b", "/a%5cb", "/%252e%252e/", "/a%252fb",
         "/%25252e",   "/%25%32%65", "/a%00",       "/a%0d%0a", "/a\tb", "/a b",   "/a#b",         "/%c0%ae",
         "/%e0%80%ae", "/%u002e",    "/%",          "/%2",      "/%zz",  "/%-1",   "/..%20/"}) {

@@ -125,7 +125,7 @@ TEST(PlainHttpRefusal, ForwardsNothingAndGivesItsReason) {
       {post + "X: " + std::string(bound::kHeadBytes, 'x'), kBadRequest},
       {"PUT /simple/x HTTP/1.1\r\nHost: registry.test\r\n\r\n", kRequestNotAllowed},
       {"GET /simple/../admin HTTP/1.1\r\nHost: registry.test\r\n\r\n", kBadPath},
-      {"GET /simple/./x HTTP/1.1\r\nHost: registry.test\r\n\r\n", kBadPath},
+      {"GET /simple/../x HTTP/1.1\r\nHost: registry.test\r\n\r\n", kBadPath},
       {simple + "Content-Length: 1\r\n\r\nx", kBadRequest},
       {simple + "X_HTTP_Method_Override: PUT\r\n\r\n", kBadRequest},
       {"GET / HTTP/1.1\r\nHost: secret.test\r\nAuthorization: Bearer theirs\r\n\r\n", kForeignCredential},
