@@ -97,7 +97,7 @@ bool Origins::receive(size_t batch) {
 void Origins::note_retirement(Origin& origin) {
   const Input input = origin.transport->input();
   const bool half_closed = input != Input::kOpen && origin.transport->in.empty() && !origin.transport->speaks_http2();
-  const bool over = origin.is(Codec::State::kClosed) || origin.is(Codec::State::kDraining);
+  const bool over = origin.is(Codec::State::kDraining) || origin.codec->ending() != Input::kOpen;
   if (!(over || half_closed) || std::exchange(origin.retired, true)) return;
   // Under TLS 1.3 a server objects to the lack of a certificate only after the handshake.
   if (!origin.used && input == Input::kFailed && origin.transport->asked_for_certificate()) {
