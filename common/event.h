@@ -77,6 +77,8 @@ struct Event {
   std::string path;            // of an HTTP request, without its query
   std::string secret;          // the name of a secret that was added
   std::optional<Port> client;  // the port in the sandbox that it came from
+  std::string program;         // that had that port. The reporter fills in this and the next
+  bool quiet = false;          // a block that the policy's `quiet` covers
 
   struct Traffic {
     uint64_t sent = 0;
@@ -92,7 +94,7 @@ struct Event {
   template <typename Hash>
   friend Hash AbslHashValue(Hash hash, const Event& event) {
     return Hash::combine(std::move(hash), event.name, event.address.value_or(Address()),
-                         event.port.value_or(Port()).number, event.detail, event.method, event.path);
+                         event.port.value_or(Port()).number, event.detail, event.method, event.path, event.program);
   }
 };
 

@@ -48,12 +48,12 @@ std::optional<RejectedPacket> read_rejected(std::string_view packet) {
     protocol = in.u8();
     in.take(6 + (size_t{8} * in.u8()));
   }
-  const uint8_t icmp_type = in.u8();
-  in.take(1);
+  const uint16_t source_port = in.u16();
+  const uint8_t icmp_type = source_port >> 8U;
   const uint16_t port = in.u16();
   if (!in.ok()) return std::nullopt;
-  if (protocol == IPPROTO_TCP) return RejectedPacket{*destination, Port{port, Protocol::kTcp}};
-  if (protocol == IPPROTO_UDP) return RejectedPacket{*destination, Port{port, Protocol::kUdp}};
+  if (protocol == IPPROTO_TCP) return RejectedPacket{*destination, Port{port, Protocol::kTcp}, source_port};
+  if (protocol == IPPROTO_UDP) return RejectedPacket{*destination, Port{port, Protocol::kUdp}, source_port};
   if (protocol == IPPROTO_IGMP || (protocol == IPPROTO_ICMP && icmp_type != kEchoRequest) ||
       (protocol == IPPROTO_ICMPV6 && icmp_type != ICMP6_ECHO_REQUEST)) {
     return std::nullopt;

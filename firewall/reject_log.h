@@ -13,6 +13,7 @@ namespace ng {
 struct RejectedPacket {
   Address destination;
   std::optional<Port> port;  // none if it is neither TCP nor UDP
+  uint16_t source_port = 0;
 };
 
 // From the start of an IP packet. None if it is malformed, or no attempt to reach anyone (an ICMP error, say).

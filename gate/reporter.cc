@@ -1,18 +1,39 @@
 #include "gate/reporter.h"
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include "common/limits.h"
+#include "common/veth.h"
 #include "gate/wording.h"
 
 namespace ng {
 
-Reporter::Reporter(Loop& loop, Outputs& outputs, std::string sandbox)
-    : loop_(loop), outputs_(outputs), sandbox_(std::move(sandbox)), flusher_(loop, [this] { flush(); }) {}
+Reporter::Reporter(Loop& loop, Outputs& outputs, std::string sandbox, const std::shared_ptr<const Matcher>& matcher,
+                   const PinTable& pins)
+    : loop_(loop),
+      outputs_(outputs),
+      sandbox_(std::move(sandbox)),
+      matcher_(matcher),
+      pins_(pins),
+      flusher_(loop, [this] { write_repeats(); }) {}
+
+Reporter::~Reporter() {
+  for (const auto& [question, waiting] : unnamed_) outputs_.programs->forget(question);
+}
 
 void Reporter::record(const Event& event) {
-  const bool block = is_block(event.reason);
-  if (block) ++totals_.blocks;
+  if (ask_for_program(event)) return;
+  const bool quiet = is_block(event.reason) && !matcher_->quieting(event).empty();
+  if (!quiet && !event.client) return tell(event);
+  Event told = event;
+  told.quiet = quiet;
+  told.client.reset();  // or no two would be repeats
+  tell(told);
+}
+
+void Reporter::count(const Event& event) {
+  if (is_block(event.reason) && !event.quiet) ++totals_.blocks;
   Counters& counters = outputs_.counters;
   ++counters.events.at(static_cast<size_t>(event.reason));
   if (event.traffic) {
@@ -23,9 +44,46 @@ void Reporter::record(const Event& event) {
     totals_.sent += event.traffic->sent;
     totals_.received += event.traffic->received;
   }
+}
+
+// Only if someone will read the name.
+Reporter::Unnamed* Reporter::ask_for_program(const Event& block) {
+  if (!block.client || !is_block(block.reason) || !outputs_.programs) return nullptr;
+  const bool is_lookup = block.layer == Layer::kDns;
+  if (!is_lookup && !(block.address && block.port)) return nullptr;
+  if (!logs()) {
+    const std::set<std::string>& shown = shown_[block.reason];
+    if (shown.size() >= bound::kNotices || shown.contains(subject_of(block))) return nullptr;
+    if (!matcher_->quieting(block).empty()) return nullptr;
+  }
+  if (!namings_.take(loop_.now())) return nullptr;
+  const Endpoint peer = is_lookup ? Endpoint{.port = veth::kDnsPort} : Endpoint{*block.address, block.port->number};
+  const uint64_t question = outputs_.programs->ask({.asked = loop_.now(), .client = *block.client, .peer = peer},
+                                                   sandbox_, std::bind_front(&Reporter::release, this));
+  if (question == 0) return nullptr;
+  const auto on_late = [this, question] {
+    outputs_.programs->pause();
+    release(question, "");
+  };
+  Unnamed& waiting = unnamed_.try_emplace(question, block, loop_, on_late).first->second;
+  waiting.patience.after(bound::kProgramWait);
+  return &waiting;
+}
+
+void Reporter::release(uint64_t question, std::string program) {
+  outputs_.programs->forget(question);
+  const auto waiting = unnamed_.extract(question);
+  Unnamed& named = waiting.mapped();
+  named.event.client.reset();
+  named.event.program = std::move(program);
+  named.then ? named.then(named.event) : record(named.event);
+}
+
+void Reporter::tell(const Event& event) {
+  count(event);
   const bool mishap =
       event.reason == Reason::kDialFailed || event.reason == Reason::kNote || event.reason == Reason::kCutShort;
-  if (outputs_.notices && (block || mishap)) notify(event);
+  if (outputs_.notices && !event.quiet && (is_block(event.reason) || mishap)) notify(event);
   if (!logs()) return;
 
   flusher_.by(loop_.now() + 1s);
@@ -47,14 +105,17 @@ void Reporter::notify(const Event& event) {
   if (shown.size() > bound::kNotices) return;
   const auto [subject, is_new] = shown.insert(subject_of(event));
   if (!is_new) return;
-  const std::string_view line_end = outputs_.terminal ? "\r\n" : "\n";  // the command may have made it raw
+  const char* const line_end = outputs_.terminal ? "\r\n" : "\n";  // the command may have made it raw
   if (shown.size() > bound::kNotices) {
     outputs_.notices->add(
         notices_, fmt::format("namegate: more blocks of this kind ({}) are not shown; --log FILE records them{}",
                               text_of(event.reason), line_end));
     return;
   }
-  outputs_.notices->add(notices_, notice_text(event, outputs_.colour).append(line_end));
+  std::vector<Pin> pins;
+  if (event.address) pins_.pins_of(*event.address, Name(), pins);
+  const std::string notice = notice_text(event, fix_for(event, *matcher_, pins), outputs_.colour);
+  outputs_.notices->add(notices_, absl::StrReplaceAll(notice, {{"\n", line_end}}));
   if (is_block(event.reason) && std::ranges::find(totals_.blocked, *subject) == totals_.blocked.end()) {
     totals_.blocked.push_back(*subject);
   }
@@ -73,6 +134,14 @@ void Reporter::write(const Event& event, uint64_t count) {
 }
 
 bool Reporter::flush() {
+  while (!unnamed_.empty()) {
+    unnamed_.begin()->second.then = nullptr;
+    release(unnamed_.begin()->first, "");
+  }
+  return write_repeats();
+}
+
+bool Reporter::write_repeats() {
   if (!logs()) return true;
   for (const auto& [event, count] : std::exchange(repeats_, {})) {
     if (count > 0) write(event, count);

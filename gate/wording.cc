@@ -1,8 +1,10 @@
 #include "gate/wording.h"
 
+#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
 #include "common/text.h"
+#include "policies/remedy.h"
 
 namespace ng {
 namespace {
@@ -17,23 +19,40 @@ std::string utc_text(std::chrono::system_clock::time_point time) {
                      clock.minutes().count(), clock.seconds().count(), clock.subseconds().count());
 }
 
-// The target that covers the event, as --allow takes it.
-std::string target_of(const Event& event) {
-  std::string target = event.name;
-  if (target.empty() && event.address) {
-    const bool brackets = event.port && event.address->family() == Family::kV6;
-    target = brackets ? "[" + event.address->text() + "]" : event.address->text();
-  }
-  return event.port ? target + ":" + Ports(*event.port).text() : target;
+// A word that begins with a dash would be taken for a flag.
+std::string allow_flag(const std::string& target) {
+  return (target.starts_with('-') ? "--allow=" : "--allow ") + target;
 }
 
-std::string fix_for(const Event& event) {
+Fix fix_from(Remedy remedy) {
+  if (!remedy.phase.empty()) return {"to allow it: --phase " + remedy.phase};
+  if (remedy.rule) return {"to allow it, " + remedy.words, std::move(remedy.rule)};
+  if (remedy.target.empty()) return {remedy.words};
+  return {fmt::format("to allow it{}: {}", remedy.words.empty() ? "" : " (" + remedy.words + ")",
+                      allow_flag(remedy.target))};
+}
+
+// For a flow that showed no name.
+std::string nameless_fix(const Event& event, const Matcher& matcher, std::span<const Pin> pins) {
+  if (!event.port) return "";
+  if (event.port->protocol == Protocol::kUdp) return std::string(kUseTcp);
+  std::string target = "its target";
+  for (const Pin& pin : pins) {
+    const Verdict verdict = matcher.judge(pin.name, *event.port);
+    if (!verdict.allowed()) continue;
+    if (verdict.limits_requests() ||
+        !std::ranges::all_of(matcher.secrets_for(pin.name, *event.port), &Secret::foreign_credentials)) {
+      return fmt::format("the client must name {} in TLS, since its requests are checked", pin.name.text());
+    }
+    target = json_string(target_of({.name = pin.name.text(), .port = event.port}));
+  }
+  return fmt::format("to admit it by address alone, allow {} only in a [[rule]] with verify = \"address\"", target);
+}
+
+std::string plain_fix(const Event& event) {
   using enum Reason;
   const auto raise = [](std::string_view key) { return fmt::format("to allow more, raise {}", key); };
   switch (event.reason) {
-    case kNotAllowed:
-    case kWrongPort:
-      return "to allow it: --allow " + target_of(event);
     case kNotPinned:
       return event.port ? "connect by an allowed name, or add --allow " + target_of(event) : "";
     case kDenied:
@@ -50,11 +69,10 @@ std::string fix_for(const Event& event) {
     case kPinLapsed:
     case kWrongAddress:
       return "the client must look the name up";
-    case kNotTls:
-    case kNoSni:
-      return "to admit it by address alone, give the rule verify = \"address\"";
-    case kRequestNotAllowed:
-      return "to allow it, add it to the rule's `requests`";
+    case kBadPath:
+      return "no pattern can allow that, so the client must send a plain path";
+    case kUntrustedByClient:
+      return "have the client trust the bundle in $SSL_CERT_FILE";
     case kForeignCredential:
       return "send the placeholder, or give the secret foreign_credentials = true";
     case kBadCertificate:
@@ -66,7 +84,7 @@ std::string fix_for(const Event& event) {
     case kWildcardLimit:
       return raise("[limits] wildcard_names");
     case kQueryLimit:
-      return raise("[limits] queries_per_second");
+      return event.detail.empty() ? raise("[limits] queries_per_second") : "";
     case kUploadLimit:
       return raise("the rule's max_upload");
     default:
@@ -99,7 +117,9 @@ std::string log_line(const Event& event, std::string_view sandbox, uint64_t coun
   text("method", event.method);
   text("path", event.path);
   text("secret", event.secret);
+  text("program", event.program);
   text("detail", event.detail);
+  if (event.quiet) line += R"(,"quiet":true)";
   number("count", count);
   if (const auto& traffic = event.traffic) {
     number("bytes_sent", traffic->sent);
@@ -121,8 +141,16 @@ std::string subject_of(const Event& event) {
   return fmt::format("{} {}{}", event.method, target_of(event), event.path);
 }
 
-std::string notice_text(const Event& event, bool colour) {
-  if (event.reason == Reason::kNote) return fmt::format("namegate: note on {}: {}", subject_of(event), event.detail);
+Fix fix_for(const Event& event, const Matcher& matcher, std::span<const Pin> pins) {
+  using enum Reason;
+  if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed) {
+    return fix_from(remedy_for(event, matcher));
+  }
+  return {event.reason == kNotTls || event.reason == kNoSni ? nameless_fix(event, matcher, pins) : plain_fix(event)};
+}
+
+std::string notice_text(const Event& event, const Fix& fix, bool colour) {
+  if (event.reason == Reason::kNote) return fmt::format("namegate: note on {}: {}\n", subject_of(event), event.detail);
   const std::string_view verb = is_block(event.reason)              ? "blocked"
                                 : event.reason == Reason::kCutShort ? "cut short"
                                                                     : "could not reach";
@@ -131,8 +159,14 @@ std::string notice_text(const Event& event, bool colour) {
   if (event.address && !event.name.empty()) line += " at " + event.address->text();
   line += fmt::format(" ({}): {}", text_of(event.layer), meaning(event.reason));
   if (!event.detail.empty()) line += ": " + event.detail;
-  if (const std::string fix = fix_for(event); !fix.empty()) line += "; " + fix;
-  return line;
+  if (!event.program.empty()) {
+    // A program chooses its name, which must not read as part of the sentence.
+    const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.' || c == '+'; };
+    const bool plain = std::ranges::all_of(event.program, is_plain) && event.program.front() != '-';
+    line += "; tried by " + (plain ? event.program : json_string(event.program));
+  }
+  if (!fix.words.empty()) line += "; " + fix.words;
+  return line + (fix.rule ? ", with this rule:\n" + toml_of(*fix.rule, "    ") : "\n");
 }
 
 }  // namespace ng

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <string>
 
-#include "common/event.h"
+#include "policies/admission.h"
 
 namespace ng {
 
@@ -13,7 +13,15 @@ std::string log_line(const Event& event, std::string_view sandbox, uint64_t coun
 
 // What was stopped: "api.example.com:22". Events with one subject and reason are one block to a reader.
 std::string subject_of(const Event& event);
-// The sentence for a terminal: what, at which layer, why, and what would allow it.
-std::string notice_text(const Event& event, bool colour);
+
+struct Fix {
+  std::string words;
+  std::optional<Rule> rule;  // that the words mean, to add to the policy
+};
+// What would allow it, if anything. `pins` are those of the event's address, as far as they are known.
+Fix fix_for(const Event& event, const Matcher& matcher, std::span<const Pin> pins = {});
+
+// For a terminal, in whole lines: what, at which layer, why, who tried, and what would allow it.
+std::string notice_text(const Event& event, const Fix& fix, bool colour);
 
 }  // namespace ng

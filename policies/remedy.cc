@@ -1,0 +1,149 @@
+#include "policies/remedy.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/text.h"
+
+namespace ng {
+namespace {
+
+void add_new(auto& items, const auto& more) {
+  for (const auto& item : more) {
+    if (std::ranges::find(items, item) == items.end()) items.push_back(item);
+  }
+}
+
+Rule bare_rule(const Matcher& matcher, const Name& name, Port port) {
+  Rule rule{.targets = {{.name = name, .ports = Ports(port), .ports_written = true}}};
+  if (!matcher.phase().empty()) rule.phases = {matcher.phase()};
+  return rule;
+}
+
+void inherit_reach(Rule& heir, const Rule& from) {
+  add_new(heir.private_ranges, from.private_ranges);
+  if (from.max_upload) heir.max_upload = std::min(heir.max_upload.value_or(kUnlimited), *from.max_upload);
+}
+
+std::string phase_that_allows(const Matcher& matcher, const Name& name, std::optional<Port> port) {
+  for (const Rule& rule : matcher.policy().rules) {
+    const auto covers = [&](const Target& each) { return each.covers(name) && (!port || each.ports.contains(*port)); };
+    if (!matcher.in_force(rule) && std::ranges::any_of(rule.targets, covers)) return rule.phases.front();
+  }
+  return "";
+}
+
+Remedy for_request(const Event& event, const Matcher& matcher, const Name& name) {
+  const auto pattern = pattern_for(event.method, event.path);
+  if (!pattern) return {.words = "no pattern matches this request alone, so add a wider one to `requests` by hand"};
+  return {.rule = rule_for_requests(matcher, name, *event.port, {*pattern}),
+          .words = fmt::format("add \"{}\" to `requests`", text_of(*pattern))};
+}
+
+// A new port of a known host keeps the conditions of its other ports, as far as they can hold there.
+Remedy for_port(const Event& event, const Matcher& matcher, const Name& name) {
+  const Port port = *event.port;
+  if (port == Port{443, Protocol::kUdp}) {
+    const bool guards_secret = !std::ranges::all_of(matcher.secrets_for(name, {443}), &Secret::foreign_credentials);
+    if (guards_secret || matcher.judge(name, {443}).limits_requests()) {
+      return {.words = std::string(kUseTcp)};
+    }
+  }
+  const Verdict verdict = matcher.judge(name, port);
+  const bool is_web = Ports::web().contains(port) || event.layer == Layer::kTls || event.layer == Layer::kHttp;
+  Rule rule = bare_rule(matcher, name, port);
+  std::vector<RequestPattern> patterns;
+  for (const Match& match : verdict.matches) {
+    if (!match.rule) continue;
+    inherit_reach(rule, *match.rule);
+    if (match.rule->requests && is_web) add_new(patterns, *match.rule->requests);
+  }
+  if (!patterns.empty()) rule.requests = std::move(patterns);
+  const std::string warning = verdict.limits_requests() && !is_web ? "`requests` do not bind on that port" : "";
+  if (!rule.requests && !rule.max_upload && rule.private_ranges.empty()) {
+    return {.target = target_of(event), .words = warning};
+  }
+  return {.rule = std::move(rule), .words = warning.empty() ? "open the port" : "open the port (" + warning + ")"};
+}
+
+}  // namespace
+
+Remedy remedy_for(const Event& event, const Matcher& matcher) {
+  if (event.name.empty()) return {.target = target_of(event)};
+  const auto name = Name::parse(event.name);
+  // What ends in a number would be read as an address.
+  if (!name || name->text().find_first_not_of("0123456789", name->text().rfind('.') + 1) == std::string::npos)
+    return {};
+  if (event.port && !event.method.empty()) return for_request(event, matcher, *name);
+  if (event.reason == Reason::kRequestNotAllowed) return {};
+  if (std::string phase = phase_that_allows(matcher, *name, event.port); !phase.empty()) return {std::move(phase)};
+  if (event.port) return for_port(event, matcher, *name);
+  if (!event.detail.empty()) return {};  // it is no ordinary host, and the detail says what to do
+  const auto is_denied = [&](uint16_t port) { return matcher.judge(*name, {port}).reason == Reason::kDenied; };
+  if (is_denied(80) && is_denied(443)) return {.words = "`deny` covers its ports 80 and 443, so allow it on another"};
+  return {.target = name->text()};
+}
+
+std::string target_of(const Event& event) {
+  std::string target = event.name;
+  if (target.empty() && event.address) {
+    const bool brackets = event.port && event.address->family() == Family::kV6;
+    target = brackets ? "[" + event.address->text() + "]" : event.address->text();
+  }
+  return event.port ? target + ":" + Ports(*event.port).text() : target;
+}
+
+std::optional<RequestPattern> pattern_for(std::string_view method, std::string_view path) {
+  if (method.empty() || method.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != std::string_view::npos) return {};
+  // printable() wrote bytes as \xNN, and ended with dots what it cut off, which was never before 256 bytes.
+  if (path.size() > 256 && path.ends_with("...")) return {};
+  const auto parsed = RequestPath::parse(absl::StrReplaceAll(std::string(path), {{"\\x", "%"}}));
+  if (!parsed || parsed->segments().size() > bound::kPatternSegments) return {};
+  // A pattern has no way to spell a star that means itself.
+  const auto has_star = [](const std::string& segment) { return segment.find('*') != std::string::npos; };
+  if (std::ranges::any_of(parsed->segments(), has_star)) return {};
+  return RequestPattern(std::string(method), parsed->segments());
+}
+
+Rule rule_for_requests(const Matcher& matcher, const Name& name, Port port, std::vector<RequestPattern> patterns) {
+  Rule rule = bare_rule(matcher, name, port);
+  std::vector<RequestPattern>& requests = rule.requests.emplace();
+  const Verdict verdict = matcher.judge(name, port);
+  for (const auto& [target, old] : verdict.matches) {
+    if (!old) continue;
+    if (verdict.allowed() && old->verify > Verify::kAddress) rule.verify = verdict.verify;
+    if (verdict.allowed() && target->kind == Target::Kind::kName) continue;  // it goes on counting
+    inherit_reach(rule, *old);
+    if (verdict.allowed() && old->requests) add_new(requests, *old->requests);
+  }
+  std::ranges::move(patterns, std::back_inserter(requests));
+  return rule;
+}
+
+std::string toml_of(const Rule& rule, std::string_view indent) {
+  std::string out = fmt::format("{}[[rule]]\n", indent);
+  const auto list = [&](std::string_view key, const auto& items, auto text) {
+    const auto quote = [&](std::string* into, const auto& item) { *into += json_string(std::invoke(text, item)); };
+    if (!items.empty()) out += fmt::format("{}{} = [{}]\n", indent, key, absl::StrJoin(items, ", ", quote));
+  };
+  list("allow", rule.targets, &Target::text);
+  list("phases", rule.phases, std::identity());
+  list("private", rule.private_ranges, &Prefix::text);
+  list("records", rule.records, [](RecordType type) { return text_of(type); });
+  if (rule.verify && rule.verify != Verify::kEither) {
+    const auto word = rule.verify == Verify::kSni ? "sni" : rule.verify == Verify::kHost ? "host" : "address";
+    out += fmt::format("{}verify = \"{}\"\n", indent, word);
+  }
+  if (rule.requests) list("requests", *rule.requests, [](const RequestPattern& pattern) { return text_of(pattern); });
+  if (rule.max_upload) out += fmt::format("{}max_upload = {}\n", indent, *rule.max_upload);
+  return out;
+}
+
+std::string_view text_of(RecordType type) {
+  return type == RecordType::kSrv ? "SRV" : type == RecordType::kTxt ? "TXT" : "MX";
+}
+
+}  // namespace ng
