@@ -71,18 +71,10 @@ void LogWriter::start() {
   std::packaged_task<void()> copy(
       [state = state_, pipe = std::move(pipe_)]() mutable { state->copy(Fd(std::move(pipe))); });
   copying_.push_back(copy.get_future());
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::string failure;
-  try {
-    std::thread(std::move(copy)).detach();
-  } catch (const std::system_error& error) {
-    failure = error.what();
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (!failure.empty()) throw Error("cannot start a thread for the log: {}; raise `ulimit -u`", failure);
+  const std::string failure = start_thread(std::move(copy));
+  if (!failure.empty())
+    throw Error("cannot start a thread for the log: {}; raise `ulimit -u`, or if memory is short, `ulimit -v`",
+                failure);
 }
 
 uint64_t LogWriter::take_lost() const { return state_->lost.exchange(0); }
@@ -91,6 +83,21 @@ LogWriter::Result LogWriter::finish(Duration patience) {
   const Time deadline = Clock::now() + patience;
   for (const std::future<void>& done : copying_) done.wait_until(deadline);
   return {state_->lines, state_->error};
+}
+
+std::string start_thread(std::packaged_task<void()> task) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::string failure;
+  try {
+    std::thread(std::move(task)).detach();
+  } catch (const std::system_error& error) {
+    failure = error.what();
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return failure;
 }
 
 Fd open_log(const std::string& path) {

@@ -35,6 +35,9 @@ class LogWriter {
   std::vector<std::future<void>> copying_;
 };
 
+// Detached, and with every signal blocked. Returns why not, if it could not.
+std::string start_thread(std::packaged_task<void()> task);
+
 // Opens --log for appending. Throws Error.
 Fd open_log(const std::string& path);
 

@@ -12,6 +12,7 @@
 #include "common/socket.h"
 #include "common/text.h"
 #include "gate/worker.h"
+#include "io/file.h"
 #include "sandbox/confine.h"
 
 namespace ng {
@@ -25,6 +26,18 @@ constexpr bool kKeepsStandardError = false;
 
 constexpr int kControl = 3;
 constexpr const char* kWorkerName = "namegate-worker";
+constexpr int kOutOfMemoryStatus = ENOMEM;
+constexpr std::string_view kRanOutOfMemory = "it ran out of memory; raise `ulimit -v` or its cgroup's limit";
+
+// How many processes the kernel has killed for lack of memory. It does not say which.
+uint64_t count_oom_kills() try {
+  constexpr std::string_view kKey = "\noom_kill ";
+  const std::string text = read_file("/proc/vmstat", 1 << 20);
+  const size_t at = text.find(kKey);
+  return at == std::string::npos ? 0 : std::strtoull(&text[at + kKey.size()], nullptr, 10);
+} catch (const Error&) {
+  return 0;
+}
 
 // Leaves the worker with its control socket and nothing else: no terminal, no files, no signals meant for the command.
 [[noreturn]] void become_worker(int control, pid_t launcher) {
@@ -38,6 +51,7 @@ constexpr const char* kWorkerName = "namegate-worker";
     if (fd != STDERR_FILENO || !kKeepsStandardError) dup2(nowhere, fd);
   }
   if (nowhere > kControl) close(nowhere);
+  std::set_new_handler([] { _exit(kOutOfMemoryStatus); });  // saying so would take memory
   run_worker(Fd(kControl), confine_worker);
 }
 
@@ -45,6 +59,7 @@ constexpr const char* kWorkerName = "namegate-worker";
 std::optional<Receipt> read_receipt(Frame frame) {
   std::optional<Receipt> receipt = unpack<Receipt>(std::move(frame));
   if (!receipt) return std::nullopt;
+  if (receipt->error == std::bad_alloc().what()) receipt->error = kRanOutOfMemory;  // in a C library
   receipt->error = printable(receipt->error, 1024);
   for (LivePin& pin : receipt->pins) {
     for (std::string* text : {&pin.name, &pin.address}) *text = printable(*text);
@@ -94,6 +109,7 @@ Fd WorkerProcess::connect() {
   socket_.emplace(loop_, Fd(ends[0]), [this] { take_receipt(); });
   death_.clear();
   finishing_ = false;
+  oom_kills_.fill(count_oom_kills());
   return theirs;
 }
 
@@ -142,6 +158,10 @@ void WorkerProcess::transmit() {
     } catch (const Error& error) {
       next.error = error.what();
     }
+    if (const auto* survey = std::get_if<order::SetHost>(&order)) host_ = survey->host;
+    if (auto* outputs = std::get_if<order::SetOutputs>(&order); outputs && (outputs->log || outputs->notices)) {
+      outputs->programs = programs_.connect();
+    }
     next.receipt_bytes =
         std::holds_alternative<order::Inspect>(order) ? bound::kInspectReceiptBytes : bound::kReceiptBytes;
     finishing_ = next.is_last = std::holds_alternative<order::Finish>(order);
@@ -153,7 +173,10 @@ void WorkerProcess::take_receipt() {
   if (!death_.empty()) return;
   std::optional<Frame> frame = socket_->receive(in_flight_ > 0 ? queue_.front().receipt_bytes : bound::kReceiptBytes);
   if (const int error = socket_->error()) {
-    if (error == EPIPE) return kill("the worker died");
+    if (error == EPIPE) {
+      explain_by_ = Clock::now() + bound::kExitStatusWait;
+      return kill("the worker died");
+    }
     // All the descriptors that this user has on their way, in any process, count against the same limit.
     if (error == ETOOMANYREFS) return kill("cannot reach the worker (too many open files; raise `ulimit -n`)");
     return kill(fmt::format("cannot talk with the worker ({})", std::strerror(error)));
@@ -180,6 +203,7 @@ void WorkerProcess::restart_clock() {
 }
 
 void WorkerProcess::on_tick() {
+  oom_kills_ = {oom_kills_[1], count_oom_kills()};
   if (queue_.empty()) return send(order::Ping{});  // so that a worker is found stuck even if nothing is asked of it
   if ((silence_ += bound::kWorkerPing) < bound::kWorkerWait) return ticker_.at(Clock::now() + bound::kWorkerPing);
   kill(fmt::format("the worker did not answer for {} s", bound::kWorkerWait.count()));
@@ -192,7 +216,21 @@ void WorkerProcess::kill(std::string why) {
   cleaner_.at_end_of_turn();
 }
 
+// False if it is too early: a process closes its sockets a moment before it has an exit status.
+bool WorkerProcess::explain_death() {
+  siginfo_t end{};
+  const bool is_ours = waitid(P_PID, pid_, &end, WEXITED | WNOHANG | WNOWAIT) == 0;
+  if (is_ours && end.si_pid == 0 && Clock::now() < *explain_by_) return false;
+  if (end.si_code == CLD_EXITED && end.si_status == kOutOfMemoryStatus) death_ += fmt::format(" ({})", kRanOutOfMemory);
+  if (end.si_code == CLD_KILLED && end.si_status == SIGKILL && count_oom_kills() > oom_kills_[0]) {
+    death_ += " (the kernel killed it, it seems, on running out of memory; free some, or raise its cgroup's limit)";
+  }
+  explain_by_.reset();
+  return true;
+}
+
 void WorkerProcess::clean_up() {
+  if (explain_by_ && !explain_death()) return cleaner_.at(Clock::now() + 1ms);
   const bool is_news = is_running();
   socket_.reset();
   std::deque<Pending> failed = std::exchange(queue_, {});

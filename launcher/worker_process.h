@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include "gate/orders.h"
+#include "launcher/program_finder.h"
 
 namespace ng {
 
@@ -36,6 +37,9 @@ class WorkerProcess {
   void send_later(std::function<Order()> make, Then then);
   void kill(std::string why);
 
+  ProgramFinder& programs() { return programs_; }
+  const Host& host() const { return host_; }  // as the worker was last told
+
   bool is_running() const { return socket_.has_value() && !finishing_; }
   bool is_stalled() const { return silence_ > 0s; }  // an order has waited a second or more for its receipt
   bool has_unanswered_orders() const { return !queue_.empty(); }
@@ -56,6 +60,7 @@ class WorkerProcess {
   void take_receipt();
   void restart_clock();
   void on_tick();
+  bool explain_death();
   void clean_up();
 
   Loop& loop_;
@@ -68,8 +73,12 @@ class WorkerProcess {
   // Counted in ticks, so that the time for which the launcher itself was stopped is not held against the worker.
   seconds silence_{};
   Timer ticker_;
-  std::string death_;  // why it was killed; empty while it lives
+  std::string death_;                    // why it was killed; empty while it lives
+  std::optional<Time> explain_by_;       // if it died by itself, and its exit status is yet to be read
+  std::array<uint64_t, 2> oom_kills_{};  // the machine's count, at the last two ticks
   Timer cleaner_;
+  ProgramFinder programs_;
+  Host host_;
 };
 
 // The other half of spawn(), for main() to call first. Returns unless this process is such a worker.
