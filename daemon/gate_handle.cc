@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/grant_effect.h"
 #include "formats/syntax.h"
 
 namespace ng {
@@ -10,15 +11,16 @@ void GateHandle::open(WorkerProcess& worker, std::vector<Address> egress, std::f
                       Opened then) {
   worker_ = &worker;
   egress_ = std::move(egress);
-  const auto make_order = [this, make_parts = std::move(make_parts)]() -> Order {
+  const auto make_order = [this, &worker, make_parts = std::move(make_parts)]() -> Order {
     Rules rules = permissions_.rules();
     Parts parts = make_parts();
+    if (worker_) worker.programs().add(id_, parts.network);
     return order::Open{
         id_, std::move(rules), egress_, std::move(parts.sockets), std::move(parts.proxy), std::move(parts.pin_file)};
   };
   worker.send_later(make_order, [this, then = std::move(then)](const Receipt& receipt) {
     if (worker_) error_ = receipt.error;  // or else it has been closed meanwhile
-    if (!is_open()) worker_ = nullptr;
+    if (!is_open()) leave_worker();
     then(std::string(error_));
   });
 }
@@ -35,7 +37,11 @@ void GateHandle::set_secrets(std::vector<SecretValue> secrets, std::function<voi
 void GateHandle::close(std::string why, std::function<void()> then) {
   error_ = std::move(why);
   tell(order::Close{id_}, [then = std::move(then)](const Receipt&) { then(); });
-  worker_ = nullptr;
+  leave_worker();
+}
+
+void GateHandle::leave_worker() {
+  if (worker_) std::exchange(worker_, nullptr)->programs().remove(id_);
 }
 
 api::Sandbox GateHandle::status() const {
@@ -83,22 +89,36 @@ void GateHandle::grant(const api::Call& call) {
   const auto next = std::make_shared<Permissions>(permissions_.granted(wanted, Clock::now()));
   if (!is_open() && wanted.seconds > 0) throw api::Failure(409, "the gate is shut: " + error_);
   tell_for(call, order::LogGrant{id_, parse_target(wanted.target).text(), wanted.seconds},
-           [this, call, next](const Receipt&) { change(call, next); });
+           [this, call, next, note = note_on(wanted, *next)](const Receipt&) { change(call, next, note); });
+}
+
+std::string GateHandle::note_on(const api::Grant& grant, const Permissions& next) const {
+  if (!worker_ || next.compiled.empty()) return "";
+  const Target target = parse_target(grant.target);
+  const bool ends = grant.seconds == 0;
+  std::vector<Grant> others;
+  for (const auto& [text, until] : next.grants) {
+    if (text != target.text() && (ends || until >= next.grants.at(target.text())))
+      others.push_back({parse_target(text)});
+  }
+  return grant_note(unpack_policy(next.compiled), next.source.phase, others, target, ends, worker_->host());
 }
 
 // Saved first, and saved again as it was if the worker does not take it.
-void GateHandle::change(const api::Call& call, const std::shared_ptr<Permissions>& next) {
+void GateHandle::change(const api::Call& call, const std::shared_ptr<Permissions>& next, std::string note) {
   Rules rules = worker_ ? next->rules() : Rules();
   api::as_server_error([&] { hooks.save(*next); });
   tell(order::Update{id_, std::move(rules)},
-       [this, next, reply = api::Call{.answer = call.answer}](const Receipt& receipt) {
+       [this, next, note = std::move(note), reply = api::Call{.answer = call.answer}](const Receipt& receipt) {
          reply.attempt([&] {
            if (!receipt.error.empty()) {
              api::as_server_error([&] { hooks.save(permissions_); });
              throw api::Failure(500, receipt.error);
            }
            permissions_ = std::move(*next);
-           reply.answer(200, api::to_json(status()));
+           api::Sandbox changed = status();
+           changed.note = note;
+           reply.answer(200, api::to_json(changed));
          });
        });
 }

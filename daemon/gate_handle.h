@@ -20,7 +20,8 @@ class GateHandle {
   struct Parts {
     GateSockets sockets;
     ProxySetup proxy;
-    Fd pin_file;  // or none
+    Fd pin_file;           // or none
+    uint64_t network = 0;  // the inode of the namespace in which the sandbox's programs run, if they are this kernel's
   };
   using Opened = std::function<void(const std::string& error)>;  // empty on success
 
@@ -43,10 +44,12 @@ class GateHandle {
   api::Sandbox status() const;
 
  private:
+  void leave_worker();
   void tell(Order order, WorkerProcess::Then then);
   void tell_for(const api::Call& call, Order order, std::function<void(Receipt)> then);
   void grant(const api::Call& call);
-  void change(const api::Call& call, const std::shared_ptr<Permissions>& next);
+  std::string note_on(const api::Grant& grant, const Permissions& next) const;
+  void change(const api::Call& call, const std::shared_ptr<Permissions>& next, std::string note = "");
 
   std::string id_;
   Permissions permissions_;

@@ -223,6 +223,39 @@ def test_a_grant_is_logged_outlasts_an_update_and_ends(start: Start) -> None:
     assert not echoed(other) and live.api.show("a")["grants"] == []
 
 
+def test_a_grant_that_changes_nothing_says_why(start: Start) -> None:
+    live = start(allowing("one.test", "*.wide.test", "198.18.0.0/24:7", "0.0.0.0/0:8") + """
+        deny = ["two.test:7", "*.bad.test", "198.18.9.0/24"]
+        [[rule]]
+        allow = ["checked.test", "*.reads.test"]
+        requests = ["GET /"]""")
+    live.api.allow("a", "long.test", 600)
+    for target, note in {
+        "one.test:443": 'changes nothing: it is already allowed by "one.test"',
+        "*.a.wide.test": 'changes nothing: it is already allowed by "*.wide.test"',
+        "198.18.0.8/30:7": 'changes nothing: it is already allowed by "198.18.0.0/24:7"',
+        "long.test:80": 'changes nothing: it is already allowed by the grant of "long.test"',
+        "two.test:7": 'changes nothing: `deny` entry "two.test:7" beats it',
+        "*.bad.test": 'changes nothing: `deny` entry "*.bad.test" beats it',
+        "198.18.9.1": 'changes nothing: `deny` entry "198.18.9.0/24" beats it',
+        "checked.test": 'changes nothing: the `requests` of "checked.test" still bind',
+        "two.test:7,8": 'two.test:7-8: on port 7, `deny` entry "two.test:7" beats it',
+        "a.reads.test": 'a.reads.test: it takes the place of "*.reads.test", whose `requests` will not apply',
+    }.items():
+        assert note in live.api.allow("a", target, 60)["note"], target
+    for target in ("wide.test", "one.test:22", "*.one.test", "198.18.0.0/23:7", "10.0.0.1:8"):
+        assert "note" not in live.api.allow("a", target, 60), target
+    assert "note" not in live.api.allow("a", "long.test:80", 900) and "note" not in live.api.allow("a", "wide.test", 0)
+
+    again, ended = (live.api.cli("allow", "a", "one.test", "--for", time) for time in ("1m", "0"))
+    assert again.ok() == "" and again.stderr.startswith("namegate: the grant of one.test changes nothing: ")
+    assert ended.ok() == "" and 'changes nothing: "one.test" still allows it' in ended.stderr
+    for target, time, why in [("one.test", "0", "there is no grant"), ("a.bad.test", "1m", "the policy denies"),
+                              ("127.0.0.1", "1m", "no policy can open")]:
+        refused = live.api.cli("allow", "a", target, "--for", time)
+        assert refused.status == 2 and why in refused.stderr
+
+
 def test_an_update_cannot_need_a_ca_or_placeholder_that_was_never_given(world: World) -> None:
     def terminating(name: str) -> str:
         return f'[[rule]]\nallow = ["{name}"]\nrequests = ["GET /"]\n'
