@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <nss.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 
@@ -11,6 +12,14 @@
 
 namespace ng {
 namespace {
+
+int failure_status = 2;  // of the command that runs
+
+// Ends as if killed, which closes every gate. Unwinding would crash: Abseil's tables do not survive a failed resize.
+[[noreturn]] void out_of_memory() {
+  std::fputs("namegate: out of memory; free some, raise `ulimit -v`, or give smaller files\n", stderr);
+  _exit(failure_status);
+}
 
 void add_option(CLI::App& app, const Option& option) {
   CLI::Option* added = nullptr;
@@ -44,6 +53,7 @@ std::string mismatch_advice(const Usage& usage, std::string_view complaint) {
 }
 
 int parse_and_run(Command& command, const Usage& usage, int argc, char** argv) {
+  failure_status = usage.failure_status;
   CLI::App app;
   // Whatever follows "--" belongs to a trailing COMMAND, and never meets the parser.
   char** const end = argv + argc;
@@ -74,6 +84,8 @@ int parse_and_run(Command& command, const Usage& usage, int argc, char** argv) {
   try {
     if (mistake.empty()) return command.run();
     fmt::print(stderr, "namegate {}: {}\nExample: {}\n", usage.name, mistake, usage.example);
+  } catch (const std::bad_alloc&) {
+    out_of_memory();
   } catch (const std::exception& error) {
     fmt::print(stderr, "namegate: {}\n", error.what());
   }
@@ -115,5 +127,6 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   for (const char* database : {"passwd", "group", "initgroups"}) __nss_configure_lookup(database, "files");
 #endif
   ng::run_if_worker(argc, argv);
+  std::set_new_handler(ng::out_of_memory);
   return ng::dispatch(argc, argv);
 }
