@@ -17,11 +17,11 @@ constexpr size_t kShownBytes = 1024;
 constexpr uint64_t kLargestNumber = uint64_t{1} << 53;
 
 // namegate has escaped its strings already, so a backslash stays as it is.
-std::string log_text(const nlohmann::json& object, const char* key) {
+std::string log_text(const nlohmann::json& object, const char* key, size_t most = kShownBytes) {
   const auto found = object.find(key);
   if (found == object.end() || !found->is_string()) return "";
   std::string out;
-  for (const char c : found->get_ref<const std::string&>().substr(0, kShownBytes)) {
+  for (const char c : found->get_ref<const std::string&>().substr(0, most)) {
     out += c >= ' ' && c <= '~' ? std::string(1, c) : printable({&c, 1});
   }
   return out;
@@ -59,10 +59,15 @@ std::optional<LogRecord> LogRecord::parse(std::string_view line) {
                                   {"rule", &record.rule},
                                   {"detail", &record.detail},
                                   {"method", &record.method},
-                                  {"path", &record.path},
+                                  {"program", &record.program},
                                   {"secret", &record.secret}}) {
     *into = log_text(object, key);
   }
+  record.path = log_text(object, "path", bound::kLogLineBytes);
+  // Whole if the gate wrote it, and otherwise marked as cut, so that no rule is made from a part.
+  if (constexpr size_t kMost = 4 * bound::kShownPathBytes; record.path.size() > kMost)
+    record.path.replace(kMost, std::string::npos, "...");
+  record.quiet = object.contains("quiet") && object["quiet"] == true;
   const std::string verdict = log_text(object, "verdict");
   if (verdict != "allow" && verdict != "deny" && !record.is_gap()) return std::nullopt;
   record.allowed = verdict == "allow";
@@ -81,6 +86,20 @@ std::optional<LogRecord> LogRecord::parse(std::string_view line) {
   record.sent = log_number(object, "bytes_sent").value_or(0);
   record.received = log_number(object, "bytes_received").value_or(0);
   return record;
+}
+
+std::optional<Event> LogRecord::event() const {
+  Event event{
+      .name = name, .address = address, .port = port, .rule = rule, .detail = detail, .method = method, .path = path};
+  for (const Layer each : {Layer::kDns, Layer::kTls, Layer::kHttp}) {
+    if (text_of(each) == layer) event.layer = each;
+  }
+  if (event.layer == Layer::kDns) event.port.reset();
+  for (int number = 0; number <= static_cast<int>(Reason::kRecordsLost); ++number) {
+    event.reason = static_cast<Reason>(number);
+    if (text_of(event.reason) == reason) return event;
+  }
+  return std::nullopt;
 }
 
 uint64_t read_log(const std::string& path, const std::function<void(const LogRecord&)>& visit) {

@@ -6,8 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/address.h"
-#include "common/ports.h"
+#include "common/event.h"
 
 namespace ng {
 
@@ -15,9 +14,10 @@ namespace ng {
 struct LogRecord {
   int64_t time = 0;  // seconds since 1970
   bool allowed = false;
-  std::string sandbox, layer, reason, name, rule, detail, method, path, secret;
+  std::string sandbox, layer, reason, name, rule, detail, method, path, secret, program;
   std::optional<Address> address;
   std::optional<Port> port;
+  bool quiet = false;
   uint64_t count = 1;
   bool ends_flow = false;
   uint64_t sent = 0;
@@ -26,6 +26,10 @@ struct LogRecord {
   static std::optional<LogRecord> parse(std::string_view line);
 
   bool is_gap() const { return reason == "records_lost"; }
+  // It was allowed, and did not go as it would have with no gate.
+  bool is_note() const { return reason == "note" || reason == "cut_short"; }
+  // As the gate recorded it. None if the reason is not one of this version's.
+  std::optional<Event> event() const;
   std::string host() const { return name.empty() && address ? address->text() : name; }
 };
 

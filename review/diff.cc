@@ -8,6 +8,7 @@
 #include "formats/limit_keys.h"
 #include "formats/spelling.h"
 #include "formats/syntax.h"
+#include "policies/remedy.h"
 #include "review/regions.h"
 
 namespace ng {
@@ -100,6 +101,7 @@ class PhaseComparison {
         if (!ranges_cover(were_private, range)) add("private addresses in " + range.text(), after_, match);
       }
     }
+    compare_records(name);
     if (port.protocol == Protocol::kTcp) compare_secrets(name, port, was, now);
     if (!was.allowed()) return;
     const bool fewer_forms =
@@ -109,6 +111,18 @@ class PhaseComparison {
           now.matches[0]);
     }
     compare_uploads(was, now);
+  }
+
+  // A lookup has no port, so every rule that allows the name counts.
+  void compare_records(const Name& name) {
+    const Verdict was = old_.judge(name);
+    for (const Match& match : new_.judge(name).matches) {
+      for (const RecordType type : match.rule->records) {
+        const auto had = [&](const Match& old) { return std::ranges::count(old.rule->records, type) != 0; };
+        if (was.allowed() && std::ranges::any_of(was.matches, had)) continue;
+        add(fmt::format("lookups of {} records", text_of(type)), after_, match);
+      }
+    }
   }
 
   void compare_requests(const Verdict& was, const Verdict& now) {
@@ -149,7 +163,7 @@ class PhaseComparison {
     };
     const auto places = [](const Secret* secret) {
       const auto set = [](const std::vector<std::string>& words) { return std::set(words.begin(), words.end()); };
-      return std::array{set(secret->headers), set(secret->query), set(secret->json_fields)};
+      return std::array{set(secret->headers), set(secret->query), set(secret->json_fields), set(secret->form_fields)};
     };
     for (const Secret* secret : news) {
       const Secret* old = namesake(olds, secret);
@@ -204,6 +218,24 @@ std::vector<Gain> gains(const Policy& before, const Policy& after) {
     }
   }
   compare_settings(before, after, all);
+  return all;
+}
+
+std::vector<Gain> silences(const Policy& before, const Policy& after) {
+  // As denials, which are compared by hosts and ports just as these must be.
+  const Policy was{.deny = before.quiet};
+  const Policy now{.deny = after.quiet};
+  std::vector<Gain> all;
+  for_each_region({&was, &now}, [&](const Region& region) {
+    Gain gain{.subject = region.host.host_text(), .what = "blocks are not shown, and fail no run"};
+    for (const Ports::Range& slice : region.slices) {
+      const Target* entry = region.denial(now, first_port(slice));
+      if (!entry || region.denial(was, first_port(slice))) continue;
+      gain.ports = gain.ports | ports_of(slice);
+      gain.place = place_of(after, *entry, nullptr);
+    }
+    if (!gain.ports.empty()) all.push_back(std::move(gain));
+  });
   return all;
 }
 

@@ -6,6 +6,7 @@
 #include "formats/policy_file.h"
 #include "formats/preset.h"
 #include "formats/text_file.h"
+#include "policies/remedy.h"
 
 namespace ng {
 namespace {
@@ -16,6 +17,27 @@ std::vector<Target> targets_of(const Policy& policy) {
   std::vector<Target> targets;
   for (const Rule& rule : policy.rules) targets.insert(targets.end(), rule.targets.begin(), rule.targets.end());
   return targets;
+}
+
+// Whether the host has `requests` on its other ports, and this one is shut.
+bool is_limited_elsewhere(const Matcher& matcher, const Name& name, Port port) {
+  const Verdict verdict = matcher.judge(name, port);
+  return verdict.reason == Reason::kWrongPort && verdict.limits_requests();
+}
+
+std::vector<Item> shut_web_ports(const Matcher& matcher) {
+  std::vector<Item> found;
+  for (const Rule& rule : matcher.policy().rules) {
+    if (!rule.requests || !matcher.in_force(rule)) continue;
+    for (const Target& target : rule.targets) {
+      const auto name = target.kind == Target::Kind::kWildcard ? Name::parse("a." + target.name.text()) : target.name;
+      for (const Port port : {Port{80}, Port{443}}) {
+        if (name && is_limited_elsewhere(matcher, *name, port))
+          found.push_back({fmt::format("{}:{}", target.host_text(), port.number)});
+      }
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -37,7 +59,7 @@ Learner::Learner(PolicySource known, bool use_presets)
 PolicySource Learner::source() const {
   PolicySource source = known_;
   source.any_public_name = true;
-  std::vector<Item> hosts;
+  std::vector<Item> hosts = shut_web_ports(matcher_);
   for (const auto& [name, preset] : presets_) {
     for (const Target& target : targets_of(preset.policy())) hosts.push_back({target.text()});
   }
@@ -57,14 +79,20 @@ void Learner::add(const LogRecord& record) {
     missed_.insert("some records were lost, so the policy may lack hosts: learn again with --policy");
     return;
   }
-  if (!record.allowed && record.reason != "dial_failed") {
-    const std::string port = record.port && record.layer != "dns" ? ":" + Ports(*record.port).text() : "";
-    if (missed_.size() < kMissedShown) missed_.insert(fmt::format("{}{} ({})", record.host(), port, record.reason));
-    return;
-  }
+  const bool is_lookup = record.layer == "dns" || !record.port;
   const auto name = Name::parse(record.name);
-  if (!name || record.name.find_first_not_of("0123456789.", record.name.rfind('.') + 1) == std::string::npos) return;
-  if (record.layer == "dns" || !record.port) {
+  // As it would be refused once the policy is enforced.
+  const Event block{.name = record.name,
+                    .address = record.allowed ? std::nullopt : record.address,
+                    .port = is_lookup ? std::nullopt : record.port};
+  if (record.quiet || !matcher_.quieting(block).empty()) return;
+  if (record.reason == "note") return miss(record, record.detail);
+  const bool is_name =
+      name && record.name.find_first_not_of("0123456789.", record.name.rfind('.') + 1) != std::string::npos;
+  if (is_name && !is_lookup && add_request(*name, record)) return;
+  if (!record.allowed && record.reason != "dial_failed") return miss(record, record.reason);
+  if (!is_name) return;
+  if (is_lookup) {
     // A lookup that gave no address fails just as well if the name is not allowed.
     if (record.address && !matcher_.judge(*name).allowed()) seen_[*name];
     return;
@@ -79,6 +107,30 @@ void Learner::add(const LogRecord& record) {
     const Verdict verdict = matcher.judge(*name, *record.port);
     if (verdict.allowed() && !(path && verdict.allows_request(record.method, *path))) seen.unfit.insert(preset);
   }
+}
+
+// False unless the record is for a host whose requests are limited, and which is to stay so.
+bool Learner::add_request(const Name& name, const LogRecord& record) {
+  const Port port = *record.port;
+  const bool is_missing = record.reason == "request_not_allowed" && matcher_.judge(name, port).limits_requests();
+  const bool is_new_port = record.allowed && Ports::web().contains(port) && is_limited_elsewhere(matcher_, name, port);
+  if (!is_missing && !is_new_port) return false;
+  if (requests_.size() < bound::kReportRows) requests_[{name, port}];
+  if (record.method.empty()) return true;
+  const auto pattern = pattern_for(record.method, record.path);
+  if (!pattern || request_count_ >= bound::kRequestPatterns / 2) {
+    miss(record, pattern ? "too many requests; write a pattern with * or **" : "no pattern matches this request alone");
+  } else if (requests_[{name, port}].insert(*pattern).second) {
+    ++request_count_;
+  }
+  return true;
+}
+
+void Learner::miss(const LogRecord& record, std::string_view why) {
+  if (missed_.size() >= kMissedShown) return;
+  const std::string port = record.port && record.layer != "dns" ? ":" + Ports(*record.port).text() : "";
+  missed_.insert(fmt::format("{}{}{}{} ({})", record.method.empty() ? "" : record.method + " ", record.host(), port,
+                             record.path, why));
 }
 
 bool Learner::fits(const Matcher& preset, const std::string& name) const {
@@ -124,6 +176,15 @@ Learner::Lesson Learner::lesson() const {
     text = with_items(with_items(text, "presets", lesson.presets), "allow", lesson.allow);
   } else if (!lesson.allow.empty()) {
     text += fmt::format("\n[[rule]]\nphases = [{}]\n{}", toml_string(known_.phase), toml_list("allow", lesson.allow));
+  }
+  for (const auto& [to, patterns] : requests_) {
+    if (patterns.empty()) {
+      const std::string target = target_of({.name = to.first.text(), .port = to.second});
+      if (lesson.missed.size() < kMissedShown) lesson.missed.push_back(target + " (no request to add for it)");
+      continue;
+    }
+    lesson.rules.push_back(rule_for_requests(matcher_, to.first, to.second, {patterns.begin(), patterns.end()}));
+    text += (text.ends_with('\n') ? "\n" : "\n\n") + toml_of(lesson.rules.back());
   }
   const bool crlf = known_.text.find("\r\n") != std::string::npos;
   for (const char c : text) lesson.text += c == '\n' && crlf ? "\r\n" : std::string(1, c);

@@ -18,13 +18,15 @@ class Learner {
   // `known` is the policy to add to, perhaps empty. Throws Error if it is not valid.
   Learner(PolicySource known, bool use_presets);
 
-  // What to run under. The hosts of presets are inspected, since only their requests show whether a preset will do.
+  // What to run under. The hosts of presets are inspected, since only their requests show whether a preset will do,
+  // and so are the other web ports of hosts that have `requests`.
   PolicySource source() const;
   void add(const LogRecord& record);
 
   struct Lesson {
     std::vector<Item> presets;
     std::vector<Item> allow;
+    std::vector<Rule> rules;          // for requests
     std::vector<std::string> missed;  // what was refused even while learning, or lost
     std::string text;                 // the whole policy
   };
@@ -37,12 +39,16 @@ class Learner {
     bool inspected = false;
   };
 
+  bool add_request(const Name& name, const LogRecord& record);
+  void miss(const LogRecord& record, std::string_view why);
   bool fits(const Matcher& preset, const std::string& name) const;
 
   PolicySource known_;
   Matcher matcher_;
   std::map<std::string, Matcher> presets_;
   std::map<Name, Seen> seen_;
+  std::map<std::pair<Name, Port>, std::set<RequestPattern>> requests_;
+  size_t request_count_ = 0;
   std::set<std::string> missed_;
 };
 

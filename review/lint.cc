@@ -21,7 +21,8 @@ bool is_wide(const Prefix& range) {
 }
 
 bool same_conditions(const Rule& a, const Rule& b) {
-  return std::tie(a.private_ranges, a.verify, a.requests) == std::tie(b.private_ranges, b.verify, b.requests) &&
+  return std::tie(a.private_ranges, a.records, a.verify, a.requests) ==
+             std::tie(b.private_ranges, b.records, b.verify, b.requests) &&
          (&a == &b || (!a.max_upload && !b.max_upload));
 }
 
@@ -73,6 +74,17 @@ class Linter {
         warn(target, "wide_range", "with `private` lets anyone's name point into your network; list the names");
       }
     }
+    const auto is_open_ended = [](const Target& each) {
+      return each.kind == Kind::kAnyName || (each.kind == Kind::kWildcard && is_shared_domain(each.name));
+    };
+    if (const auto open = std::ranges::find_if(rule.targets, is_open_ended);
+        open != rule.targets.end() && !rule.records.empty()) {
+      warn(*open, "wide_records", "with `records` lets anyone send data in by DNS, past `requests`; list the names");
+    }
+    if (!rule.records.empty() &&
+        std::ranges::all_of(rule.targets, [](const Target& each) { return each.kind == Kind::kAddresses; })) {
+      warn(rule.targets[0], "shadowed", "is never looked up, so `records` has no effect; remove it");
+    }
     for (const Prefix& range : rule.private_ranges) {
       if (!is_wide(range)) continue;
       warn(rule.targets[0], "wide_range", "may resolve anywhere in {}; write a smaller range in `private`",
@@ -106,6 +118,7 @@ class Linter {
     check_known_hosts(matcher);
     check_ways_round();
     check_secrets(matcher);
+    if (matcher.phase().empty()) check_quiet(matcher);
   }
 
   // An entry adds nothing if another includes it, and no entry around it has other conditions.
@@ -238,6 +251,27 @@ class Linter {
     } else if (std::ranges::all_of(matcher.secrets_for(*name, port), &Secret::foreign_credentials)) {
       warn(target, "uploads", "{}takes uploads from anyone with an account; use a preset, `requests` or a secret",
            which);
+    }
+  }
+
+  // An entry for a host with `requests`, or for a wildcard around allowed names, still has blocks to keep quiet.
+  void check_quiet(const Matcher& matcher) {
+    std::set<std::string> seen;
+    for (const Target& target : policy_.quiet) {
+      if (!seen.insert(target.host_text() + ":" + target.ports.text()).second) {
+        warn(target, "duplicate", "is in `quiet` twice; remove one of the two");
+      }
+      const Port port = target.ports.contains({443}) ? Port{443} : first_port(target.ports.ranges()[0]);
+      const auto name = target.kind == Kind::kWildcard ? Name::parse("a." + target.name.text()) : target.name;
+      const Verdict verdict = target.kind == Kind::kAddresses
+                                  ? matcher.judge(target.prefix.first(), port, AddressClass::kPublic)
+                                  : matcher.judge(name.value_or(Name()), port);
+      if (!verdict.allowed() || verdict.limits_requests()) continue;
+      const Target& allowing = *verdict.matches[0].target;
+      if (target.kind == Kind::kWildcard ? allowing.kind == Kind::kName : !allowing.prefix.contains(target.prefix))
+        continue;
+      warn(target, "quiet_allowed", "is allowed by {}, and `quiet` refuses nothing; add it to `deny` too",
+           cite(allowing));
     }
   }
 

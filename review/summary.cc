@@ -24,7 +24,7 @@ void add_to_timeline(Summary& summary, const LogRecord& record) {
     }
   }
   Summary::Moment& moment = summary.timeline[record.time - (record.time % summary.step)];
-  add_up(record.allowed ? moment.allowed : moment.blocked, record.count);
+  if (!record.quiet && !record.is_note()) add_up(record.allowed ? moment.allowed : moment.blocked, record.count);
 }
 
 }  // namespace
@@ -39,11 +39,15 @@ void Summary::add(const LogRecord& record) {
     return fits ? &table[key] : nullptr;
   };
   const Destination destination{record.host(), record.layer == "dns" ? std::nullopt : record.port};
-  if (!record.allowed || record.reason == "dial_failed") {
-    const Incident incident{destination, record.method.empty() ? "" : record.method + " " + record.path, record.layer,
-                            record.reason};
-    if (uint64_t* count = row(record.reason == "dial_failed" ? failures : blocks, incident))
-      add_up(*count, record.count);
+  if (!record.allowed || record.is_note() || record.reason == "dial_failed") {
+    Incidents& kind = !record.allowed ? (record.quiet ? quiet_blocks : blocks) : record.is_note() ? notes : failures;
+    const Incident incident{destination,    record.method.empty() ? "" : record.method + " " + record.path,
+                            record.layer,   record.reason,
+                            record.program, record.is_note() ? record.detail : ""};
+    if (Tally* tally = row(kind, incident)) {
+      if (!tally->first && !record.allowed) tally->first = record.event();
+      add_up(tally->count, record.count);
+    }
     if (!record.ends_flow) return;
   }
   if (Use* use = row(uses, destination)) {
@@ -60,7 +64,7 @@ void Summary::add(const LogRecord& record) {
 std::vector<Match> unused_targets(const Summary& summary, const Policy& policy) {
   std::set<Summary::Destination> reached;
   for (const auto& [destination, use] : summary.uses) reached.insert(destination);
-  for (const auto& [incident, count] : summary.failures) reached.insert(incident.destination);
+  for (const auto& [incident, tally] : summary.failures) reached.insert(incident.destination);
   std::set<std::pair<size_t, size_t>> used;  // each matcher has its own copy of the policy, so by position
   for (const std::string& phase : phases_of({&policy})) {
     const Matcher matcher(policy, phase);
@@ -85,6 +89,23 @@ std::vector<Match> unused_targets(const Summary& summary, const Policy& policy) 
     for (size_t t = 0; t < policy.rules[r].targets.size(); ++t) {
       if (!used.contains({r, t})) unused.push_back({&policy.rules[r].targets[t], &policy.rules[r]});
     }
+  }
+  return unused;
+}
+
+std::vector<const Target*> unused_quiet(const Summary& summary, const Policy& policy) {
+  const Matcher matcher(Policy{.quiet = policy.quiet});
+  std::set<size_t> used;
+  for (const Summary::Incidents* blocks : {&summary.blocks, &summary.quiet_blocks}) {
+    for (const auto& [incident, tally] : *blocks) {
+      if (!tally.first) continue;
+      for (const Match& match : matcher.quieting(*tally.first))
+        used.insert(match.target - matcher.policy().quiet.data());
+    }
+  }
+  std::vector<const Target*> unused;
+  for (size_t i = 0; i < policy.quiet.size(); ++i) {
+    if (!used.contains(i)) unused.push_back(&policy.quiet[i]);
   }
   return unused;
 }

@@ -28,17 +28,26 @@ struct Summary {
     std::string request;  // "PUT /path"
     std::string layer;
     std::string reason;
+    std::string program;
+    std::string detail;  // of a note
 
     auto operator<=>(const Incident&) const = default;
   };
+  struct Tally {
+    uint64_t count = 0;
+    std::optional<Event> first;
+  };
+  using Incidents = std::map<Incident, Tally>;
   struct Moment {
     uint64_t allowed = 0;
     uint64_t blocked = 0;
   };
 
   std::map<Destination, Use> uses;
-  std::map<Incident, uint64_t> blocks;
-  std::map<Incident, uint64_t> failures;                            // allowed, but not reached
+  Incidents blocks;
+  Incidents quiet_blocks;
+  Incidents notes;                                                  // with the flows that were cut short
+  Incidents failures;                                               // allowed, but not reached
   std::map<std::pair<std::string, std::string>, uint64_t> secrets;  // requests, by secret and host
   std::map<int64_t, Moment> timeline;                               // by the start of each step
   int64_t step = 1;                                                 // in seconds
@@ -53,5 +62,8 @@ struct Summary {
 
 // The `allow` entries that let nothing of the summary through, in any phase.
 std::vector<Match> unused_targets(const Summary& summary, const Policy& policy);
+
+// The `quiet` entries that cover no block of the summary.
+std::vector<const Target*> unused_quiet(const Summary& summary, const Policy& policy);
 
 }  // namespace ng

@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "policies/remedy.h"
 #include "review/explain.h"
 #include "review/lint.h"
 #include "review/preset_risks.h"
@@ -41,6 +42,14 @@ std::vector<WayOut> ways_out(const Policy& policy) {
   for (const std::string& phase : phases_of({&policy})) {
     const Matcher matcher(policy, phase);
     for_each_region({&policy}, [&](const Region& region) {
+      if (const Verdict lookup = matcher.judge(region.name); lookup.allowed()) {
+        for (const Match& match : lookup.matches) {
+          for (const RecordType type : match.rule->records) {
+            ways[fmt::format("Data by DNS: in, as {} records; out, in the names that are asked", text_of(type))].insert(
+                region.host.host_text());
+          }
+        }
+      }
       for (const Ports::Range& slice : region.slices) {
         const Port port = first_port(slice);
         std::optional<Destination> to;

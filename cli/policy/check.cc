@@ -53,9 +53,9 @@ class CheckCommand : public Command {
       out += fmt::format("{}:{}: warning: {} [{}]\n", file_, each.line, each.message, each.code);
     size_t targets = 0;
     for (const Rule& rule : policy.rules) targets += rule.targets.size();
-    out +=
-        fmt::format("{} is valid: {} allowed, {} denied, {}, {}.\n\n", file_, counted(targets, "target"),
-                    policy.deny.size(), counted(policy.secrets.size(), "secret"), counted(warnings.size(), "warning"));
+    out += fmt::format("{} is valid: {} allowed, {} denied, {}{}, {}.\n\n", file_, counted(targets, "target"),
+                       policy.deny.size(), policy.quiet.empty() ? "" : fmt::format("{} quiet, ", policy.quiet.size()),
+                       counted(policy.secrets.size(), "secret"), counted(warnings.size(), "warning"));
     out += ways.empty() ? "No way out: the sandbox is offline.\n" : "Ways out that remain\n";
     for (const WayOut& way : ways) out += fmt::format("  {}:\n      {}\n", way.how, Cell(way.hosts).text);
     return out;

@@ -37,11 +37,16 @@ class DiffCommand : public Command {
     const Policy after = read_policy(load_policy_file(new_));
     const Table added = gains_table("Newly allowed", gains(before, after));
     const Table removed = gains_table("No longer allowed", gains(after, before));
-    const std::string closing = added.rows.empty() ? "Nothing is newly allowed.\n" : "";
+    const Table quiet = gains_table("Newly quiet", silences(before, after));
+    const Table loud = gains_table("No longer quiet", silences(after, before));
     if (json_) {
-      print_out(fmt::format("{{\"newly_allowed\": {}, \"no_longer_allowed\": {}}}\n", added.json(), removed.json()));
+      print_out(fmt::format(
+          "{{\"newly_allowed\": {}, \"no_longer_allowed\": {}, \"newly_quiet\": {}, \"no_longer_quiet\": {}}}\n",
+          added.json(), removed.json(), quiet.json(), loud.json()));
     } else {
-      print_out((markdown_ ? added.markdown() + removed.markdown() : added.text() + removed.text()) + closing);
+      std::string out;
+      for (const Table* table : {&added, &removed, &quiet, &loud}) out += markdown_ ? table->markdown() : table->text();
+      print_out(out + (added.rows.empty() ? "Nothing is newly allowed.\n" : ""));
     }
     return added.rows.empty() ? 0 : 1;
   }

@@ -11,6 +11,7 @@
 #include "formats/spelling.h"
 #include "formats/syntax.h"
 #include "formats/text_file.h"
+#include "policies/remedy.h"
 #include "review/regions.h"
 
 namespace ng {
@@ -20,6 +21,9 @@ std::vector<std::string> conditions_of(const Rule& rule) {
   std::vector<std::string> conditions;
   if (!rule.phases.empty()) conditions.push_back("phases: " + join(rule.phases));
   for (const Prefix& range : rule.private_ranges) conditions.push_back("private: " + range.text());
+  std::vector<std::string> types;
+  for (const RecordType type : rule.records) types.emplace_back(text_of(type));
+  if (!types.empty()) conditions.push_back("records: " + join(types));
   if (rule.max_upload) conditions.push_back("max_upload: " + size_text(*rule.max_upload));
   if (!rule.requests) return conditions;
   std::vector<std::string> patterns;
@@ -99,24 +103,57 @@ class ExplainCommand : public Command {
     return target.text();
   }
 
-  static std::string fix_for(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
+  // The block that a gate would record, on the first of the ports.
+  static Event block_of(const Inquiry& inquiry, const Explanation& answer) {
+    const Target& target = inquiry.target;
+    // A URL with no path stands for its host, unless only its request is at fault.
+    const bool is_request = answer.verdict.reason == Reason::kRequestNotAllowed ||
+                            (!inquiry.method.empty() && (inquiry.method != "GET" || inquiry.path != "/"));
+    const bool by_name = target.kind == Target::Kind::kName;
+    return {.layer = inquiry.scheme.empty() ? Layer::kPacket : Layer::kHttp,
+            .reason = answer.verdict.reason,
+            .name = target.name.text(),
+            .address = by_name ? inquiry.resolves_to : target.prefix.first(),
+            .port = first_port(answer.ports.ranges()[0]),
+            .method = is_request && by_name ? inquiry.method : "",
+            .path = printable(inquiry.path.substr(0, inquiry.path.find('?')), bound::kShownPathBytes)};
+  }
+
+  static Remedy remedy_of(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
+    const Reason reason = answer.verdict.reason;
+    if (reason == Reason::kRequestNotAllowed) return remedy_for(block_of(inquiry, answer), matcher);
+    if (reason != Reason::kNotAllowed && reason != Reason::kWrongPort) return {.words = other_fix(inquiry, answer)};
+    for (const std::string& phase : phases_of({&matcher.policy()})) {
+      if (phase == matcher.phase()) continue;
+      const auto allows = [&](const Explanation& each) {
+        return each.verdict.allowed() && !(each.ports & answer.ports).empty();
+      };
+      const Matcher other(matcher.policy(), phase);
+      if (std::ranges::any_of(explain(other, {}, inquiry), allows)) return {.words = "run with --phase " + phase};
+    }
+    Remedy remedy = remedy_for(block_of(inquiry, answer), matcher);
+    if (remedy.rule) remedy.rule->targets[0].ports = answer.ports;
+    if (remedy.target.empty() && remedy.phase.empty()) return remedy;
+    const std::string warning = remedy.words.empty() ? "" : " (" + remedy.words + ")";
+    return {.words = fmt::format("add \"{}\" to `allow`{}", subject_of(inquiry, answer), warning)};
+  }
+
+  static std::string quiet_entry(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
+    Event block = block_of(inquiry, answer);
+    if (!block.name.empty() && !matcher.judge(inquiry.target.name).allowed())
+      block.port.reset();  // it ends at the lookup
+    const Matches quiet = answer.verdict.allowed() ? Matches() : matcher.quieting(block);
+    if (quiet.empty()) return "";
+    return fmt::format("{} at {}", quiet[0].target->text(), place_of(matcher.policy(), *quiet[0].target, nullptr));
+  }
+
+  static std::string other_fix(const Inquiry& inquiry, const Explanation& answer) {
     switch (answer.verdict.reason) {
-      case Reason::kNotAllowed:
-      case Reason::kWrongPort:
-        for (const std::string& phase : phases_of({&matcher.policy()})) {
-          if (phase == matcher.phase()) continue;
-          if (explain(Matcher(matcher.policy(), phase), {}, inquiry)[0].verdict.allowed())
-            return "run with --phase " + phase;
-        }
-        return fmt::format("add \"{}\" to `allow`", subject_of(inquiry, answer));
       case Reason::kDenied:
         return "remove the `deny` entry, which beats every `allow`";
       case Reason::kPrivateAddress:
         return inquiry.resolves_to ? "give its rule a `private` range that holds the address"
                                    : "allow a range that is wholly private";
-      case Reason::kRequestNotAllowed:
-        return fmt::format("add \"{} {}\" to `requests`", inquiry.method,
-                           inquiry.path.substr(0, inquiry.path.find('?')));
       case Reason::kNotTls:
       case Reason::kBadRequest:
         return fmt::format("use the other scheme, as this port is verified by {}", text_of(answer.verdict.verify));
@@ -127,12 +164,13 @@ class ExplainCommand : public Command {
 
   static std::string as_json(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
     const Verdict& verdict = answer.verdict;
+    const Remedy remedy = remedy_of(matcher, inquiry, answer);
     return fmt::format(
-        R"({{"target": {}, "verdict": "{}", "reason": "{}", "verify": "{}", "request": {}, "secrets": {}, "fix": {}, "rules": {}}})",
+        R"({{"target": {}, "verdict": "{}", "reason": "{}", "verify": "{}", "request": {}, "secrets": {}, "fix": {}, "fix_rule": {}, "quiet": {}, "rules": {}}})",
         Cell(subject_of(inquiry, answer)).json, verdict.allowed() ? "allow" : "deny", text_of(verdict.reason),
         verdict.allowed() ? text_of(verdict.verify) : "", Cell(answer.pattern ? text_of(*answer.pattern) : "").json,
-        Cell(secret_names(answer)).json, Cell(fix_for(matcher, inquiry, answer)).json,
-        rules_of(matcher, verdict).json());
+        Cell(secret_names(answer)).json, Cell(remedy.words).json, json_string(remedy.rule ? toml_of(*remedy.rule) : ""),
+        !quiet_entry(matcher, inquiry, answer).empty(), rules_of(matcher, verdict).json());
   }
 
   static std::string as_text(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
@@ -156,9 +194,17 @@ class ExplainCommand : public Command {
     for (const Secret* secret : answer.secrets) {
       say("secret", secret->name + " replaces its placeholder; other credentials " +
                         (secret->foreign_credentials ? "pass" : "are refused"));
+      for (const auto& [key, places] : {std::pair("headers", &secret->headers),
+                                        {"query", &secret->query},
+                                        {"json_fields", &secret->json_fields},
+                                        {"form_fields", &secret->form_fields}}) {
+        if (!places->empty()) say("", fmt::format("{}: {}", key, join(*places)));
+      }
     }
-    say("to allow", readable(fix_for(matcher, inquiry, answer)));
-    return out;
+    say("quiet", readable(quiet_entry(matcher, inquiry, answer)));
+    const Remedy remedy = remedy_of(matcher, inquiry, answer);
+    say("to allow", readable(remedy.words) + (remedy.rule ? ", with this rule:" : ""));
+    return remedy.rule ? out + toml_of(*remedy.rule, std::string(11, ' ')) : out;
   }
 
   std::vector<std::string> words_;

@@ -11,6 +11,7 @@
 #include "formats/policy_file.h"
 #include "formats/text_file.h"
 #include "io/file.h"
+#include "policies/remedy.h"
 #include "sandbox/confine.h"
 
 namespace ng {
@@ -84,9 +85,15 @@ class LearnCommand : public Command {
     for (const Item& item : lesson.allow) {
       fmt::print(stderr, "namegate: learned {}{}\n", item.value, item.comment.empty() ? "" : " (" + item.comment + ")");
     }
+    for (const Rule& rule : lesson.rules) {
+      fmt::print(stderr, "namegate: learned requests for {}, as this rule:\n{}", rule.targets[0].text(),
+                 toml_of(rule, "    "));
+    }
     for (const std::string& missed : lesson.missed) fmt::print(stderr, "namegate: not learned: {}\n", missed);
-    if (status != 0)
-      fmt::print(stderr, "namegate: the command failed with status {}, so it may need more than this\n", status);
+    if (status != 0) {
+      fmt::print(stderr, "namegate: the command failed with status {}, so it may need more than this{}\n", status,
+                 lesson.rules.empty() ? "" : "; `requests` stay in force while learning, so learn again");
+    }
   }
 
   std::string real_folder() const { return real_path(std::filesystem::path(output_).parent_path() / "."); }
@@ -108,7 +115,7 @@ class LearnCommand : public Command {
 
   // What was learned is on standard error by now, so a failure here loses nothing.
   void save(const Learner::Lesson& lesson, bool in_place) const {
-    if (in_place && lesson.allow.empty() && lesson.presets.empty()) {
+    if (in_place && lesson.allow.empty() && lesson.presets.empty() && lesson.rules.empty()) {
       fmt::print(stderr, "namegate: nothing to add to {}\n", known_.path);
       return;
     }

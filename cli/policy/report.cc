@@ -2,6 +2,7 @@
 
 #include "cli/policy/commands.h"
 #include "cli/policy/output.h"
+#include "cli/policy/report_fixes.h"
 #include "cli/policy/report_page.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -44,11 +45,14 @@ Table lookups_table(const Summary& summary) {
   return table;
 }
 
-Table incidents_table(std::string title, const std::map<Summary::Incident, uint64_t>& incidents) {
-  Table table{std::move(title), {"host", "port", "request", "layer", "reason", "count"}};
-  for (const auto& [each, count] : ranked(incidents, std::identity())) {
+Table incidents_table(std::string title, const Summary::Incidents& incidents, const char* last_column = nullptr,
+                      const std::function<Cell(const Summary::Incident&)>& last_cell = nullptr) {
+  Table table{std::move(title), {"host", "port", "request", "layer", "reason", "count", "program"}};
+  if (last_column) table.columns.emplace_back(last_column);
+  for (const auto& [each, tally] : ranked(incidents, [](const Summary::Tally& one) { return one.count; })) {
     table.rows.push_back({each.destination.host, port_text(each.destination.port), each.request, each.layer,
-                          each.reason, Cell::number(count)});
+                          each.reason, Cell::number(tally.count), each.program});
+    if (last_column) table.rows.back().push_back(last_cell(each));
   }
   return table;
 }
@@ -63,6 +67,9 @@ Table unused_table(const Summary& summary, const Policy& policy) {
   Table table{"Never used", {"target", "where", "why"}};
   for (const auto& [target, rule] : unused_targets(summary, policy)) {
     table.rows.push_back({target->text(), place_of(policy, *target, rule), rule->why});
+  }
+  for (const Target* target : unused_quiet(summary, policy)) {
+    table.rows.push_back({"quiet " + target->text(), place_of(policy, *target, nullptr), ""});
   }
   for (const Secret& secret : policy.secrets) {
     const auto use = summary.secrets.lower_bound({secret.name, ""});
@@ -79,7 +86,7 @@ class ReportCommand : public Command {
             "Sum up logs: destinations, bytes, blocks and unused rules",
             "namegate report --policy namegate.toml --html run.log > report.html",
             {{"LOG", &logs_, "", "Files that --log wrote; - for standard input", true},
-             {"--policy", &policy_, "FILE", "Also list the rules of this policy that were never used"},
+             {"--policy", &policy_, "FILE", "Fit the fixes to this policy, and list its rules that were never used"},
              {"--sandbox", &sandbox_, "ID", "Only the records of this sandbox"},
              {"--markdown", &markdown_, "", "Print Markdown, for a CI summary"},
              {"--html", &html_, "", "Print one self-contained page, with a timeline"},
@@ -91,13 +98,21 @@ class ReportCommand : public Command {
       throw Error("--markdown, --html and --json are three formats; give one");
     const Policy policy = policy_.empty() ? Policy() : read_policy(load_policy_file(policy_));
     for (const std::string& log : logs_) read(log);
-    const std::vector<Table> tables{incidents_table("Blocks", summary_.blocks),
+    const Fixes fixes(policy, summary_.blocks);
+    const auto fix = [&](const Summary::Incident& block) { return fixes.words_for(block); };
+    const auto detail = [](const Summary::Incident& note) { return note.detail; };
+    const std::vector<Table> tables{incidents_table("Blocks", summary_.blocks, "fix", fix),
                                     destinations_table(summary_),
                                     lookups_table(summary_),
                                     incidents_table("Allowed, but could not be reached", summary_.failures),
+                                    incidents_table("Notes", summary_.notes, "detail", detail),
+                                    incidents_table("Quiet blocks", summary_.quiet_blocks),
                                     secrets_table(summary_),
                                     unused_table(summary_, policy)};
-    print_out(json_ ? as_json(tables) : html_ ? report_page(summary_, headlines(), tables) : as_text(tables));
+    const std::string rules = fixes.rules();
+    print_out(json_   ? as_json(tables, rules)
+              : html_ ? report_page(summary_, headlines(), tables, rules)
+                      : as_text(tables, rules));
     return 0;
   }
 
@@ -119,7 +134,7 @@ class ReportCommand : public Command {
     for (const auto& [to, use] : summary_.uses) {
       if (to.port) total = {total.flows + use.flows, total.sent + use.sent, total.received + use.received};
     }
-    for (const auto& [incident, count] : summary_.blocks) blocks += count;
+    for (const auto& [incident, tally] : summary_.blocks) blocks += tally.count;
     std::vector<std::string> lines{fmt::format("{}, {} sent, {} received, {}.", counted(total.flows, "flow"),
                                                size_text(total.sent), size_text(total.received),
                                                counted(blocks, "block"))};
@@ -133,18 +148,21 @@ class ReportCommand : public Command {
     return lines;
   }
 
-  std::string as_text(const std::vector<Table>& tables) const {
+  std::string as_text(const std::vector<Table>& tables, const std::string& rules) const {
     std::string out = (markdown_ ? "## namegate report\n\n" : "") + join(headlines(), "\n") + "\n\n";
     for (const Table& table : tables) out += markdown_ ? table.markdown() : table.text();
-    return out;
+    if (rules.empty()) return out;
+    return out + (markdown_ ? fmt::format("### {}\n\n```toml\n{}```\n", kRulesTitle, rules)
+                            : fmt::format("{}\n\n{}", kRulesTitle, rules));
   }
 
-  std::string as_json(const std::vector<Table>& tables) const {
-    constexpr std::array kKeys{"blocks", "destinations", "only_looked_up", "failures", "secrets", "unused"};
+  std::string as_json(const std::vector<Table>& tables, const std::string& rules) const {
+    constexpr std::array kKeys{"blocks", "destinations", "only_looked_up", "failures",
+                               "notes",  "quiet_blocks", "secrets",        "unused"};
     std::string out = fmt::format(R"({{"records": {}, "lost": {}, "left_out": {}, "unreadable": {})", summary_.records,
                                   summary_.lost, summary_.left_out, unreadable_);
     for (size_t i = 0; i < tables.size(); ++i) out += fmt::format(",\n\"{}\": {}", kKeys.at(i), tables[i].json());
-    return out + "}\n";
+    return out + ",\n\"rules\": " + json_string(rules) + "}\n";
   }
 
   std::vector<std::string> logs_;

@@ -67,12 +67,13 @@ std::string utc_text(int64_t time) {
   return {out.data(), strftime(out.data(), out.size(), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&value, &parts))};
 }
 
-std::string report_page(const Summary& summary, const std::vector<std::string>& lines,
-                        const std::vector<Table>& tables) {
+std::string report_page(const Summary& summary, const std::vector<std::string>& lines, const std::vector<Table>& tables,
+                        const std::string& rules) {
   std::string page(kPageHead);
   for (const std::string& line : lines) page += "<p>" + html_escaped(line) + "</p>\n";
   page += timeline_chart(summary);
   for (const Table& table : tables) page += table.html();
+  if (!rules.empty()) page += fmt::format("<h2>{}</h2><pre>{}</pre>\n", kRulesTitle, html_escaped(rules));
   return page + "</body></html>\n";
 }
 

@@ -176,6 +176,19 @@ TEST(Learn, AddsToAFileAndKeepsTheRest) {
   EXPECT_EQ(phased.rules.at(1).phases, Lines{"p"});
 }
 
+TEST(Learn, ProposesNothingQuietAndNothingFromANote) {
+  LogRecord note = flow("noted.test", 443);
+  note.reason = "note";
+  note.detail = "why";
+  LogRecord cut = flow("cut.test", 443);
+  cut.reason = "cut_short";
+  const auto lesson = learned({flow("a.t.test", 0), flow("a.t.test", 443), flow("p.test", 0), flow("p.test", 443),
+                               flow("p.test", 22), note, cut},
+                              {.text = "quiet = ['*.t.test', 'p.test:443']"});
+  EXPECT_THAT(values_of(lesson.allow), ElementsAre("cut.test:443", "p.test:22"));
+  EXPECT_THAT(lesson.missed, ElementsAre("noted.test:443 (why)"));
+}
+
 TEST(Learn, LeavesTheConditionsOfAKnownHostInForce) {
   const Matcher matcher(read_policy(Learner({.text = "presets = 'pypi'"}, true).source()));
   EXPECT_FALSE(passes(matcher, "pypi.org", "POST", "/"));

@@ -2,7 +2,9 @@
 #include <random>
 #include <set>
 
+#include "common/text.h"
 #include "formats/spelling.h"
+#include "policies/remedy.h"
 #include "review/diff.h"
 #include "review/lint.h"
 #include "tests/unit/policies/reading.h"
@@ -202,10 +204,58 @@ TEST(Diff, NeverSaysNothingNewWhenSomethingIs) {
   EXPECT_GT(widened, 300);
 }
 
+TEST(Remedy, APastedRuleAddsOneRequestAndTakesNothingAway) {
+  const Lines conditions{
+      "", "private = '10.0.0.0/24'", "verify = 'host'", "verify = 'sni'", "records = 'TXT'", "phases = 'p'"};
+  const Lines hosts{"x.a.test:443", "*.a.test", "*.test:443"};
+  const Event block{
+      .reason = Reason::kRequestNotAllowed, .name = "x.a.test", .port = Port{443}, .method = "PUT", .path = "/x"};
+  std::mt19937 random(1);
+  const auto pick = [&](const Lines& from) { return from[random() % from.size()]; };
+  for (int i = 0; i < 200; ++i) {
+    std::string before = rule_with("other.example", "phases = 'p'");
+    const std::string host = pick(hosts);
+    before += rule_with(host, "requests = 'GET /a/**'\n" + pick(conditions));
+    before += rule_with(host, pick({"requests = 'HEAD /*'\n", ""}) + pick(conditions));
+    before += rule_with("*.test:443", "requests = 'POST /'\n" + pick(conditions));
+    const std::string after = before + toml_of(remedy_for(block, Matcher(policy_of(before), "p")).rule.value());
+    EXPECT_THAT(gained(before, after), ElementsAre("x.a.test 443 in p: requests PUT /x")) << after;
+    EXPECT_THAT(gained(after, before), IsEmpty()) << after;
+  }
+}
+
+TEST(Remedy, APatternReadsBackAsThatRequestOrIsNotOffered) {
+  int offered = 0;
+  for (int byte = 0; byte < 256; ++byte) {
+    for (const std::string& path : {"/a" + std::string(1, static_cast<char>(byte)), fmt::format("/a%{:02X}b", byte)}) {
+      const auto pattern = pattern_for("PUT", printable(path));
+      if (!pattern || !RequestPath::parse(path)) continue;
+      ++offered;
+      const Matcher matcher(
+          policy_of(toml_of(rule_for_requests(Matcher(Policy()), *Name::parse("a.test"), {443}, {*pattern}))));
+      EXPECT_TRUE(passes(matcher, "a.test", "PUT", path)) << byte;
+      EXPECT_FALSE(passes(matcher, "a.test", "PUT", "/axxb")) << byte;
+    }
+  }
+  EXPECT_GT(offered, 400);
+  EXPECT_FALSE(pattern_for("*", "/"));
+  EXPECT_FALSE(pattern_for("PUT", printable("/" + std::string(300, 'a'))));
+}
+
 Lines warned(const std::string& text) {
   Lines codes;
   for (const Warning& warning : lint(policy_of(text))) codes.push_back(warning.code);
   return codes;
+}
+
+TEST(Lint, KnowsQuietAndRecords) {
+  EXPECT_THAT(warned("allow = 'a.b.test'\nquiet = ['*.b.test', 'a.b.test:22', '10.0.0.0/8']"), IsEmpty());
+  EXPECT_THAT(warned("allow = '*.b.test'\nquiet = 'a.b.test'"), ElementsAre("quiet_allowed"));
+  EXPECT_THAT(warned("allow = '*.b.test'\nquiet = 'a.b.test'\ndeny = 'a.b.test'"), IsEmpty());
+  EXPECT_THAT(warned("quiet = ['a.test', 'A.test']"), ElementsAre("duplicate"));
+  EXPECT_THAT(warned("allow = '*.b.test'\n" + rule_with("a.b.test", "records = 'SRV'")), IsEmpty());
+  EXPECT_THAT(warned("[[rule]]\nany_public_name = true\nrequests = 'GET /**'\nrecords = 'TXT'"),
+              ElementsAre("wide_records"));
 }
 
 TEST(Lint, WarnsOfWhatIsWiderThanItLooksOrIdle) {

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "review/summary.h"
+
+namespace ng {
+
+// What a gate would say of the most frequent blocks, and the rules that it would offer.
+class Fixes {
+ public:
+  Fixes(const Policy& policy, const Summary::Incidents& blocks);  // the policy may be empty
+
+  std::string words_for(const Summary::Incident& block) const;
+  std::string rules() const;  // TOML
+
+ private:
+  std::string fix(const Event& block, const Matcher& matcher, bool knows_the_rule);
+
+  std::map<Summary::Incident, std::string> words_;
+  std::set<std::string> rules_;
+};
+
+}  // namespace ng
