@@ -20,6 +20,7 @@ namegate_library(cli
     policy/output.cc
     policy/presets.cc
     policy/report.cc
+    policy/report_fixes.cc
     policy/report_page.cc
     policy/table.cc
     run.cc

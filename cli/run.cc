@@ -139,7 +139,11 @@ int run_sandbox(RunOptions& options) {
   Sandbox sandbox(sandbox_spec(options, provision));
   std::optional<std::string> refusal;
   gate.open(
-      worker, std::move(egress), [&] { return GateHandle::Parts{sandbox.take_sockets(), provision.setup()}; },
+      worker, std::move(egress),
+      [&] {
+        return GateHandle::Parts{
+            sandbox.take_sockets(), provision.setup(), {}, options.tap.empty() ? sandbox.network() : 0};
+      },
       [&](const std::string& error) { refusal = error; });
   while (!refusal) loop.turn();
   if (!refusal->empty()) throw Error("{}", *refusal);

@@ -123,11 +123,21 @@ inline constexpr int kListenBacklog = 16384;
 inline constexpr auto kLogWait = 2s;    // at the end of a run, for each of the worker and the launcher
 inline constexpr size_t kNotices = 50;  // for each reason
 inline constexpr size_t kRepeatingEvents = 1024;
+inline constexpr size_t kShownPathBytes = 1024;
+inline constexpr auto kProgramWait = 100ms;      // for the name of a refused program; its refusal waits too
+inline constexpr uint64_t kProgramNamings = 64;  // at once
+inline constexpr uint64_t kProgramNamingsPerSecond = 16;
+inline constexpr size_t kProgramQuestions = 128;  // unanswered, per worker
+inline constexpr int kProgramSearchShare = 10;    // a worker's questions get one part in so many of a core's time,
+inline constexpr auto kProgramSearchDebt = 10s;   // and may draw on that this far ahead
+inline constexpr size_t kProgramNameBytes = 256;
+inline constexpr size_t kSocketTableBytes = 4 << 20;
 inline constexpr size_t kUnsentLogBytes = 2 << 20;  // per worker; no share of it gets more than half
 
 // Between the launcher and one worker
 inline constexpr auto kWorkerWait = 30s;  // for a receipt; then the worker is killed
 inline constexpr auto kWorkerPing = 1s;
+inline constexpr auto kExitStatusWait = 200ms;
 inline constexpr size_t kOrdersInFlight = 4;
 inline constexpr size_t kQueuedOrders = 65536;
 inline constexpr size_t kOrderBytes = 256 << 20;

@@ -8,6 +8,7 @@ namegate_library(daemon
     control_socket.cc
     fleet.cc
     gate_handle.cc
+    grant_effect.cc
     metrics.cc
     minted_secrets.cc
     permissions.cc

@@ -164,7 +164,8 @@ GateHandle::Parts AttachedSandbox::open_parts() {
   std::ranges::transform(sockets.families, std::back_inserter(families_), &GateSockets::OfFamily::family);
   return {std::move(sockets),
           {saved_.ca_certificate, secrets.ca_key, secret_values(secrets)},
-          fleet_.store.open_pins(gate_.id())};
+          fleet_.store.open_pins(gate_.id()),
+          saved_.netns_inode};
 }
 
 void AttachedSandbox::reopen(const std::function<void()>& then) {

@@ -71,6 +71,7 @@ void fields(Sandbox& m, auto& field) {
   field("placeholders", m.placeholders);
   field("pins", m.pins);
   field("flows", m.flows);
+  field("note", m.note);
 }
 void fields(Sandboxes& m, auto& field) { field("sandboxes", m.sandboxes); }
 void fields(Problem& m, auto& field) { field("error", m.error); }

@@ -68,6 +68,7 @@ struct Sandbox {
   std::map<std::string, std::string> placeholders;
   std::optional<std::vector<LivePin>> pins;  // both only when one sandbox is asked for
   std::optional<std::vector<LiveFlow>> flows;
+  std::string note;  // on a grant that does not do just what it says
 };
 
 struct Sandboxes {

@@ -158,6 +158,7 @@ components:
       properties:
         id: {type: string}
         error: {type: string, description: "Why the gate is shut, if it is. The daemon keeps trying to open it"}
+        note: {type: string, description: "In the answer to a grant: why it changes nothing, or which conditions it lifts"}
         policy_name: {type: string}
         phase: {type: string}
         grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}

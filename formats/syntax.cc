@@ -204,17 +204,4 @@ RequestPattern parse_pattern(std::string_view text) {
   return {std::move(method), path->segments()};
 }
 
-std::string text_of(const RequestPattern& pattern) {
-  std::string out = pattern.method() + ' ';
-  for (const std::string& segment : pattern.segments()) {
-    out += '/';
-    for (const char c : segment) {
-      const auto byte = static_cast<uint8_t>(c);
-      const bool plain = byte > ' ' && byte < 0x7f && std::string_view("/%?#\"").find(c) == std::string_view::npos;
-      out += plain ? std::string(1, c) : fmt::format("%{:02x}", byte);
-    }
-  }
-  return out;
-}
-
 }  // namespace ng

@@ -2,7 +2,9 @@
 
 #include "common/text.h"
 #include "formats/policy_file.h"
+#include "formats/syntax.h"
 #include "fuzz/fuzz.h"
+#include "policies/remedy.h"
 #include "review/learn.h"
 #include "review/summary.h"
 
@@ -12,9 +14,14 @@ void ng::fuzz(std::string_view input) {
   for (const std::string_view line : split(input, '\n')) {
     const auto record = LogRecord::parse(line);
     if (!record) continue;
-    for (const char c :
-         record->name + record->path + record->method + record->reason + record->layer + record->secret) {
+    for (const char c : record->name + record->path + record->method + record->reason + record->layer + record->secret +
+                            record->program) {
       expect(c >= ' ' && c <= '~');
+    }
+    // A pattern that is offered reads back as itself, and has no star.
+    if (const auto pattern = pattern_for(record->method, record->path)) {
+      const std::string text = text_of(*pattern);
+      expect(parse_pattern(text) == *pattern && text.find('*') == std::string::npos);
     }
     summary.add(*record);
     learner.add(*record);

@@ -6,6 +6,7 @@ namegate_library(gate
     names.cc
     orders.cc
     pin_file.cc
+    program_asker.cc
     reporter.cc
     upload_counts.cc
     wording.cc

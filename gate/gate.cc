@@ -36,7 +36,7 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
           context.loop, [this] { put_in_force(base_, grants_, /*must=*/true); }, Timer::Kind::kDeadline),
       matcher_(with_grants(base_, grants_)),
       host_(with_egress(context.host, std::move(egress))),
-      reporter_(context.loop, context.outputs, id),
+      reporter_(context.loop, context.outputs, id, matcher_, pin_table_),
       ruleset_(std::move(sockets.rules)),
       rejects_(
           context.loop, std::move(sockets.rejects), [this](const RejectedPacket& packet) { on_rejected(packet); },
@@ -127,6 +127,8 @@ void Gate::on_rejected(const RejectedPacket& packet) {
     event.detail = "only TCP and UDP pass, so ping does not work";
     return record(event);
   }
+  // A refused TCP socket is in no table by now.
+  if (packet.port->protocol == Protocol::kUdp) event.client = {packet.source_port, Protocol::kUdp};
   const Admission admission = admit(packet.destination, *packet.port, {}, {}, context_.loop.now());
   const Reason reason = admission.verdict.reason;
   if (reason == Reason::kWrongPort || reason == Reason::kDenied || reason == Reason::kForbiddenAddress) {

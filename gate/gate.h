@@ -73,6 +73,13 @@ class Gate final : private Gatekeeper {
   const Matcher& matcher() const override { return *matcher_; }
   const Host& host() const override { return host_; }
   void record(const Event& event) override { reporter_.record(event); }
+  void record_then(const Event& block, std::function<void()> refuse) override {
+    const auto then = [this, refuse = std::move(refuse)](const Event& named) {
+      record(named);
+      refuse();
+    };
+    if (!reporter_.hold_for_program(block, then)) then(block);
+  }
   uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
   Admission admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
                   Time since) const override;

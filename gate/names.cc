@@ -10,8 +10,18 @@ void Gate::on_query(Query&& query, const Listener::Client& client) {
   const Time now = context_.loop.now();
 
   // Nothing goes upstream for a name that is not allowed, or past a budget.
-  if (const auto refusal = query_filter_.check(query, *matcher_, host_, now)) {
-    if (refusal->block) record(*refusal->block);
+  if (auto refusal = query_filter_.check(query, *matcher_, host_, now)) {
+    if (refusal->block) {
+      refusal->block->client = {client.peer.endpoint().port, client.connection ? Protocol::kTcp : Protocol::kUdp};
+      const auto refuse = [this, client, query, reply = refusal->reply](const Event& named) {
+        record(named);
+        listener_.reply(client, query, reply, 0);
+        Listener::flush();
+      };
+      if (reporter_.hold_for_program(*refusal->block, refuse)) return;
+      refusal->block->client.reset();
+      record(*refusal->block);
+    }
     return listener_.reply(client, query, refusal->reply, 0);
   }
 

@@ -29,7 +29,7 @@ auto fields(GateSockets::OfFamily& v) {
   return std::tie(v.family, v.dns_udp, v.dns_tcp, v.relay_udp, v.relay_tcp, v.raw_udp);
 }
 auto fields(GateSockets& v) { return std::tie(v.families, v.rules, v.rejects, v.host_ports, v.published); }
-auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour); }
+auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour, v.programs); }
 auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams); }
 auto fields(order::SetRoots& v) { return std::tie(v.pem); }
 auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file); }

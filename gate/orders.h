@@ -32,6 +32,7 @@ struct SetOutputs {
   Fd notices;
   bool terminal = false;
   bool colour = false;
+  Fd programs;  // for ProgramQuestions, or none
 };
 
 struct SetHost {

@@ -71,6 +71,7 @@ class Worker {
     Outputs& outputs = context_.outputs;
     if (order.log) outputs.log.emplace(context_.loop, std::move(order.log));
     if (order.notices) outputs.notices.emplace(context_.loop, std::move(order.notices));
+    if (order.programs) outputs.programs.emplace(context_.loop, std::move(order.programs));
     outputs.terminal = order.terminal;
     outputs.colour = order.colour;
   }

@@ -6,8 +6,10 @@ namegate_library(launcher
     java_store.cc
     log_writer.cc
     program.cc
+    program_finder.cc
     provision.cc
     secret_source.cc
+    socket_owner.cc
     trust.cc
     worker_pool.cc
     worker_process.cc

@@ -155,6 +155,7 @@ Matcher::Matcher(Policy policy, std::string phase) : policy_(std::move(policy)),
     for (const Target& target : rule.targets) allow_.add({&target, &rule});
   }
   for (const Target& target : policy_.deny) deny_.add({&target});
+  for (const Target& target : policy_.quiet) quiet_.add({&target});
 }
 
 Matcher::Matcher(std::shared_ptr<const Matcher> base, std::span<const Grant> grants)
@@ -261,6 +262,22 @@ Reach Matcher::reach(const Name& name, const Address& address, AddressClass addr
   }
   if (!reach.ports.empty()) reach.reason = Reason::kAllowed;
   return reach;
+}
+
+Matches Matcher::quieting(const Event& block) const {
+  Matches found;
+  if (policy().quiet.empty()) return found;
+  const Index& quiet = base_ ? base_->quiet_ : quiet_;
+  quiet.find(Name::parse(block.name).value_or(Name()), found);
+  // A name that may not be looked up never gets as far as a port.
+  if (!block.port && !found.empty() && (block.reason == Reason::kNotAllowed || block.reason == Reason::kDenied))
+    return found;
+  if (block.address) quiet.find(*block.address, found);
+  Matches covering;
+  std::ranges::copy_if(found, std::back_inserter(covering), [&](const Match& match) {
+    return block.port ? match.target->ports.contains(*block.port) : match.target->ports == Ports::all();
+  });
+  return covering;
 }
 
 std::vector<const Secret*> Matcher::secrets_for(const Name& name, Port port) const {

@@ -70,6 +70,8 @@ class Matcher {
 
   // The `deny` entry that shuts every port of this name, if there is one: such a CNAME target is not even looked up.
   const Target* wholly_denied(const Name& name) const;
+  // The `quiet` entries that cover a block. They have no say in any verdict.
+  Matches quieting(const Event& block) const;
   // The secrets that may be sent to this host.
   std::vector<const Secret*> secrets_for(const Name& name, Port port) const;
 
@@ -100,6 +102,7 @@ class Matcher {
   std::string phase_;
   Index allow_;
   Index deny_;
+  Index quiet_;
 };
 
 }  // namespace ng

@@ -1,5 +1,7 @@
 #include "policies/request.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <boost/url/pct_string_view.hpp>
 
@@ -94,6 +96,19 @@ bool RequestPattern::covers(const RequestPattern& other) const {
     return theirs != "**" && segment_matches(ours, theirs);
   };
   return (method_ == "*" || method_ == other.method_) && segments_match(segments_, other.segments_, one_covers);
+}
+
+std::string text_of(const RequestPattern& pattern) {
+  std::string out = pattern.method() + ' ';
+  for (const std::string& segment : pattern.segments()) {
+    out += '/';
+    for (const char c : segment) {
+      const auto byte = static_cast<uint8_t>(c);
+      const bool plain = byte > ' ' && byte < 0x7f && std::string_view("/%?#\"<>`").find(c) == std::string_view::npos;
+      out += plain ? std::string(1, c) : fmt::format("%{:02x}", byte);
+    }
+  }
+  return out;
 }
 
 }  // namespace ng

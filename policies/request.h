@@ -45,4 +45,6 @@ class RequestPattern {
   std::vector<std::string> segments_;
 };
 
+std::string text_of(const RequestPattern& pattern);  // as a policy would have it
+
 }  // namespace ng

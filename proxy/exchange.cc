@@ -221,8 +221,22 @@ void Exchange::cut(Fault fault) {
 }
 
 void Exchange::refuse(const Refusal& refusal) {
-  record(refusal.reason, refusal.detail);
-  answer(refusal);
+  if (origin_ || stage_ == Stage::kOver || stage_ == Stage::kAdmitting) {
+    record(refusal.reason, refusal.detail);
+    return answer(refusal);
+  }
+  stage_ = Stage::kAdmitting;
+  context_.flow.record_then({.layer = Layer::kHttp,
+                             .reason = refusal.reason,
+                             .name = host_.text(),
+                             .detail = refusal.detail,
+                             .method = printable(method_, 32),
+                             .path = printable(path_, bound::kShownPathBytes)},
+                            [this, refusal] {
+                              stage_ = Stage::kAdmitted;
+                              answer(refusal);
+                              context_.wake();
+                            });
 }
 
 void Exchange::answer(const Refusal& refusal) {
@@ -237,7 +251,7 @@ void Exchange::record(Reason reason, std::string detail, std::string secret) {
                         .name = host_.text(),
                         .detail = std::move(detail),
                         .method = printable(method_, 32),
-                        .path = printable(path_),
+                        .path = printable(path_, bound::kShownPathBytes),
                         .secret = std::move(secret)});
 }
 

@@ -47,6 +47,11 @@ class Flow {
 
   // Records an event. The flow fills in the address and port and, where they are empty, its own name and rule.
   virtual void record(Event event) = 0;
+  // Records a block, and calls `refuse`: before this returns or in a later turn, but never once the flow has ended.
+  virtual void record_then(Event block, const std::function<void()>& refuse) {
+    record(std::move(block));
+    refuse();
+  }
   // Ends the flow; safe to call more than once, and from inside the carrier.
   virtual void end() = 0;
 };

@@ -20,6 +20,8 @@ class Gatekeeper {
   // Looks a name up as if the sandbox had asked. If that starts, `done` runs in a later turn.
   virtual bool look_up(const Name& name, Family family, std::function<void()> done) = 0;
   virtual void record(const Event& event) = 0;
+  // Records a block and calls `refuse`: at once or, when the client's program has been named, in a later turn.
+  virtual void record_then(const Event& block, std::function<void()> refuse) = 0;
   // The count of bytes sent under a rule that has a max_upload. It stays where it is for as long as the gate does.
   virtual uint64_t& uploaded(const Rule& rule) = 0;
 };

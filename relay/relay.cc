@@ -57,6 +57,7 @@ void Relay::carry(int addressed, Fd client, const std::function<void(TcpCarrier&
   const auto destination = local_endpoint(addressed);
   TrackedFlow* flow = destination ? open(*destination, Protocol::kTcp) : nullptr;
   if (!flow) return abort_connection(addressed);
+  if (SocketAddress peer; getpeername(client.get(), peer.get(), &peer.size) == 0) flow->client = {peer.endpoint().port};
   flow->attempt([&] {
     auto carrier = std::make_unique<TcpCarrier>(*flow, resources_.pipes, proxy_, std::move(client));
     TcpCarrier& tcp = *carrier;

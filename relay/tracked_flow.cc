@@ -74,12 +74,14 @@ void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up
   // What was admitted only so that the server might speak first, and never did, gets no record of its own.
   if (!first_.complete && traffic_.sent + traffic_.received == 0) admission_.verdict = {};
   if (action == Admission::Action::kRefuse) {
-    shared_.gatekeeper.record({.layer = admission.layer,
-                               .reason = reason,
-                               .name = admission.name.empty() ? first.shown : admission.name.text(),
-                               .address = destination_.address,
-                               .port = port(),
-                               .rule = admission.verdict.rule_text()});
+    return hold({.layer = admission.layer,
+                 .reason = reason,
+                 .name = admission.name.empty() ? first.shown : admission.name.text(),
+                 .address = destination_.address,
+                 .port = port(),
+                 .rule = admission.verdict.rule_text(),
+                 .client = client},
+                [done, action, reason] { done(action, reason); });
   } else {
     first_ = first;
     inspected_ |= action == Admission::Action::kInspect;
@@ -157,13 +159,28 @@ bool TrackedFlow::may_send(size_t bytes) {
   return true;
 }
 
-void TrackedFlow::record(Event event) {
+void TrackedFlow::hold(const Event& block, const std::function<void()>& refuse) {
+  const auto later = [weak = std::weak_ptr(self_), refuse] {
+    const auto self = weak.lock();
+    if (self && !(*self)->ended_) (*self)->attempt(refuse);
+  };
+  shared_.gatekeeper.record_then(block, later);
+}
+
+void TrackedFlow::record_then(Event block, const std::function<void()>& refuse) {
+  hold(filled_in(std::move(block)), refuse);
+}
+
+void TrackedFlow::record(Event event) { shared_.gatekeeper.record(filled_in(std::move(event))); }
+
+Event TrackedFlow::filled_in(Event event) const {
   if (event.layer == Layer::kPacket) event.layer = admission_.layer;
   if (event.name.empty()) event.name = name().text();
   if (event.rule.empty()) event.rule = verdict().rule_text();
   event.address = destination_.address;
   event.port = port();
-  shared_.gatekeeper.record(event);
+  if (is_block(event.reason)) event.client = client;
+  return event;
 }
 
 void TrackedFlow::record_traffic() {

@@ -31,6 +31,7 @@ class TrackedFlow final : public Flow {
   bool may_send(size_t bytes) override;
   void count_received(size_t bytes) override { traffic_.received += bytes; }
   void record(Event event) override;
+  void record_then(Event block, const std::function<void()>& refuse) override;
   void end() override;
 
   Port port() const { return {destination_.port, protocol_}; }
@@ -58,11 +59,14 @@ class TrackedFlow final : public Flow {
   }
 
   std::unique_ptr<Carrier> carrier;
+  std::optional<Port> client;
 
  private:
   Admission ask(const FirstBytes& first) const;
   void adopt(Admission admission);
   void record_traffic();
+  Event filled_in(Event event) const;
+  void hold(const Event& block, const std::function<void()>& refuse);
 
   Shared& shared_;
   Endpoint destination_;

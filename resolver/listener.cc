@@ -51,6 +51,7 @@ class Listener::Connection {
         watch_(owner.loop_, socket_.get(), kEvents, [&owner, id](uint32_t) { owner.serve(id); }),
         resume_(owner.loop_, [&owner, id] { owner.serve(id); }),
         idle_(owner.loop_, [&owner, id] { owner.connections_.erase(id); }) {
+    getpeername(socket_.get(), peer_.get(), &peer_.size);
     idle_.after(bound::kDnsIdle);
     --owner_.budget_.total;
   }
@@ -85,7 +86,7 @@ class Listener::Connection {
         in_.erase(0, message.size() + 2);
         ++unanswered_;
         idle_.after(bound::kDnsIdle);
-        owner_.on_query_(*std::move(query), {.connection = id_});
+        owner_.on_query_(*std::move(query), {.connection = id_, .peer = peer_});
         continue;
       }
       std::array<char, 4096> chunk;
@@ -117,6 +118,7 @@ class Listener::Connection {
   Listener& owner_;
   uint64_t id_;
   Fd socket_;
+  SocketAddress peer_;
   Watch watch_;
   Timer resume_;
   Timer idle_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -95,6 +96,12 @@ Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
 Sandbox::~Sandbox() = default;
 
 GateSockets Sandbox::take_sockets() { return std::move(state_->handles.sockets); }
+
+uint64_t Sandbox::network() const {
+  struct stat status{};
+  fstat(state_->handles.network.get(), &status);
+  return status.st_ino;
+}
 
 void Sandbox::start(Loop& loop, std::function<void(int status)> on_exit) {
   State& state = *state_;

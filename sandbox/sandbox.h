@@ -39,6 +39,7 @@ class Sandbox {
   ~Sandbox();  // kills all of it
 
   GateSockets take_sockets();
+  uint64_t network() const;  // the inode of the command's namespace
 
   // Lets the command run, and from here on passes signals and job control to it. Threads started later must block
   // every signal. The status is the command's, 128 + N for signal N, 126 or 127 as from a shell, or 125 if setting

@@ -12,6 +12,7 @@
 #include "formats/policy_file.h"
 #include "formats/quantity.h"
 #include "formats/text_file.h"
+#include "io/file.h"
 #include "launcher/provision.h"
 
 namespace ng {
@@ -127,7 +128,9 @@ class AllowCommand final : public ApiCommand {
 
   int run() override {
     const auto duration = static_cast<uint64_t>(parse_duration(duration_).count());
-    return report(client().allow(id_, {target_, duration}), "");
+    const api::Sandbox sandbox = client().allow(id_, {target_, duration});
+    if (!sandbox.note.empty()) say(sandbox.note);
+    return report(sandbox, "");
   }
 
  private:
