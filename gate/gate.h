@@ -72,6 +72,7 @@ class Gate final : private Gatekeeper {
   bool pin(const Name& name, const Vetted& vetted, std::span<const Reach> reach, std::span<const Name> aliases);
   void offer_copied_hosts();
   FirstBytes in_full(FirstBytes first, const Address& address, Port port, std::span<const Pin> own) const;
+  void refuse(const Query& query, const Listener::Client& client, const Reply& reply, Event block);
   void on_answer(const Question& question, const Answer& answer, std::vector<Lookups::Waiter> waiters);
   void settle();
   void fail(const Question& question, Vetted& vetted, Reason reason, std::string detail = "");
@@ -81,6 +82,7 @@ class Gate final : private Gatekeeper {
   const Matcher& matcher() const override { return *matcher_; }
   const Host& host() const override { return host_; }
   void record(const Event& event) override { reporter_.record(event); }
+  void record_then(const Event& block, std::function<void()> then) override;
   uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
   Admission admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own,
                   Time since) const override;

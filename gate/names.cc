@@ -33,13 +33,8 @@ void Gate::resolve(Query query, const Listener::Client& client, std::vector<Name
 
   // Nothing goes upstream for a name that is not allowed, or past a budget.
   if (auto refusal = query_filter_.check(query, *matcher_, host_, now)) {
-    std::optional<Event>& block = refusal->block;
-    if (block && (block->reason == Reason::kNotAllowed || block->reason == Reason::kDenied)) {
-      searches_.refused(*query.name, *std::move(block), *matcher_);
-    } else {
-      if (block) record(*block);
-      if (query.name) searches_.saw(*query.name, refusal->reply.rcode == Rcode::kServFail ? kAnswered : kUnanswered);
-    }
+    if (refusal->block) return refuse(query, client, refusal->reply, *std::move(refusal->block));
+    if (query.name) searches_.saw(*query.name, kUnanswered);
     return listener_.reply(client, query, refusal->reply, 0);
   }
 
@@ -63,6 +58,32 @@ void Gate::resolve(Query query, const Listener::Client& client, std::vector<Name
             .detail = "too many are unanswered"});
     respond({Rcode::kServFail, Reason::kQueryLimit}, 0);
   }
+}
+
+// The refusal waits a moment for the name of its program, unless it is likely to be a mere miss along a search list.
+void Gate::refuse(const Query& query, const Listener::Client& client, const Reply& reply, Event block) {
+  const auto tell = [this](const Query& asked, Rcode rcode, Event event) {
+    if (event.reason == Reason::kNotAllowed || event.reason == Reason::kDenied) {
+      return searches_.refused(*asked.name, std::move(event), *matcher_);
+    }
+    record(event);
+    using enum Searches::Outcome;
+    if (asked.name) searches_.saw(*asked.name, rcode == Rcode::kServFail ? kAnswered : kUnanswered);
+  };
+  if (!query.name || context_.names.stems(*query.name).empty()) {
+    block.client = {client.peer.endpoint().port, client.connection ? Protocol::kTcp : Protocol::kUdp};
+  }
+  if (auto* then = reporter_.hold_for_program(block)) {
+    *then = [=, this](const Event& named) {
+      tell(query, reply.rcode, named);
+      listener_.reply(client, query, reply, 0);
+      Listener::flush();
+    };
+    return;
+  }
+  block.client.reset();
+  tell(query, reply.rcode, std::move(block));
+  listener_.reply(client, query, reply, 0);
 }
 
 // The name that the sandbox was last given the address for, or its canonical name. Upstream is not asked.

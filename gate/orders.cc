@@ -33,8 +33,8 @@ auto fields(GateSockets::OfFamily& v) {
 }
 auto fields(GateSockets::Door& v) { return std::tie(v.listener, v.port); }
 auto fields(GateSockets& v) { return std::tie(v.families, v.rules, v.rejects, v.host_ports, v.published); }
-auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour); }
 auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams, v.names); }
+auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour, v.programs); }
 auto fields(order::SetRoots& v) { return std::tie(v.pem); }
 auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file); }
 auto fields(order::Update& v) { return std::tie(v.id, v.rules); }

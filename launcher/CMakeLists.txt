@@ -12,8 +12,10 @@ namegate_library(launcher
     mount_point.cc
     nss_database.cc
     program.cc
+    program_finder.cc
     provision.cc
     secret_source.cc
+    socket_owner.cc
     store_copies.cc
     trust.cc
     worker_pool.cc

@@ -262,9 +262,18 @@ void Exchange::cut(Fault fault) {
   stage_ = Stage::kOver;
 }
 
+// Before anything has gone out, the answer can wait a moment for the name of the client's program.
 void Exchange::refuse(const Refusal& refusal) {
-  record(refusal.reason, refusal.detail);
-  answer(refusal);
+  if (origin_ || stage_ == Stage::kOver || stage_ == Stage::kAdmitting) {
+    record(refusal.reason, refusal.detail);
+    return answer(refusal);
+  }
+  stage_ = Stage::kAdmitting;
+  context_.flow.record_then(event(refusal.reason, refusal.detail), [this, refusal] {
+    stage_ = Stage::kAdmitted;
+    answer(refusal);
+    context_.wake();
+  });
 }
 
 void Exchange::answer(const Refusal& refusal) {
@@ -273,14 +282,18 @@ void Exchange::answer(const Refusal& refusal) {
   if (!responding_) client_->out = answer_for(refusal, host_, method_ != "HEAD");
 }
 
+Event Exchange::event(Reason reason, std::string detail, std::string secret) const {
+  return {.layer = Layer::kHttp,
+          .reason = reason,
+          .name = host_.text(),
+          .detail = std::move(detail),
+          .method = printable(method_, 32),
+          .path = printable(path_, bound::kShownPathBytes),
+          .secret = std::move(secret)};
+}
+
 void Exchange::record(Reason reason, std::string detail, std::string secret) {
-  context_.flow.record({.layer = Layer::kHttp,
-                        .reason = reason,
-                        .name = host_.text(),
-                        .detail = std::move(detail),
-                        .method = printable(method_, 32),
-                        .path = printable(path_),
-                        .secret = std::move(secret)});
+  context_.flow.record(event(reason, std::move(detail), std::move(secret)));
 }
 
 bool Exchange::sending() const {

@@ -62,6 +62,7 @@ class Exchange {
   void offer_room();
   void origin_failed();
   void cut(Fault fault);
+  Event event(Reason reason, std::string detail, std::string secret = "") const;
   void record(Reason reason, std::string detail, std::string secret = "");
 
   const Context& context_;

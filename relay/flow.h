@@ -65,6 +65,11 @@ class Flow {
   // For a flow that ends once a peer has taken what is left for it, which the kernel does not announce. Has the carrier
   // resume() from time to time, and ends the flow if nothing is taken for as long as `patience`.
   virtual void linger(Duration patience) = 0;
+  // Records a block, and calls `refuse`: before this returns or in a later turn, but never once the flow has ended.
+  virtual void record_then(Event block, const std::function<void()>& refuse) {
+    record(std::move(block));
+    refuse();
+  }
   // Ends the flow; safe to call more than once, and from inside the carrier.
   virtual void end() = 0;
   virtual bool ended() const = 0;

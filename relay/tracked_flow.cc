@@ -40,12 +40,14 @@ void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up
   // What was admitted only so that the server might speak first, and never did, gets no record of its own.
   if (!first_.complete && traffic_.sent + traffic_.received == 0) admission_.verdict = {};
   if (action == Admission::Action::kRefuse) {
-    shared_.gatekeeper.record({.layer = admission.layer,
-                               .reason = reason,
-                               .name = admission.name.empty() ? first.shown : admission.name.text(),
-                               .address = destination_.address,
-                               .port = port(),
-                               .rule = admission.verdict.rule_text()});
+    return hold({.layer = admission.layer,
+                 .reason = reason,
+                 .name = admission.name.empty() ? first.shown : admission.name.text(),
+                 .address = destination_.address,
+                 .port = port(),
+                 .rule = admission.verdict.rule_text(),
+                 .client = blocked_client()},
+                [done, action, reason] { done(action, reason); });
   } else {
     first_ = first;
     inspected_ |= action == Admission::Action::kInspect;
@@ -128,14 +130,12 @@ std::optional<Admission> TrackedFlow::admission_at(const Address& address) const
 }
 
 bool TrackedFlow::arrive(const Address& address, const Fd& origin) {
-  if (is_door() || address == destination_.address) {
-    if (!is_door() && !verdict().allowed()) return false;
-  } else if (auto there = admission_at(address)) {
+  if (!is_door() && address != destination_.address) {
+    auto there = admission_at(address);
+    if (!there) return false;
     destination_.address = address;
     admission_.name = there->name;  // so that the old address gets no record
     adopt(*std::move(there));
-  } else {
-    return false;
   }
   traffic_.source = local_endpoint(origin.get());
   if (keep_alive_ > 0s) keep_alive(origin.get(), keep_alive_);
@@ -208,14 +208,36 @@ bool TrackedFlow::may_send(size_t bytes) {
   return true;
 }
 
-void TrackedFlow::record(Event event) {
-  refused_ |= is_block(event.reason);
+void TrackedFlow::hold(const Event& block, const std::function<void()>& refuse) {
+  const auto later = [weak = std::weak_ptr(self_), refuse] {
+    const auto self = weak.lock();
+    if (self) (*self)->attempt(refuse);
+  };
+  shared_.gatekeeper.record_then(block, later);
+}
+
+void TrackedFlow::record_then(Event block, const std::function<void()>& refuse) {
+  hold(filled_in(std::move(block)), refuse);
+}
+
+void TrackedFlow::record(Event event) { shared_.gatekeeper.record(filled_in(std::move(event))); }
+
+// Notes that the flow has had a block, and returns where in the sandbox it comes from.
+std::optional<Port> TrackedFlow::blocked_client() {
+  refused_ = true;
+  SocketAddress peer;
+  if (!carrier || getpeername(carrier->sockets().client, peer.get(), &peer.size) != 0) return std::nullopt;
+  return Port{peer.endpoint().port};
+}
+
+Event TrackedFlow::filled_in(Event event) {
   if (event.layer == Layer::kPacket) event.layer = admission_.layer;
   if (event.name.empty()) event.name = name().text();
   if (event.rule.empty()) event.rule = verdict().rule_text();
   event.address = destination_.address;
   event.port = port();
-  shared_.gatekeeper.record(event);
+  if (is_block(event.reason)) event.client = blocked_client();
+  return event;
 }
 
 void TrackedFlow::record_traffic() {

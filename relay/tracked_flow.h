@@ -39,6 +39,7 @@ class TrackedFlow final : public Flow {
   void count_received(size_t bytes) override { traffic_.received += bytes; }
   void record(Event event) override;
   void linger(Duration patience) override;
+  void record_then(Event block, const std::function<void()>& refuse) override;
   void end() override;
   bool ended() const override { return ended_; }
 
@@ -90,6 +91,9 @@ class TrackedFlow final : public Flow {
   void check_progress();
   bool is_door() const { return verdict().reason == Reason::kDoor; }
   void record_traffic();
+  std::optional<Port> blocked_client();
+  Event filled_in(Event event);
+  void hold(const Event& block, const std::function<void()>& refuse);
 
   Shared& shared_;
   Endpoint destination_;

@@ -52,6 +52,7 @@ class Sandbox {
 
   GateSockets take_sockets();
   std::vector<Fd> take_copies();  // the spec's, in order, without what is mounted inside them
+  uint64_t network() const;  // the inode of the command's namespace
 
   // Lets the command run, and from here on passes signals and job control to it. Threads started later must block
   // every signal. The status is the command's, 128 + N for signal N, 126 or 127 as from a shell, or 125 if setting
