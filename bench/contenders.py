@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig import API, BULK_PORT, CLIENT_CORE, ECHO, GATE_CORE, NGINX, TOKEN, ZONE, Rig, await_server, on_core, probe_dns
+from rig import (API, BULK_PORT, CLIENT_CORE, DISTANT, ECHO, GATE_CORE, NGINX, TOKEN, ZONE, Rig, await_server, on_core,
+                 probe_dns)
 from world import GATE, HOST, P1, P2, UPSTREAM, Namespace, Process, Sandbox, ip
 
 PEER, PEER_CLIENT = "198.19.254.1", "198.19.254.2"
@@ -53,14 +54,19 @@ def _sandbox(rig: Rig, until: ExitStack, prefix: list[str], **env: str) -> Sandb
     return box
 
 
-def namegate(rig: Rig, until: ExitStack, *options: str) -> Contender:
-    command = on_core(GATE_CORE, *RUN, "--policy", rig.write("policy.toml", POLICY), *options, "--")
+def namegate(rig: Rig, until: ExitStack, *options: str, policy: str = POLICY) -> Contender:
+    command = on_core(GATE_CORE, *RUN, "--policy", rig.write("policy.toml", policy), *options, "--")
     box = _sandbox(rig, until, command, TOKEN=TOKEN)
     return Contender(box, box.process, GATE, token=box.python("import os; os.environ['TOKEN']"))
 
 
-def namegate_with_secret(rig: Rig, until: ExitStack) -> Contender:
-    return namegate(rig, until, "--secret", f"TOKEN@{API}", "--upstream-ca", str(rig.ca.path))
+def namegate_with_secret(rig: Rig, until: ExitStack, host: str = API) -> Contender:
+    return namegate(rig, until, "--secret", f"TOKEN@{host}", "--upstream-ca", str(rig.ca.path))
+
+
+def namegate_with_requests(rig: Rig, until: ExitStack) -> Contender:
+    return namegate(rig, until, "--upstream-ca", str(rig.ca.path),
+                    policy=f'[[rule]]\nallow = ["{DISTANT}"]\nrequests = ["* /**"]')
 
 
 def _routed_sandbox(rig: Rig, until: ExitStack) -> Sandbox:

@@ -1,5 +1,6 @@
 """What is measured. Each function takes one sample of one contender, and fails unless the work was really done."""
 
+import filecmp
 import json
 import os
 import re
@@ -17,12 +18,17 @@ from pathlib import Path
 import contenders
 import tools
 from contenders import RUN, Contender, Start
-from rig import API, BULK_PORT, ECHO, FIRST_ADDRESS, NAMES, PACKAGES, REGISTRY, TOKEN, ZONE, Rig, client_hello, name_of
+from rig import (API, BULK_PORT, DISTANT, ECHO, FIRST_ADDRESS, NAMES, PACKAGES, REGISTRY, TOKEN, ZONE, Rig,
+                 client_hello, name_of)
 from world import P1, P2, P3, addresses_in, eventually, read_all
+from world.delay import FAR, ROUND_TRIP_MS
 
 Sample = dict[str, float]
 WINDOW = 100  # queries in flight, as in dnsperf
 CONNECTIONS = 32
+TRANSFERS = [(direction, version) for direction in ("Download", "Upload") for version in ("1.1", "2")]
+TERMINATED: dict[str, Start] = {"request rules": contenders.namegate_with_requests,
+                                "a secret": partial(contenders.namegate_with_secret, host=DISTANT)}
 
 
 def family(pid: int) -> list[int]:
@@ -115,6 +121,40 @@ def requests(rig: Rig, contender: Contender) -> Sample:
     found = re.search(r"(\d+) requests in .*Requests/sec: +([\d.]+)", output, re.DOTALL)
     assert found and "Non-2xx" not in output and "errors" not in output, output
     return {"rate": float(found[2]), "cpu": cpu / int(found[1]) * 1e6}
+
+
+def transfer(rig: Rig, contender: Contender, direction: str, version: str) -> float:
+    """Megabytes a second, from the lookup to the last byte. The origin refuses all but the real token."""
+    source, copy = rig.dir / "distant/source", rig.dir / "distant/copy"
+    if not source.exists():
+        rig.write("distant/source", os.urandom(round(50e6 * rig.seconds)))
+    copy.unlink(missing_ok=True)
+    files = ["--upload-file", source, f"https://{DISTANT}/copy"] if direction == "Upload" else [
+        "--output", copy, f"https://{DISTANT}/source"]
+    # A sandbox trusts only its gate's CA for this host, so a connection that is not terminated fails.
+    roots = "/run/namegate/ca.pem" if contender.process else rig.ca.path
+    output, _ = client(contender, "curl", "-sSf", f"--http{version}", "--max-time", 50, "--cacert", roots, *files,
+                       "-H", f"Authorization: Bearer {contender.token}", "-H", "Expect:",
+                       "--write-out", "%{http_version} %{time_total}")
+    spoken, seconds = output.split()
+    assert spoken == version and filecmp.cmp(source, copy, shallow=False), output
+    return source.stat().st_size / float(seconds) / 1e6
+
+
+def over_the_delay_line(name: str, rig: Rig) -> Sample:
+    """With no gate, one transfer stands beside both of namegate's."""
+    def rates(start: Start) -> list[float]:
+        with ExitStack() as until:
+            contender = start(rig, until)
+            taken = [transfer(rig, contender, *each) for each in TRANSFERS]
+        return taken
+
+    began = time.monotonic()
+    rig.host.connect(FAR, 443).close()
+    assert time.monotonic() - began >= ROUND_TRIP_MS / 1000, "the line does not delay"
+    direct = rates(contenders.no_gate) if name == "no gate" else None
+    return {f"{direction} {version} {why}": rate for why, start in TERMINATED.items()
+            for (direction, version), rate in zip(TRANSFERS, direct or rates(start))}
 
 
 def memory(rig: Rig, contender: Contender) -> Sample:
@@ -220,6 +260,10 @@ MEASURES = {
         _through(requests, namegate=contenders.namegate_with_secret, HAProxy=contenders.haproxy_with_secret,
                  no_gate=contenders.no_gate),
         [Figure("rate", "Requests with a secret added", "/s", target=1), _CPU], ("HAProxy",)),
+    "delay-line": Measure(
+        _named(over_the_delay_line, "namegate", "no gate"),
+        [Figure(f"{direction} {version} {why}", f"{direction} by HTTP/{version}, {ROUND_TRIP_MS} ms, with {why}",
+                "MB/s", target=0.9) for why in TERMINATED for direction, version in TRANSFERS], ("no gate",)),
     "start-up": Measure(
         _named(start_up, "namegate", "script", "bubblewrap"), [Figure("time", "run -- true", "ms", True, 4)],
         ("script",)),

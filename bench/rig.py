@@ -21,14 +21,16 @@ import dns.message
 
 import tools
 from world import P1, P2, UPSTREAM, Authority, Namespace, Network, Process, eventually, ip, seal
+from world.delay import FAR, lay_delay_line
 from world.network import lay_cable
 from world.registries import tarball
 
 CORES = sorted(os.sched_getaffinity(0))
 GATE_CORE, CLIENT_CORE = CORES[0], CORES[-1]
 ZONE, NAMES, FIRST_ADDRESS = "bench.test", 100_000, IPv4Address("198.18.1.0")
-# Port 443 of every address sends back the SNI and closes, except that P2 serves HTTPS.
+# Port 443 of every address sends back the SNI and closes, except that P2 and FAR serve HTTPS.
 ECHO, API, REGISTRY = f"echo.{ZONE}", f"api.{ZONE}", f"registry.{ZONE}"
+DISTANT = f"distant.{ZONE}"  # at the end of the delay line
 BULK_PORT = 5201
 TOKEN = "ghp_" + "0123456789abcdefghijklmnopqrstuvwxyz"
 PACKAGES = [f"package-{number}" for number in range(200)]
@@ -101,7 +103,7 @@ class Rig:
         self.dir.mkdir()
         self._numbers = itertools.count()
         self.ca = Authority()
-        self.certificate = self.ca.issue(API, REGISTRY)
+        self.certificate = self.ca.issue(API, REGISTRY, DISTANT)
         self.env = {"PATH": f"{seal.BINARY.parent}:{tools.search_path()}:{seal.SYSTEM_PATH}", "HOME": str(self.dir),
                     "NODE_EXTRA_CA_CERTS": str(self.ca.path)}
         # As if the peers' libraries were installed: LD_LIBRARY_PATH would slow every start down.
@@ -136,9 +138,13 @@ class Rig:
             return
         await_server(start("nginx", "-e", "stderr", "-c", self._nginx()), lambda: self.host.connect(P2, 443).close())
 
+    def start_delay_line(self, until: ExitStack) -> None:
+        lay_delay_line(self.hosts, lambda *command: self.spawn(until, on_core(CLIENT_CORE, *command)))
+
     def _nsd(self) -> Path:
         names = "".join(f"{name_of(number)}. A {FIRST_ADDRESS + number}\n" for number in range(NAMES))
-        return nsd_settings(self.dir, UPSTREAM, ZONE, f"{ECHO}. A {P1}\n{API}. A {P2}\n{REGISTRY}. A {P2}\n{names}")
+        hosts = f"{ECHO}. A {P1}\n{API}. A {P2}\n{REGISTRY}. A {P2}\n{DISTANT}. A {FAR}\n"
+        return nsd_settings(self.dir, UPSTREAM, ZONE, hosts + names)
 
     def _nginx(self) -> Path:
         for package in PACKAGES:
@@ -160,6 +166,13 @@ class Rig:
                         if ($http_authorization != "Bearer {TOKEN}") {{ return 403; }}
                         return 200 '{{"login": "bench"}}';
                     }}
+                }}
+                server {{
+                    listen {FAR}:443 ssl http2 reuseport; root {self.dir}/distant; dav_methods PUT;
+                    ssl_certificate {self.certificate}; ssl_certificate_key {self.certificate};
+                    # These two are the window of an HTTP/2 upload, which at 64 KiB would hide any limit of the gate's.
+                    client_body_buffer_size 16m; http2_body_preread_size 16m; client_max_body_size 0;
+                    if ($http_authorization != "Bearer {TOKEN}") {{ return 403; }}
                 }}
             }}""")
 
