@@ -70,8 +70,8 @@ def test_links_lead_somewhere(page: Path) -> None:
 @every_page
 def test_named_tests_and_files_exist(page: Path) -> None:
     text = FENCE.sub("", page.read_text())
-    known = {path.stem for path in ROOT.glob("tests/e2e/*.py")}
-    for path in ROOT.glob("tests/e2e/*.py"):
+    known = {path.stem for path in ROOT.glob("tests/*/*.py")}
+    for path in ROOT.glob("tests/*/*.py"):
         known.update(re.findall(r"^def (test_\w+)", path.read_text(), re.MULTILINE))
     assert set(re.findall(r"\btest_[a-z0-9]\w*", text)) <= known
     paths = re.findall(r"`((?:scripts|tests|docs|packaging|policies|bench|fuzz)/[a-z0-9_./-]*)[` ]", text)
