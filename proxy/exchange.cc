@@ -253,6 +253,11 @@ void Exchange::origin_failed() {
   stage_ = Stage::kReady;
 }
 
+void Exchange::reset() {
+  client_->ending.connection = Input::kFailed;
+  cut(Fault::kCut);
+}
+
 void Exchange::cut(Fault fault) {
   client_->cancel = fault;
   if (origin_) {

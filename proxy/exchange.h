@@ -41,6 +41,7 @@ class Exchange {
 
   void refuse(const Refusal& refusal);  // records, and answers
   void answer(const Refusal& refusal);
+  void reset();  // for an origin that cannot be connected to: with no gate the client would fail, and get no page
 
   ResponseFilter& filter() { return filter_; }
 

@@ -125,7 +125,9 @@ bool Session::reach_origin() {
     if (waiting == 0 && origins_.open(*exchange.unopened())) {
       exchange.opened();
     } else if (failure_ && (failure_->only || !moved)) {
-      exchange.answer({failure_->event.reason, failure_->event.detail});
+      const Event& cause = failure_->event;
+      const bool unreachable = cause.reason == Reason::kDialFailed && cause.layer == Layer::kPacket;
+      unreachable ? exchange.reset() : exchange.answer({cause.reason, cause.detail});
     } else {
       ++waiting;
       continue;

@@ -104,10 +104,10 @@ def test_fields_keep_their_spelling_and_order(harness: Harness, way: Way) -> Non
     if way.version == "2":
         lines = ["HTTP/2 200", *map(str.lower, [*response, "", *request])]
     else:
-        lines = ["HTTP/1.1 200 OK", *response, "Connection: keep-alive", "Transfer-Encoding: chunked", "",
-                 f"Host: {SITE}", *request]
-    way.same(harness, f"get /fields -i -A test -H 'X-b: 1' -H 'X-A: 2' -H 'X-b: 3' -H 'X-Empty;' -H '{request[-1]}'",
-             lines)
+        lines = ["HTTP/1.1 200 OK", *response, "Connection: keep-alive", "", f"Host: {SITE}", *request]
+    # The gate writes the framing itself, and so in a place of its own.
+    way.same(harness, f"get /fields -i -A test -H 'X-b: 1' -H 'X-A: 2' -H 'X-b: 3' -H 'X-Empty;' -H '{request[-1]}'"
+             " | grep -v ^Transfer-Encoding", lines)
 
 
 @every_way

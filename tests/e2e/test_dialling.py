@@ -91,6 +91,8 @@ def test_a_dead_address_is_no_way_round_the_rules_of_a_host_at_the_next(world: W
     client = box.connect(P1, PORT)
     if late:
         server = listener.accept()[0]
+        server.sendall(b"?")
+        assert client.recv(1) == b"?"
     client.sendall(f"DELETE /loot HTTP/1.1\r\nHost: {OTHER}\r\n\r\n".encode())
     if late:
         assert client.recv(12) == b"HTTP/1.1 403"
@@ -98,6 +100,7 @@ def test_a_dead_address_is_no_way_round_the_rules_of_a_host_at_the_next(world: W
     else:
         eventually(lambda: sum(packet.opens for packet in world.witness.packets()) >= 2)  # the first again, or the next
     assert not world.witness.saw(b"loot")
+    box.process.close()  # or it would wait for the dead address
 
 
 def test_a_flow_that_has_moved_ends_when_its_new_address_is_denied(world: World) -> None:

@@ -14,6 +14,8 @@ POLICY = 'allow = ["who.test:7", "who.test:7/udp"]'
 def addresses(world: World) -> None:
     ip(*(f"address add {address}/32 dev uplink" for address in (FIRST, SECOND, SPARE, SHARED)),
        f"address add {FIRST_V6}/64 dev uplink nodad preferred_lft 0")
+    with world.hosts.entered():  # or finding it takes so long that the gate turns to the name's other address
+        ip(f"neighbour add {FIRST_V6} lladdr 02:00:00:00:00:01 dev downlink")
     world.dns.set("who.test", P1, P1_V6)
     for address in (P1, P1_V6):
         world.tcp(address, 7, lambda connection: connection.sendall("{} {}".format(*connection.getpeername()).encode()))

