@@ -100,8 +100,7 @@ inline constexpr size_t kPipes = 64;  // per worker
 inline constexpr int kPipeBytes = 512 << 10;
 inline constexpr int kUnsentFlowBytes = 512 << 10;  // in the kernel, per socket: they stay there after the flow ends
 inline constexpr auto kStallWait = 30s;             // once a sender is gone, for its peer to take any of what it left
-inline constexpr auto kBriefWait = 2s;  // the same, if the command has failed or the peer's own bytes are waiting
-inline constexpr auto kDrainWait = 5s;  // when a run ends, for connections that may yet have something to send
+inline constexpr auto kBriefWait = 2s;              // the same, if nothing is known to be left, or little hope of it
 
 // Proxy
 inline constexpr size_t kHeadBytes = 64 << 10;  // also a chunk's size line, and trailers

@@ -133,20 +133,24 @@ void Gate::record_then(const Event& block, std::function<void()> then) {
   later ? void(*later = std::move(tell)) : tell(block);
 }
 
-// A flow that shows no name may be for any of those at its address, so it can go only where all of them lead.
+// A flow that shows no name may be for any of those at its address, even a lapsed one, so it can go only where all of
+// them lead.
 std::vector<Address> Gate::other_addresses(const Address& address, Port port, const Name& name) const {
   const auto is_live = [&](const Name& each, const Address& at) {
     const PinTable::Lease* lease = pin_table_.find(each, at);
     return lease && lease->end() > context_.loop.now();
   };
   std::vector<Name> names;
-  for (const Name& each : is_live(name, address) ? std::span(&name, 1) : pin_table_.names_at(address)) {
-    if (is_live(each, address) && matcher_->judge(each, port).allowed()) names.push_back(each);
+  for (const Name& each : pin_table_.find(name, address) ? std::span(&name, 1) : pin_table_.names_at(address)) {
+    if (matcher_->judge(each, port).allowed()) names.push_back(each);
   }
   std::vector<Address> others;
   for (const Address& other : pin_table_.addresses_of(names.empty() ? Name() : names.front())) {
+    const auto led_there = [&](const Name& each) { return pin_table_.find(each, other) != nullptr; };
     const auto leads_there = [&](const Name& each) { return is_live(each, other); };
-    if (other != address && std::ranges::all_of(names, leads_there)) others.push_back(other);
+    if (other != address && std::ranges::all_of(names, led_there) && std::ranges::any_of(names, leads_there)) {
+      others.push_back(other);
+    }
   }
   return others;
 }

@@ -27,7 +27,7 @@ void drain(Loop& loop, WorkerProcess& worker, const std::string& id, int status,
       over = receipt.draining == 0 || (waited > bound::kAttemptDelay && is_interrupted()) ||
              (waited > bound::kBriefWait && status > 128);
       if (over) return;
-      if (waited > bound::kDrainWait + 1s && !std::exchange(quiet, true)) {
+      if (waited > bound::kBriefWait + 1s && !std::exchange(quiet, true)) {
         say("the command has ended; waiting for its servers to take what it sent");
       }
       ask.after(std::clamp<Duration>(waited / 8, 1ms, 100ms));

@@ -52,7 +52,8 @@ void Exchange::offer_room() {
     from.backed_up = !to.out.body.empty();
   };
   offer(*origin_, *client_);
-  if (stage_ != Stage::kReady) offer(*client_, *origin_);
+  if (stage_ == Stage::kReady) origin_->window = Stream().room;  // what every stream starts with
+  offer(*client_, *origin_);
 }
 
 bool Exchange::take_request() {
@@ -60,6 +61,14 @@ bool Exchange::take_request() {
   if (stage_ == Stage::kNew && !client_->in.heads.empty()) admit();
   if (stage_ == Stage::kAdmitted) judge();
   return (stage_ == Stage::kReadingBody && read_body()) || stage_ != before;
+}
+
+// A name of one label can be admitted as short for another, whose secrets then count.
+bool Exchange::take_full_name() {
+  const std::string& full = context_.flow.name().text();
+  if (full.size() == host_.text().size() || full.substr(0, full.find('.')) != host_.text()) return false;
+  host_ = context_.flow.name();
+  return true;
 }
 
 void Exchange::admit() {
@@ -71,13 +80,15 @@ void Exchange::admit() {
   if (refusal) return refuse(*refusal);
   if (context_.tls) {
     stage_ = Stage::kAdmitted;
+    if (const size_t port = request_.authority.find(':'); take_full_name())
+      request_.authority.replace(0, port, host_.text());
     if (host_ != flow.name()) refuse({Reason::kWrongHost, "the connection is for " + flow.name().text()});
     return;
   }
   stage_ = Stage::kAdmitting;
   flow.admit(host_, [this](Reason reason) {
     stage_ = Stage::kAdmitted;
-    if (is_block(reason)) answer({reason});
+    is_block(reason) ? answer({reason}) : void(take_full_name());
     context_.wake();
   });
 }
@@ -239,6 +250,7 @@ void Exchange::origin_failed() {
   }
   if (responding_ || fault == Fault::kCut) {
     client_->ending = origin_->ending;
+    if (!responding_ && origin_->ending.connection == Input::kFailed) return reset();
     return cut(Fault::kCut);
   }
   // An HTTP/2 client need not hear that a connection of which it knows nothing has ended: what is safe to repeat is
@@ -254,6 +266,7 @@ void Exchange::origin_failed() {
 }
 
 void Exchange::reset() {
+  if (origin_->out.heads.front().has_body) context_.flow.note_lost_upload();
   client_->ending.connection = Input::kFailed;
   cut(Fault::kCut);
 }

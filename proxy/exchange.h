@@ -41,7 +41,7 @@ class Exchange {
 
   void refuse(const Refusal& refusal);  // records, and answers
   void answer(const Refusal& refusal);
-  void reset();  // for an origin that cannot be connected to: with no gate the client would fail, and get no page
+  void reset();  // as the origin refused or reset the connection: with no gate the client would get no page
 
   ResponseFilter& filter() { return filter_; }
 
@@ -49,6 +49,7 @@ class Exchange {
   enum class Stage : uint8_t { kNew, kAdmitting, kAdmitted, kReadingBody, kReady, kOpen, kAnswered, kOver };
 
   bool take_request();
+  bool take_full_name();
   void admit();
   void judge();
   bool read_body();

@@ -62,6 +62,8 @@ class Flow {
 
   // Records an event. The flow fills in the address and port and, where they are empty, its own name and rule.
   virtual void record(Event event) = 0;
+  // Counts only once the sandbox is gone: until then its client hears of it.
+  virtual void note_lost_upload() {}
   // For a flow that ends once a peer has taken what is left for it, which the kernel does not announce. Has the carrier
   // resume() from time to time, and ends the flow if nothing is taken for as long as `patience`.
   virtual void linger(Duration patience) = 0;

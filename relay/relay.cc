@@ -156,7 +156,7 @@ bool Relay::drain(Duration patience, bool possible) {
     sending = true;
   }
   if (sending) last_backlog_ = now;
-  return sending || (possible && now - *last_backlog_ < std::min<Duration>(patience, bound::kDrainWait));
+  return sending || (possible && now - *last_backlog_ < bound::kBriefWait);
 }
 
 size_t Relay::close() {

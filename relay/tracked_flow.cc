@@ -142,17 +142,19 @@ bool TrackedFlow::arrive(const Address& address, const Fd& origin) {
   return true;
 }
 
-// A probe is a segment with no data that acknowledges nothing. The answer to one of our own is an acknowledgement.
+// A probe is a segment with no data that acknowledges nothing. So is one for a closed window, which is why nothing may
+// be waiting; the answer to a probe of our own, after a minute, is an acknowledgement.
 void TrackedFlow::mirror_keep_alive() {
   const Carrier::Sockets sockets = carrier && keep_alive_ == 0s ? carrier->sockets() : Carrier::Sockets();
   if (sockets.origins.empty()) return;
   const TcpState client = tcp_state(sockets.client);
-  const uint32_t before = std::exchange(segments_in_, client.segments_in);
+  const bool stalled = client.unsent > 0 || unread_bytes(sockets.client) > 0;
+  const uint32_t before = std::exchange(segments_in_, stalled ? 0 : client.segments_in);
   const auto silence = std::min(client.since_data_in, client.since_data_out);
   const auto since_check = bound::kKeepAliveCheck + 100ms;
-  if (before == 0 || silence < since_check ||
-      client.segments_in - before <= (client.since_ack_in < since_check ? 1 : 0))
-    return;
+  const uint32_t segments = client.segments_in - before;
+  const bool probed = client.since_ack_in >= since_check ? segments > 0 : segments == 2 && silence >= 1min;
+  if (stalled || before == 0 || silence < since_check || !probed) return;
   keep_alive_ = std::chrono::floor<seconds>(silence);
   for (const int origin : sockets.origins) keep_alive(origin, keep_alive_);
 }
@@ -164,8 +166,9 @@ TrackedFlow::Backlog TrackedFlow::backlog() const {
   if (std::ranges::any_of(sockets.origins, holds_data)) return Backlog::kBytes;
   const TcpState client = tcp_state(sockets.client);
   if (!carrier->sending()) return client.peer_sending && traffic_.source ? Backlog::kPossible : Backlog::kNone;
-  // A client that waited for an answer before it closed knows that it got none.
-  const bool gave_up = !traffic_.source && client.since_data_in - client.since_ack_in > bound::kAttemptDelay;
+  // A client that waited a while before it closed, when its server had not even been reached, has given up.
+  const bool gave_up =
+      traffic_.sent == 0 && shared_.loop.now() - began_ - client.since_ack_in > 2 * bound::kAttemptDelay;
   return gave_up ? Backlog::kPossible : Backlog::kBytes;
 }
 
@@ -182,17 +185,30 @@ void TrackedFlow::check_progress() {
   const Carrier::Sockets sockets = carrier->sockets();
   uint64_t taken = tcp_state(sockets.client).acknowledged;
   for (const int origin : sockets.origins) taken += tcp_state(origin).acknowledged;
-  if (std::exchange(taken_, taken) != taken) taken_at_ = loop().now();
+  constexpr uint64_t kMoreThanPings = 2048;
+  if (taken - taken_ >= kMoreThanPings) std::tie(taken_, taken_at_) = std::pair(taken, loop().now());
   const Duration still = loop().now() - *taken_at_;
   if (still >= patience_) return cut(fmt::format("it took nothing for {} s", still / 1s));
   lingering_.after(std::clamp<Duration>(still, 5ms, 500ms));
 }
 
-void TrackedFlow::cut(std::string why) {
-  if (backlog() == Backlog::kBytes) {
+void TrackedFlow::count_received(size_t bytes) {
+  traffic_.received += bytes;
+  answered_ |= bytes > 0 && traffic_.sent > 0;
+}
+
+void TrackedFlow::note_lost_upload() {
+  if (!shared_.draining) return;
+  record({.reason = Reason::kCutShort, .detail = "the connection failed"});
+  ++shared_.cut_short;
+}
+
+void TrackedFlow::cut(std::string why, bool meant) {
+  const Backlog left = backlog();
+  if (left == Backlog::kBytes || (left == Backlog::kPossible && carrier->sending())) {
     record({.reason = Reason::kCutShort, .detail = std::move(why)});
-    if (shared_.draining) ++shared_.cut_short;
   }
+  if (left == Backlog::kBytes && shared_.draining && !meant) ++shared_.cut_short;
   if (!std::exchange(ended_, true)) shared_.on_end(*this);
 }
 
@@ -250,7 +266,7 @@ void TrackedFlow::record_traffic() {
 
 // A server that answers and then closes may mean to refuse the rest, and its client to leave at that.
 void TrackedFlow::end() {
-  if (shared_.draining && traffic_.received == 0 && !refused_) return cut("the connection failed");
+  if (shared_.draining && !refused_) return cut("the connection failed", answered_);
   if (!std::exchange(ended_, true)) shared_.on_end(*this);
 }
 

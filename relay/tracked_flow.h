@@ -36,7 +36,8 @@ class TrackedFlow final : public Flow {
   void admit(const Name& host, std::function<void(Reason)> done) override;
   std::unique_ptr<Dial> dial(Dialled done, bool further) override;
   bool may_send(size_t bytes) override;
-  void count_received(size_t bytes) override { traffic_.received += bytes; }
+  void count_received(size_t bytes) override;
+  void note_lost_upload() override;
   void record(Event event) override;
   void linger(Duration patience) override;
   void record_then(Event block, const std::function<void()>& refuse) override;
@@ -69,8 +70,8 @@ class TrackedFlow final : public Flow {
   // Probes the origin as the client probes us, once it is seen to. Call it every kKeepAliveCheck.
   void mirror_keep_alive();
   Backlog backlog() const;
-  // Ends the flow, with a record if that loses bytes.
-  void cut(std::string why);
+  // Ends the flow, with a record if that loses bytes. That fails a run, unless the client may have `meant` it.
+  void cut(std::string why, bool meant = false);
 
   // For a step that takes something the machine can run out of. That ends this flow, and not the worker.
   void attempt(const auto& step) {
@@ -113,7 +114,8 @@ class TrackedFlow final : public Flow {
   Duration patience_ = Duration::max();
   uint64_t taken_ = 0;  // by both peers together
   std::optional<Time> taken_at_;
-  bool refused_ = false;  // something of it was blocked
+  bool answered_ = false;  // the server has spoken after the client
+  bool refused_ = false;   // something of it was blocked
   bool ended_ = false;
 };
 

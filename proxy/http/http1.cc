@@ -47,8 +47,10 @@ class Http1 final : public Codec {
     // The end of the input waits for the next call, so that what came before it is passed on first.
     while (reading() && !stream_->in.body.full() && read_some(bytes, moved ? Input::kOpen : input)) moved = true;
     if (peer_ == Peer::kClient) {
+      while (stream_->in.ended && !current_.websocket && bytes.view().starts_with("\r\n")) bytes.drop(2);
       if (stream_->fault != Fault::kCut || stream_->ending.connection == Input::kOpen) return moved;
       if (input == Input::kFailed || stream_->in.heads.empty()) return close(input);
+      bytes.clear();
       stream_->ending = {};  // it has closed only its half, and may yet be answered
       return true;
     }

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from world import P1, PATIENCE, World, bound, eventually, read_all, read_exactly
+from world import P1, PATIENCE, World, bound, eventually, in_background, read_all, read_exactly
 
 API = "api.example.test"
 PORT = 7000
@@ -70,6 +70,18 @@ def test_the_server_is_probed_only_if_the_client_probes_and_its_death_is_noticed
         subprocess.run(["nft", "delete table inet dead"], check=True)
     servers[1].sendall(b"HTTP/1.1 204 Still here\r\n\r\n")
     assert b"Still here" in patient.recv(100)
+
+
+def test_a_stall_is_not_taken_for_a_wish_to_be_probed(world: World) -> None:
+    listener = bound(world.hosts, P1, PORT)
+    box = world.sandbox(allow=[f"{P1}:{PORT}"])
+    for n in range(6):
+        ends = box.connect(P1, PORT), world.hosts.cleanup.enter_context(listener.accept()[0])
+        in_background(ends[n % 2].sendall, bytes(64 << 20))
+    time.sleep(9)
+    options = subprocess.check_output(["ss", "-Htno", "state", "established", f"dport = {PORT}"], text=True)
+    assert options.count("\n") == 6 and "keepalive" not in options
+    box.process.close()
 
 
 @pytest.mark.parametrize("rule", ["", 'requests = ["GET /"]'])

@@ -54,10 +54,29 @@ def test_an_interrupted_wait_fails_on_both_sides(world: World, port: int, head: 
         read_all(server)
 
 
-def test_a_server_that_dies_with_the_last_bytes_unread_fails_the_run(world: World) -> None:
-    run, server = write_and_exit(world, PORT)
+@pytest.mark.parametrize("port, head", [(PORT, ""), (80, HEAD)])
+def test_a_server_that_dies_with_the_last_bytes_unread_fails_the_run(world: World, port: int, head: str) -> None:
+    run, server = write_and_exit(world, port, head)
     reset(server)
     assert run.wait().status == 125 and "did not arrive" in run.stderr
+
+
+@pytest.mark.parametrize("rest", ["Transfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n", "Content-Length: 2\r\n\r\nhi\r\n"])
+def test_a_line_end_at_the_end_of_a_request_holds_nothing_up(world: World, rest: str) -> None:
+    world.dns.set(API, P1)
+    listener = bound(world.hosts, P1, 80)
+    run = world.start("bash", "-c", f'printf %s "$0" >/dev/tcp/{API}/80', f"PUT / HTTP/1.1\r\nHost: {API}\r\n{rest}",
+                      allow=[API])
+    with listener.accept()[0] as server:
+        assert b"hi" in read_all(server) and run.wait(PATIENCE).status == 0
+
+
+def test_a_client_that_gave_up_on_its_server_neither_holds_the_run_up_nor_fails_it(world: World) -> None:
+    world.dns.set(API, P1)
+    bound(world.hosts, P1, 443)
+    run = world.start("sh", "-c", f"curl -s --http1.1 -m 1 -d x https://{API}/; true",
+                      policy=f'[[rule]]\nallow = ["{API}"]\nrequests = ["POST /"]')
+    assert run.wait(PATIENCE).status == 0
 
 
 def test_a_command_that_failed_keeps_its_status_and_is_not_held_up_for_long(world: World) -> None:

@@ -1,6 +1,7 @@
 """A flow whose address is dead goes to another of its name, and never to one that its client could not have chosen."""
 
 import subprocess
+import time
 from socket import socket as Socket
 
 import pytest
@@ -77,6 +78,16 @@ def test_a_flow_with_no_name_goes_only_where_every_name_at_its_address_leads(wor
     box = world.sandbox(allow=[f"{DB}:{PORT}", f"{OTHER}:{PORT}", "web.example.test"])
     assert box.resolve(DB) and box.resolve(OTHER) and box.resolve("web.example.test")
     assert who_answers(box, P1) == P3 and P2 not in syns(world)
+
+
+def test_a_name_whose_pin_has_lapsed_still_counts_among_those(world: World) -> None:
+    world.dns.set(DB, P1, ttl=0)
+    world.dns.set(OTHER, P1, P2)
+    world.tcp(P2, PORT, introduce)
+    box = world.sandbox(policy=f'allow = ["{DB}:{PORT}", "{OTHER}:{PORT}"]\ndns.grace = "1s"')
+    assert box.resolve(DB) and box.resolve(OTHER)
+    time.sleep(1.2)
+    assert who_answers(box, P1) is None
 
 
 @pytest.mark.parametrize("late", [False, True])

@@ -235,6 +235,17 @@ def test_a_short_name_reaches_its_site_under_the_full_names_rules(world: World) 
     assert "not_allowed" in box.run("curl", "-s", "-H", "Host: other", "http://api/").stdout
 
 
+def test_a_short_name_has_the_full_names_secret_and_its_guards(world: World) -> None:
+    real = "ghp_RealValue0123456789RealValue0123456789"
+    search("search example.test")
+    world.site(API, config=f"return 200 '{real} $http_host';")
+    box = world.sandbox(allow=[API], options=[f"--secret=TOKEN@{API}"], env={"TOKEN": real})
+    placeholder = box.python("os.environ['TOKEN']")
+    assert box.run("curl", "-s", "http://api/").stdout == f"{placeholder} api"
+    assert box.run("curl", "-sk", "https://api/").stdout == f"{placeholder} {API}"
+    assert "foreign_credential" in box.run("curl", "-s", "-H", "Authorization: Bearer theirs", "http://api/").stdout
+
+
 def test_only_one_label_stands_for_a_longer_name_and_never_a_denied_one(world: World) -> None:
     search("search example.test")
     world.site("*.example.test", P1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from world import P1, World, eventually
+from world import P1, PATIENCE, World, eventually
 
 API = "api.example.test"
 TERMINATED: dict[str, Any] = {"policy": f'[[rule]]\nallow = ["{API}"]\nrequests = ["* /**"]'}
@@ -49,6 +49,17 @@ def test_a_request_is_answered_beside_open_streams(world: World, origin: str, st
         server = world.spawn("node", "-e", ORIGIN, world.ca.issue(API), P1, origin)
     eventually(lambda: server.stdout)
     assert world.run("node", "-e", HOLDER, str(streams), **TERMINATED).ok() == "answered\n"
+
+
+def test_a_client_can_send_no_more_than_its_origin_has_room_for_and_so_leaves_nothing_behind(world: World) -> None:
+    world.dns.set(API, P1)
+    with world.hosts.entered():
+        server = world.spawn("node", "-e", ORIGIN, world.ca.issue(API), P1, "2")
+    eventually(lambda: server.stdout)
+    run = world.start("node", "-e", f"""
+        require('http2').connect('https://{API}').request({{':path': '/hold', ':method': 'PUT'}})
+          .on('data', () => setTimeout(process.exit, 200)).end(Buffer.alloc(2e6))""", **TERMINATED)
+    assert run.wait(PATIENCE).status == 0 and run.stderr == ""
 
 
 def test_the_connections_that_serve_one_client_count_against_the_limit(world: World) -> None:
