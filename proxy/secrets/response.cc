@@ -9,6 +9,10 @@
 namespace ng {
 namespace {
 
+constexpr std::string_view kUnsearchedPart = "secrets cannot be searched for in a part of a compressed body";
+constexpr std::string_view kWholeForPart =
+    "the range of a compressed body could not be cleared of secrets, so the whole body is sent";
+
 bool is_searchable(std::string_view coding) { return coding == "gzip" || coding == "x-gzip" || coding == "deflate"; }
 
 // Those that change the bytes. Object stores keep whatever an uploader put in the field.
@@ -52,7 +56,8 @@ ResponseFilter::ResponseFilter(std::vector<HeldSecret*> secrets, Hooks hooks)
 void ResponseFilter::prepare(Head& request) {
   if (!scrubber_.active()) return;
   head_request_ = request.method == "HEAD";
-  may_ask_again_ = request.method == "GET" && !request.has_body;
+  fetches_ = (head_request_ || request.method == "GET") && !request.has_body;
+  may_ask_again_ = fetches_ && find_field(request.fields, "range");
   remove_field(request.fields, "grpc-accept-encoding");
   remove_field(request.fields, "sec-websocket-extensions");
   for (auto& [name, value] : request.fields) {
@@ -61,6 +66,7 @@ void ResponseFilter::prepare(Head& request) {
     const std::vector<std::string_view> offers = split(value, ',');
     for (const std::string_view offer : offers) {
       const std::string coding = lower(trim(offer.substr(0, offer.find(';'))));
+      offers_coding_ |= is_searchable(coding);
       if (is_searchable(coding) || coding == "identity" || coding.empty()) kept.emplace_back(trim(offer));
     }
     if (kept.size() == offers.size()) continue;
@@ -98,17 +104,49 @@ std::string_view ResponseFilter::head(Head& response) {
   if (narrowed_ && response.status == 406) {
     hooks_.note("the host was offered only gzip and deflate, in which secrets can be searched for");
   }
-  return codings_of(response).empty() ? "" : compressed_head(response);
+  const bool coded = !codings_of(response).empty();
+  // These two speak of a body without naming its coding. That a range is past its end tells its length too.
+  if (response.status == 416 && (coded || offers_coding_)) {
+    if (ask_again(response)) return "";
+    first_answer_.reset();
+    remove_field(response.fields, "content-range");
+  }
+  if (response.status == 304 && (coded || offers_coding_)) response.length.reset();
+  if (coded) return compressed_head(response);
+  if (first_answer_ && first_answer_->status == 416 && response.status == 200) take_part(response);
+  return "";
+}
+
+bool ResponseFilter::ask_again(Head& response) {
+  if (!std::exchange(may_ask_again_, false)) return false;
+  first_answer_ = std::move(response);
+  next_ = Next::kAskAgain;
+  return true;
 }
 
 // The length of a body that was compressed around an echo tells how well the secret matches a guess beside it (BREACH).
-// So a length is shown only once the body has been searched, or if the body is a stored file.
+// So a length is shown only once the body has been searched, or if the body is a stored file that is too large to hold.
 std::string_view ResponseFilter::compressed_head(Head& response) {
   if (response.websocket) return "secrets cannot be taken out of its Content-Encoding";
-  stored_ = is_stored_file(response);
+  const bool partial = response.status == 206;
+  const auto range = range_of(response);
+  const bool has_all = !partial || (range && range->first == 0 && range->last + 1 == range->total);
+  const std::optional<uint64_t> size = partial && range ? range->total : response.length;
+  const bool stored = fetches_ && (is_stored_file(response) || (first_answer_ && first_answer_->status == 206));
+  const bool large_file = stored && size > bound::kHeldFileBytes;
+  // Also if it has all, since that depends on the length.
+  if (partial && !(large_file && (has_all || head_request_)) && ask_again(response)) return "";
+  if (first_answer_ && !is_part_of(response)) {
+    first_answer_.reset();
+    hooks_.note(std::string(kWholeForPart));
+  }
+
   bodiless_ = head_request_ || !response.has_body || response.length == 0 || response.status == 304;
+  if (bodiless_ && large_file && first_answer_) take_part(response);
   if (bodiless_) {
-    if (stored_ || response.length.value_or(0) == 0) return "";
+    if (large_file) return "";
+    remove_field(response.fields, "content-range");
+    if (response.length.value_or(0) == 0) return "";
     response.length.reset();
     if (head_request_) hooks_.note("its compressed length was left out, because that could give the secret away");
     return "";
@@ -119,24 +157,18 @@ std::string_view ResponseFilter::compressed_head(Head& response) {
                    printable(absl::StrJoin(codings, ", "), 64) +
                    "; have it served as gzip, or with no Content-Encoding, or from a host that has no secret";
   }
-  const auto range = range_of(response);
-  if (response.status == 206 && !(range && range->first == 0 && range->last + 1 == range->total)) {
-    if (!std::exchange(may_ask_again_, false)) return "secrets cannot be searched for in a part of a compressed body";
-    first_answer_ = std::move(response);
-    next_ = Next::kAskAgain;
-    return "";
-  }
+  if (!has_all) return kUnsearchedPart;
 
-  if (first_answer_) take_part(response);
-  compressed_ = std::make_unique<CompressedBody>(secrets_, stored_, [this](std::string_view plain) {
+  compressed_ = std::make_unique<CompressedBody>(secrets_, stored, [this](std::string_view plain) {
     if (hooks_.issuance) hooks_.issuance->body(plain);
   });
-  if (!response.length) return "";
-  if (response.status == 206 || (stored_ && *response.length > bound::kHeldFileBytes)) {
+  if (!size) return "";
+  if (large_file) {
+    if (first_answer_) take_part(response);
     compressed_->keep_length();
     return "";
   }
-  compressed_->hold(*response.length);
+  compressed_->hold(*size);
   held_head_ = std::move(response);
   next_ = Next::kWait;
   hold_timer_ = std::make_unique<Timer>(*hooks_.loop, [this] {
@@ -148,21 +180,28 @@ std::string_view ResponseFilter::compressed_head(Head& response) {
 }
 
 // If the two answers are not of the same file, the client gets the whole one, as any server may answer a Range.
-void ResponseFilter::take_part(Head& whole) {
-  Head first = *std::exchange(first_answer_, std::nullopt);
-  const auto range = range_of(first);
+bool ResponseFilter::is_part_of(const Head& whole) const {
+  if (whole.status != 200 || !whole.length) return false;
+  if (first_answer_->status == 416) return true;
+  const auto range = range_of(*first_answer_);
   const auto same = [&](std::string_view name) {
-    const std::string* before = find_field(first.fields, name);
+    const std::string* before = find_field(first_answer_->fields, name);
     const std::string* now = find_field(whole.fields, name);
     return before && now ? *before == *now : before == now;
   };
-  if (whole.status != 200 || !range || whole.length != range->total || !same("etag") || !same("last-modified")) {
-    return hooks_.note("the range of a compressed body could not be searched for secrets, so the whole body is sent");
+  return range && whole.length == range->total && same("etag") && same("last-modified");
+}
+
+// Puts the first answer in the place of the second, now that the length may be shown.
+void ResponseFilter::take_part(Head& whole) {
+  whole = *std::exchange(first_answer_, std::nullopt);
+  part_.emplace();
+  if (const auto range = range_of(whole); range && whole.status == 206) {
+    part_ = {.skip = range->first, .left = range->last - range->first + 1};
+  } else {
+    hooks_.note("it was asked for again without its range, in case it is compressed, so the 416 has lost its body");
   }
-  if (range->first > 0) hooks_.note("a range of a compressed body is fetched from its start, to search it for secrets");
-  stored_ = true;
-  part_ = {.skip = range->first, .left = range->last - range->first + 1};
-  whole = std::move(first);
+  if (part_->skip > 0) hooks_.note("a range of a compressed body is fetched from its start, to search it for secrets");
   whole.length = part_->left;
 }
 
@@ -176,20 +215,31 @@ void ResponseFilter::stop_waiting() {
 void ResponseFilter::settle_length() {
   hold_timer_->cancel();
   const bool changed = !compressed_->why_changed().empty();
-  if ((stored_ || compressed_->searched_whole()) && !changed) return compressed_->keep_length();
+  if (compressed_->searched_whole() && !changed) {
+    if (first_answer_) take_part(*held_head_);
+    return compressed_->keep_length();
+  }
+  if (held_head_->status == 206) flaw_ = kUnsearchedPart;
+  if (first_answer_) hooks_.note(std::string(kWholeForPart));
   held_head_->length.reset();
+  remove_field(held_head_->fields, "content-range");
   if (!changed)
     hooks_.note("its compressed length was left out: until the body is searched, it could give the secret away");
 }
 
 std::optional<Head> ResponseFilter::take_head() {
-  if (!held_head_ || compressed_->holding()) return std::nullopt;
+  if (!held_head_ || compressed_->holding() || !flaw_.empty()) return std::nullopt;
   hold_timer_.reset();
   return std::exchange(held_head_, std::nullopt);
 }
 
 std::string_view ResponseFilter::body(Buffer& from, Buffer& to) {
   if (bodiless_ && !from.empty()) return "it has a body where none may be";
+  if (!flaw_.empty()) return flaw_;
+  if (complete()) {
+    from.clear();
+    return "";
+  }
   if (!compressed_) {
     if (hooks_.issuance) hooks_.issuance->body(from.view());
     scrubber_.pass(from, to);
@@ -205,7 +255,7 @@ std::string_view ResponseFilter::body(Buffer& from, Buffer& to) {
   if (compressed_->is_rewritten() && !std::exchange(told_of_change_, true)) {
     hooks_.note(std::string(compressed_->why_changed()) + ", so it was written afresh, and its checksum will differ");
   }
-  return "";
+  return flaw_;
 }
 
 void ResponseFilter::pass_part(Buffer& passed, Buffer& to) {

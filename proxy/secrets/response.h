@@ -56,6 +56,8 @@ class ResponseFilter {
 
   void scrub(Fields& fields) const;
   std::string_view compressed_head(Head& response);
+  bool ask_again(Head& response);
+  bool is_part_of(const Head& whole) const;
   void take_part(Head& whole);
   void settle_length();
   void pass_part(Buffer& passed, Buffer& to);
@@ -70,7 +72,8 @@ class ResponseFilter {
   std::optional<Part> part_;
   std::string flaw_;
   Next next_ = Next::kPass;
-  bool stored_ = false;
+  bool fetches_ = false;  // it is a GET or HEAD, with no body that could pad an echo
+  bool offers_coding_ = false;
   bool head_request_ = false;
   bool may_ask_again_ = false;
   bool narrowed_ = false;  // the client accepts a coding that the origin was not offered

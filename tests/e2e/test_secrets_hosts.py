@@ -23,7 +23,9 @@ def test_a_stored_gz_arrives_as_stored_unless_it_holds_the_secret(world: World, 
     root = world.site(API, http2=version == "--http2", config="""
         add_header Content-Encoding gzip; location /br { add_header Content-Encoding br; }""")
     stored = gzip.compress(NOISE) + gzip.compress(b"a second member")
-    for name, content in {"clean": stored, "br": b"any", "small": gzip.compress(f"<{REAL}>".encode()),
+    short = gzip.compress(NOISE[:999])
+    for name, content in {"clean": stored, "short": short, "br": b"any",
+                          "small": gzip.compress(f"<{REAL}>".encode()),
                           "large": gzip.compress(NOISE + REAL.encode())}.items():
         (root / name).write_bytes(content)
     box = world.sandbox(**guarded())
@@ -39,7 +41,12 @@ def test_a_stored_gz_arrives_as_stored_unless_it_holds_the_secret(world: World, 
     (world.dir / "got").write_bytes(stored[:700_000])
     assert fetch("clean", "-C -") == (f"0 206 {len(stored) - 700_000} gzip", stored)
 
-    assert fetch("small", "--compressed") == ("0 200  gzip", shell(box, 'printf "<$TOKEN>"').encode())
+    assert fetch("short", "-r 5-9") == ("0 206 5 gzip", short[5:10])
+    for name in ("short", "clean"):
+        assert fetch(name, "--compressed -r 2000000-")[0].startswith("0 416 0")
+    for options in ("", "-r 0-0", "-r 0-", "-r 999-"):
+        assert fetch("small", f"--compressed {options}") == ("0 200  gzip", shell(box, 'printf "<$TOKEN>"').encode())
+    assert fetch("small", "-I")[0] == fetch("small", "-I -r 0-0")[0] == "0 200  gzip"
     for options in ("", "-r 1090000-"):
         (world.dir / "got").write_bytes(b"")
         outcome, got = fetch("large", options)

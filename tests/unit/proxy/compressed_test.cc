@@ -56,6 +56,19 @@ struct Compressed : testing::Test, SecretHosts {
             .fields = {{"Content-Encoding", "gzip"}, {stored ? "Last-Modified" : "Date", "x"}},
             .length = length};
   }
+  static Head part(size_t first, size_t size, size_t total) {
+    Head head = coded(size, true);
+    head.status = 206;
+    head.fields.push_back({"Content-Range", fmt::format("bytes {}-{}/{}", first, first + size - 1, total)});
+    return head;
+  }
+  static Head past_end(size_t total) {
+    return {.status = 416, .fields = {{"Content-Range", fmt::format("bytes */{}", total)}}, .length = 9};
+  }
+  static bool shows_length(const Call& call) {
+    const Head& head = call.out.heads.at(0);
+    return head.status != 200 || head.length || find_field(head.fields, "content-range");
+  }
   // One member of one block, in the fixed code.
   static std::string one_block(const std::string& text) {
     std::string bytes;
@@ -73,6 +86,7 @@ struct Compressed : testing::Test, SecretHosts {
   }
 
   const Head get{.method = "GET", .target = "/"};
+  const Head ranged{.method = "GET", .target = "/", .fields = {{"Range", "bytes=0-"}, {"Accept-Encoding", "gzip"}}};
   const std::string mask = std::string(kStandIn).substr(0, strlen(kReal));
 };
 
@@ -142,12 +156,70 @@ TEST_F(Compressed, WhatIsShownOfAnEchoDoesNotDependOnHowWellAGuessMatchesIt) {
     }
     EXPECT_EQ(shown.size(), 1);
   }
-  for (const bool stored : {false, true}) {
-    Call call(*this, {.method = "HEAD", .target = "/"});
-    call.begin(coded(99, stored));
-    EXPECT_EQ(call.out.heads.at(0).length.has_value(), stored);
+}
+
+TEST_F(Compressed, AHeadWithNoBodyHasALengthOnlyForALargeFile) {
+  for (const uint64_t length : {bound::kHeldFileBytes, bound::kHeldFileBytes + 1}) {
+    for (const bool stored : {false, true}) {
+      Call call(*this, {.method = "HEAD", .target = "/"});
+      call.begin(coded(length, stored));
+      EXPECT_EQ(shows_length(call), stored && length > bound::kHeldFileBytes);
+    }
   }
   EXPECT_THAT(notes, testing::Contains(testing::HasSubstr("length was left out")));
+  for (const Head& first : {part(0, 1, 99), past_end(99)}) {
+    Call call(*this, {.method = "HEAD", .target = "/", .fields = ranged.fields});
+    call.begin(first);
+    call.begin(coded(99, true));
+    EXPECT_FALSE(shows_length(call));
+  }
+  for (Head head : {coded(99, true), Head{.length = 99}}) {
+    Call call(*this, ranged);
+    head.status = 304;
+    call.begin(head);
+    EXPECT_EQ(call.out.heads.at(0).length, std::nullopt);
+  }
+}
+
+TEST_F(Compressed, NoRangeTellsTheLengthOfAnEcho) {
+  const std::string bytes = Packer().add(noise(999) + kReal);
+  const size_t size = bytes.size();
+  for (const Head& first : {part(0, 1, size), part(0, size, size), past_end(size)}) {
+    Call call(*this, ranged);
+    call.begin(first);
+    EXPECT_EQ(unpacked(call.respond(coded(size, true), bytes, 50)), noise(999) + mask + "$");
+    EXPECT_FALSE(shows_length(call));
+
+    Call post(*this, {.method = "POST", .target = "/", .fields = ranged.fields});
+    post.respond(first, bytes);
+    EXPECT_TRUE(first.status == 416 ? post.out.heads.at(0).fields.empty()
+                                    : post.out.heads.empty() && !post.flaw.empty());
+  }
+}
+
+TEST_F(Compressed, ARangePastTheEndOfABodyWithNoSecretIsStillRefused) {
+  const std::string bytes = Packer().add("text");
+  for (const Head& whole : {coded(bytes.size()), coded(bound::kHeldFileBytes + 1, true), Head{.status = 200}}) {
+    Call call(*this, ranged);
+    call.begin(past_end(99));
+    EXPECT_EQ(call.respond(whole, bytes), "");
+    EXPECT_EQ(call.out.heads.at(0).fields, past_end(99).fields);
+    EXPECT_TRUE(call.out.heads.at(0).status == 416 && call.out.ended);
+  }
+}
+
+TEST_F(Compressed, NeitherDelayNorPaddingMakesAnEchoAFile) {
+  Call slow(*this, ranged);
+  slow.begin(part(0, 1, 99));
+  slow.begin(coded(99, true));
+  slow.filter.stop_waiting();
+  slow.take_head();
+  EXPECT_FALSE(shows_length(slow));
+
+  Call padded(*this, {.method = "GET", .target = "/", .has_body = true});
+  const std::string bytes = Packer(Packer::kGzip, 0).add(noise(bound::kHeldFileBytes) + kReal);
+  padded.respond(coded(bytes.size(), true), bytes);
+  EXPECT_FALSE(shows_length(padded));
 }
 
 TEST_F(Compressed, NoBitOfABlockGoesBeforeAllOfItAndWhatFollowsIsSearched) {
@@ -205,7 +277,7 @@ TEST_F(Compressed, WithNoRoomToSpareOnlyAStoredFilesBlockGoesAhead) {
   const std::string bytes = one_block(text);
   Call stored(*this, get);
   EXPECT_TRUE(stored.respond(coded(bytes.size(), true), bytes) == bytes);
-  EXPECT_EQ(stored.out.heads.at(0).length, bytes.size());
+  EXPECT_FALSE(shows_length(stored));
   EXPECT_LT(stored.most_memory, 256 << 10);
 
   Call with_secret(*this, get);
@@ -222,12 +294,10 @@ TEST_F(Compressed, WithNoRoomToSpareOnlyAStoredFilesBlockGoesAhead) {
 TEST_F(Compressed, ARangeIsCutFromTheWholeBody) {
   const std::string bytes = Packer().add(noise(200'000));
   for (const auto& [first, size] : {std::pair<size_t, size_t>{0, 10}, {70'000, 5}, {9, bytes.size() - 9}}) {
-    Head part = coded(size, true);
-    part.status = 206;
-    part.fields.push_back({"Content-Range", fmt::format("bytes {}-{}/{}", first, first + size - 1, bytes.size())});
+    const Head answer = part(first, size, bytes.size());
     for (const bool same_file : {true, false}) {
-      Call call(*this, get);
-      call.begin(part);
+      Call call(*this, ranged);
+      call.begin(answer);
       ASSERT_EQ(call.filter.next(), ResponseFilter::Next::kAskAgain);
       Head whole = coded(bytes.size(), true);
       if (!same_file) whole.fields[1].value = "later";
@@ -235,9 +305,9 @@ TEST_F(Compressed, ARangeIsCutFromTheWholeBody) {
       EXPECT_EQ(call.out.heads.at(0).status, same_file ? 206 : 200);
       EXPECT_TRUE(call.out.ended);
     }
-    Call stubborn(*this, get);
-    stubborn.begin(part);
-    stubborn.begin(part);
+    Call stubborn(*this, ranged);
+    stubborn.begin(answer);
+    stubborn.begin(answer);
     EXPECT_NE(stubborn.flaw, "");
   }
 }
