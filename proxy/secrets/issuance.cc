@@ -25,12 +25,20 @@ bool is_no_credential(std::string_view name) {
                    "api_version repositories repository_ids permissions");
 }
 
-bool suggests_credential(std::string_view field) {
-  const auto has = [name = lower(field)](std::string_view words) {
-    return std::ranges::any_of(split(words, ' '), [&](std::string_view word) { return name.find(word) != name.npos; });
-  };
-  return has("auth token key secret pass session credential jwt assertion code ticket refresh login") &&
-         !has("csrf xsrf idempotency websocket");
+bool mentions(std::string_view text, std::string_view words) {
+  const std::string lowered = lower(text);
+  return std::ranges::any_of(split(words, ' '),
+                             [&](std::string_view word) { return lowered.find(word) != lowered.npos; });
+}
+
+// An escape could spell any of the words.
+bool mentions_credential(std::string_view text) {
+  return mentions(
+      text, "auth token key secret pass pw otp session credential jwt assertion saml code ticket refresh login \\u00");
+}
+
+bool suggests_credential(std::string_view name) {
+  return mentions_credential(name) && !mentions(name, "csrf xsrf authenticity idempotency websocket");
 }
 
 // Strangers name their own files and repositories, so a path must leave them no say, or be for POST under OAuth's.
@@ -78,13 +86,14 @@ bool is_stored_file(const Head& response) {
          (ranges && list_contains(*ranges, "bytes"));
 }
 
-Issuance::Issuance(Head request, Name host, Port port, std::vector<HeldSecret*> secrets,
+Issuance::Issuance(Head request, Name host, Port port, std::vector<HeldSecret*> secrets, std::span<HeldSecret> all,
                    std::function<Swap()> make_swap, Note note)
     : request_(std::move(request)),
       head_bytes_(request_.target.size()),
       host_(std::move(host)),
       port_(port),
       secrets_(std::move(secrets)),
+      all_(all),
       make_swap_(std::move(make_swap)),
       note_(std::move(note)),
       sent_whole_(!request_.has_body || request_.length == 0) {
@@ -97,6 +106,7 @@ void Issuance::doubt(std::string why) {
 
 void Issuance::judged(const Swap& swap) {
   vouching_.insert(swap.vouching().begin(), swap.vouching().end());
+  cookies_.insert(cookies_.end(), swap.issued_cookies().begin(), swap.issued_cookies().end());
   if (!swap.foreign_if_allowed().empty()) doubt("the request has another's credential");
 }
 
@@ -104,21 +114,76 @@ void Issuance::request_body(std::string_view bytes, bool ended) {
   if (sent_.size() + bytes.size() > bound::kLoginBytes) doubt("the request is too large to check");
   if (doubt_.empty()) sent_ += bytes;
   sent_whole_ |= ended || sent_.size() == request_.length;
+  if (cookies_.empty() || session_judged_) return;
+  session_judged_ = sent_whole_;
+  if (!doubt_.empty() || could_log_in(bytes.size())) forget_session();
 }
 
-void Issuance::judge_parameters() {
+// Those of the body and the query. None if the body cannot be read.
+std::optional<Fields> Issuance::parameters() const {
   const std::string type = media_type(request_.fields);
   const bool json = type.ends_with("json");
   const bool readable = (json || type == "application/x-www-form-urlencoded") &&
                         !find_field(request_.fields, "content-encoding") && json == trim(sent_).starts_with('{');
   auto pairs = sent_.empty() ? Fields() : readable ? pairs_in(sent_, json) : std::nullopt;
-  if (!sent_whole_ || !pairs) return doubt("the request's body cannot be checked");
-  // A server that takes JSON for a form would find other fields in it.
-  if (json && sent_.find_first_of("&;") != std::string::npos) return doubt("the request's body could be a form too");
-  if (const size_t mark = request_.target.find('?'); mark != std::string::npos) {
+  if (const size_t mark = request_.target.find('?'); pairs && mark != std::string::npos) {
     const Fields query = *pairs_in(request_.target.substr(mark + 1), false);
     pairs->insert(pairs->end(), query.begin(), query.end());
   }
+  return pairs;
+}
+
+// By all that has been sent, of which `fresh` bytes of the body are new.
+bool Issuance::could_log_in(size_t fresh) const {
+  const std::string path = from_percent(request_.target.substr(0, request_.target.find('?')));
+  const bool at_login = mentions(path, "login logon signin sign_in sign-in auth session sso magic verify callback");
+  // A server may act on a body before it ends.
+  if (!sent_whole_ && !sent_.empty()) {
+    constexpr size_t kOverlap = 32;  // the longest word, percent-encoded
+    const std::string_view end =
+        std::string_view(sent_).substr(sent_.size() - std::min(sent_.size(), fresh + kOverlap));
+    return at_login || find_field(request_.fields, "content-encoding") || end.find('\0') != std::string_view::npos ||
+           mentions_credential(from_percent(end));
+  }
+  auto pairs = parameters();
+  if (!pairs) return true;
+  if (trim(sent_).starts_with('{') && sent_.find_first_of("&;") != std::string::npos) {
+    const Fields as_form = *pairs_in(sent_, false);
+    pairs->insert(pairs->end(), as_form.begin(), as_form.end());
+  }
+  Swap swap = make_swap_();
+  const auto is_login_parameter = [&](const Field& each) {
+    if (swap.is_own(each.value) || is_no_credential(each.name) || mentions(each.name, "csrf xsrf")) return false;
+    const bool nested = each.value.find_first_of("{[<") != std::string::npos;
+    return at_login || suggests_credential(each.name) || (nested && mentions_credential(each.value));
+  };
+  const auto is_login_field = [&](const Field& each) {
+    return suggests_credential(each.name) && !swap.judges(each.name) && !swap.is_own(each.value);
+  };
+  const auto is_code = [](std::string_view segment) { return could_be_code(std::string(segment)); };
+  return (at_login && std::ranges::any_of(split(path, '/'), is_code)) ||
+         std::ranges::any_of(*pairs, is_login_parameter) || std::ranges::any_of(request_.fields, is_login_field);
+}
+
+// A session may go by several cookies, so all of the secret's go.
+void Issuance::forget_session() {
+  session_judged_ = true;
+  for (HeldSecret& secret : all_) {
+    if (has_cookie_of(secret)) secret.issued().forget_cookies();
+  }
+}
+
+bool Issuance::has_cookie_of(HeldSecret& secret) const {
+  return std::ranges::any_of(
+      cookies_, [&](const std::string& each) { return secret.issued().find(Issued::Kind::kCookie, each); });
+}
+
+void Issuance::judge_parameters() {
+  const auto pairs = parameters();
+  if (!sent_whole_ || !pairs) return doubt("the request's body cannot be checked");
+  // A server that takes JSON for a form would find other fields in it.
+  if (trim(sent_).starts_with('{') && sent_.find_first_of("&;") != std::string::npos)
+    return doubt("the request's body could be a form too");
 
   Swap swap = make_swap_();
   const bool own_password = std::ranges::any_of(
@@ -133,7 +198,9 @@ void Issuance::judge_parameters() {
     return doubt("the request's " + printable(name, 64) + " could be another's credential");
   }
   judged(swap);
-  if (vouching_.empty()) doubt("the request did not use the secret");
+  const auto is_known = [&](const std::string& cookie) { return swap.was_issued(Issued::Kind::kCookie, cookie); };
+  if (!std::ranges::all_of(cookies_, is_known))
+    doubt("the request's cookie has gone with what could be another's login");
 }
 
 bool Issuance::asks_for_token(const Head& response) const {
@@ -202,7 +269,9 @@ bool Issuance::take_tokens() {
   for (const auto& [name, value] : *pairs) {
     if (!names_token(name) || value.size() < bound::kShortestSecret || !names.insert(lower(name)).second) continue;
     Swap swap = make_swap_();
-    const std::string why = !doubt_.empty() ? doubt_ : was_sent(value) ? "it is in the request" : "";
+    std::string why = doubt_;
+    if (why.empty() && vouching_.empty()) why = "the request did not use the secret";
+    if (why.empty() && was_sent(value)) why = "it is in the request";
     if (why.empty()) {
       add(Issued::Kind::kToken, value);
     } else if (swap.strict() && !swap.is_own(value)) {
@@ -229,7 +298,8 @@ bool Issuance::was_sent(std::string_view text) const {
 void Issuance::add(Issued::Kind kind, const std::string& real) {
   std::string shown = real;
   Scrubber({secrets_.begin(), secrets_.end()}).scrub(shown);
-  for (HeldSecret* owner : vouching_) {
+  for (HeldSecret* owner : secrets_) {
+    if (!vouching_.contains(owner) && !(kind == Issued::Kind::kCookie && has_cookie_of(*owner))) continue;
     const auto is_anothers = [&](const HeldSecret* each) { return each != owner && each->appears_in(real); };
     if (std::ranges::any_of(secrets_, is_anothers)) continue;  // it must not reach the owner's other hosts
     owner->issued().add(kind, shown, {host_, port_, shown == real ? "" : real});

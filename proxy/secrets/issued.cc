@@ -23,6 +23,13 @@ const Issued::Entry* Issued::find(Kind kind, std::string_view shown) {
   return &found->second;
 }
 
+void Issued::forget_cookies() {
+  for (auto each = entries_.begin(); each != entries_.end();) {
+    const auto entry = each++;
+    if (entry->first.first == Kind::kCookie) erase(entry);
+  }
+}
+
 void Issued::erase(Entries::iterator entry) {
   bytes_ -= entry->first.second.size() + entry->second.real.size();
   entries_.erase(entry);

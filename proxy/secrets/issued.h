@@ -26,6 +26,7 @@ class Issued {
 
   void add(Kind kind, std::string_view shown, Entry entry);
   const Entry* find(Kind kind, std::string_view shown);
+  void forget_cookies();
 
  private:
   using Entries = std::map<std::pair<Kind, std::string>, Entry>;

@@ -49,9 +49,9 @@ void RequestSecrets::head(Head& request) {
     refusal_ = {Reason::kNoSecret, secret->name()};
     return;
   }
-  if (tls_ && !secrets.empty()) {
+  if (!secrets.empty()) {
     issuance_ = std::make_unique<Issuance>(
-        request, host_, Port{flow_.destination().port}, secrets, [this] { return make_swap(); }, note_);
+        request, host_, Port{flow_.destination().port}, secrets, secrets_, [this] { return make_swap(); }, note_);
   }
   Swap swap = make_swap();
   swap.head(request);
@@ -62,20 +62,23 @@ void RequestSecrets::head(Head& request) {
   if (request.has_body && swap.wants_form() && !form_.emplace(request).flaw().empty()) swap.unreadable(form_->flaw());
   conclude(swap);
   if (refusal_) return;
+  if (issuance_) issuance_->request_body("", false);
   wants_body_ = wants_json_ || (form_ && form_->declared() && form_->flaw().empty());
 
   hint(unswapped_in(request, secrets_));
   if (swap.dropped_cookies().empty()) return;
   hint(unswapped_in({.fields = {{"Cookie", swap.dropped_cookies()}}}, secrets_));
   // Without the path, so that it is printed once for the host.
-  flow_.record({.layer = Layer::kHttp,
-                .reason = Reason::kNote,
-                .detail = "a cookie was left out, because the host did not set it in return for the secret alone; to "
-                          "send any, give the secret foreign_credentials = true"});
+  flow_.record(
+      {.layer = Layer::kHttp,
+       .reason = Reason::kNote,
+       .detail =
+           "a cookie was left out, because the host did not set it in return for the secret alone, or it has since "
+           "gone with what could be another's login; to send any, give the secret foreign_credentials = true"});
 }
 
 ResponseFilter RequestSecrets::response_filter(Head& request, std::function<void()> wake) {
-  ResponseFilter filter(held(), {issuance_.get(), note_, &flow_.loop(), std::move(wake)});
+  ResponseFilter filter(held(), {tls_ ? issuance_.get() : nullptr, note_, &flow_.loop(), std::move(wake)});
   filter.prepare(request);
   return filter;
 }

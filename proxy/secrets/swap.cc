@@ -65,7 +65,7 @@ bool Swap::was_issued(Issued::Kind kind, std::string_view shown) {
     if (!entry || !std::ranges::any_of(each.rule->hosts, is_issuer)) continue;
     found = true;
     if (kind == Issued::Kind::kEndpoint) continue;
-    vouching_.insert(each.held);
+    if (kind == Issued::Kind::kToken) vouching_.insert(each.held);
     // A value from many renewals ago would no longer be masked if it came back.
     if (each.held->appears_in(entry->real)) masked_.push_back({each.held, std::string(shown), entry->real});
   }
@@ -164,6 +164,7 @@ void Swap::cookies(Field& field) {
     if (pair.empty()) continue;
     masked_.clear();
     if (was_issued(Issued::Kind::kCookie, pair)) {
+      issued_cookies_.emplace_back(pair);
       kept.push_back(masked_.empty() ? std::string(pair) : swapped(pair, {masked_.back().secret}, as_it_is));
     } else if (!secrets && was_issued(Issued::Kind::kToken, pair.substr(pair.find('=') + 1))) {
       kept.emplace_back(pair);  // as pages keep their tokens

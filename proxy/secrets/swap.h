@@ -39,8 +39,9 @@ class Swap {
   const std::string& foreign_if_allowed() const { return foreign_; }
   bool strict() const { return strict_; }
   const std::vector<std::string>& used() const { return used_; }  // names of secrets
-  // The secrets that speak for the request: by their values, or by what was issued for them.
+  // The secrets that speak for the request: by their values, or by tokens that were issued for them.
   const std::set<HeldSecret*>& vouching() const { return vouching_; }
+  const std::vector<std::string>& issued_cookies() const { return issued_cookies_; }  // that the request has
   const std::string& dropped_cookies() const { return dropped_cookies_; }
 
   bool judges(std::string_view field) const;  // whether head() looks for credentials in it
@@ -82,6 +83,7 @@ class Swap {
   std::vector<std::string> used_;
   std::set<HeldSecret*> vouching_;
   std::vector<Masked> masked_;
+  std::vector<std::string> issued_cookies_;
   std::string dropped_cookies_;
 };
 

@@ -114,6 +114,47 @@ TEST_F(Issuing, OnlyTheCookiesSetForTheSecretAreSent) {
   EXPECT_EQ(sent("Cookie", "id=stored"), "dropped");
 }
 
+TEST_F(Issuing, CookiesAreForgottenBeforeAStrangersLoginReachesTheHost) {
+  update("hosts = ['a.test', 'b.test']");
+  const auto survives = [&](const std::string& target, Fields fields, const std::string& body = "", bool ends = true) {
+    tls = true;
+    EXPECT_TRUE(learns_cookie(ask("/"), "", "id=anonymous") && learns_cookie(ask("/"), "", "id=same-session"));
+    tls = target != "/plain";
+    fields.push_back({"Cookie", "id=anonymous"});
+    Call call(*this, {.method = "POST", .target = target, .fields = std::move(fields), .has_body = !body.empty()});
+    if (!body.empty()) call.secrets.watch(body, ends);
+    return sent("Cookie", "id=anonymous; id=same-session") != "dropped";
+  };
+  EXPECT_TRUE(survives("/job/build-123?page=2", form, "branch=main&csrf_token=abc"));
+  EXPECT_TRUE(survives("/issues", json, R"({"title": "a password is lost", "labels": ["a"]})"));
+  EXPECT_TRUE(survives("/issues", json, R"({"title": "sl)", false));
+  EXPECT_TRUE(survives("/x", form, "password=" + own));
+  EXPECT_FALSE(survives("/x", form, "user=them&%70assword=theirs"));
+  EXPECT_FALSE(survives("/plain", form, "password=theirs"));
+  EXPECT_FALSE(survives("/signin", form, "u=them&p=theirs"));
+  EXPECT_FALSE(survives("/x?ticket=theirs", {}));
+  EXPECT_FALSE(survives("/magic/f3a9c77a7fa1", {}));
+  EXPECT_FALSE(survives("/x", {{"X-Password", "theirs"}}));
+  EXPECT_FALSE(survives("/x", json, R"({"user": {"\u0070assword": "theirs"}})"));
+  EXPECT_FALSE(survives("/x", json, R"({"password": "theirs"})", false));
+  EXPECT_FALSE(survives("/x", form, std::string(bound::kLoginBytes, 'a') + "=&password=theirs"));
+  EXPECT_FALSE(survives("/x", {{"Content-Type", "text/xml"}}, "<p>theirs</p>"));
+}
+
+TEST_F(Issuing, ARequestUnderWayDoesNotBringAForgottenSessionBack) {
+  ASSERT_TRUE(learns_cookie(ask("/"), "", "id=anonymous"));
+  Call earlier(*this, ask("/", "GET", {{"Cookie", "id=anonymous"}}));
+  const Call login(*this, ask("/?password=theirs", "GET", {{"Cookie", "id=anonymous"}}));
+  earlier.begin({.status = 200, .fields = {{"Set-Cookie", "id=rotated"}}});
+  EXPECT_EQ(sent("Cookie", "id=rotated"), "dropped");
+}
+
+TEST_F(Issuing, ACookieAloneVouchesForNoToken) {
+  ASSERT_TRUE(learns_cookie(ask("/"), "", "id=anonymous"));
+  EXPECT_FALSE(learns({.method = "GET", .target = "/api/auth/session", .fields = {{"Cookie", "id=anonymous"}}}));
+  EXPECT_TRUE(learns(ask("/api/auth/session", "GET", {{"Cookie", "id=anonymous"}})));
+}
+
 TEST_F(Issuing, NothingIsLearnedInPlainHttpOrBesideAStrangersCredential) {
   tls = false;
   EXPECT_FALSE(learns(ask("/token")));
