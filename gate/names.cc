@@ -41,7 +41,12 @@ void Gate::resolve(Query query, const Listener::Client& client, std::vector<Name
   const Question question{*query.name, query.family.value_or(Family::kV4), query.record};
   auto respond = [this, client, query = std::move(query), instead = std::move(instead), expanded](const Reply& reply,
                                                                                                   uint32_t ttl) {
-    searches_.saw(*query.name, reply.rcode == Rcode::kNxDomain && !is_block(reply.reason) ? kAbsent : kAnswered);
+    const Question other{*query.name, query.family == Family::kV4 ? Family::kV6 : Family::kV4};
+    const Cache::Entry* in_other_family = reply.addresses.empty() ? cache_.find(other, context_.loop.now()) : nullptr;
+    const bool found = !reply.addresses.empty() || !reply.records.empty() ||
+                       (reply.rcode == Rcode::kNoError && in_other_family && !in_other_family->reply.addresses.empty());
+    const bool absent = reply.rcode == Rcode::kNxDomain && !is_block(reply.reason);
+    searches_.saw(*query.name, found ? kAnswered : absent ? kAbsent : kUnanswered);
     if (reply.rcode == Rcode::kNxDomain && !instead.empty()) return resolve(query, client, instead);
     if (!expanded || reply.addresses.empty() || !reply.canonical.empty())
       return listener_.reply(client, query, reply, ttl);
@@ -62,27 +67,26 @@ void Gate::resolve(Query query, const Listener::Client& client, std::vector<Name
 
 // The refusal waits a moment for the name of its program, unless it is likely to be a mere miss along a search list.
 void Gate::refuse(const Query& query, const Listener::Client& client, const Reply& reply, Event block) {
-  const auto tell = [this](const Query& asked, Rcode rcode, Event event) {
+  const auto tell = [this](const Query& asked, Event event) {
     if (event.reason == Reason::kNotAllowed || event.reason == Reason::kDenied) {
       return searches_.refused(*asked.name, std::move(event), *matcher_);
     }
     record(event);
-    using enum Searches::Outcome;
-    if (asked.name) searches_.saw(*asked.name, rcode == Rcode::kServFail ? kAnswered : kUnanswered);
+    if (asked.name) searches_.saw(*asked.name, Searches::Outcome::kUnanswered);
   };
   if (!query.name || context_.names.stems(*query.name).empty()) {
     block.client = {client.peer.endpoint().port, client.connection ? Protocol::kTcp : Protocol::kUdp};
   }
   if (auto* then = reporter_.hold_for_program(block)) {
     *then = [=, this](const Event& named) {
-      tell(query, reply.rcode, named);
+      tell(query, named);
       listener_.reply(client, query, reply, 0);
       Listener::flush();
     };
     return;
   }
   block.client.reset();
-  tell(query, reply.rcode, std::move(block));
+  tell(query, std::move(block));
   listener_.reply(client, query, reply, 0);
 }
 

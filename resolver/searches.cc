@@ -5,6 +5,15 @@
 #include <algorithm>
 
 namespace ng {
+namespace {
+
+// Whether the name is STEM.NAMESPACE.svc.DOMAIN.
+bool adds_namespace(const Name& name, const Name& stem) {
+  const size_t dot = name.text().find('.', stem.text().size() + 1);
+  return dot != std::string::npos && std::string_view(name.text()).substr(dot).starts_with(".svc.");
+}
+
+}  // namespace
 
 Searches::Searches(Loop& loop, const HostNames& names, std::function<void(const Event&)> record)
     : loop_(loop), names_(names), record_(std::move(record)), timer_(loop, [this] { release_due(); }) {}
@@ -30,7 +39,12 @@ void Searches::saw(const Name& name, Outcome outcome) {
   std::vector<Name> stems = names_.stems(name);
   if (outcome != Outcome::kPending) mark(Mark::kAsked, name, now);
   if (outcome == Outcome::kAbsent) mark(Mark::kAbsent, name, now);
-  for (const Name& stem : stems) mark(Mark::kStem, stem, now);
+  for (const Name& stem : stems) {
+    mark(Mark::kStem, stem, now);
+    if (adds_namespace(name, stem) && (outcome == Outcome::kAnswered || is_listed(name, stem))) {
+      mark(Mark::kInNamespace, stem, now);
+    }
+  }
   if (outcome == Outcome::kUnanswered || (stems.empty() && held_.empty() && !is_one_label(name))) return;
   stems.push_back(name);
   for (const Name& stem : stems) {
@@ -41,6 +55,7 @@ void Searches::saw(const Name& name, Outcome outcome) {
 
 void Searches::refused(const Name& name, Event block, const Matcher& matcher) {
   saw(name, Outcome::kUnanswered);
+  mark(Mark::kRefused, name, loop_.now());
   const auto may_find = [&](const Name& longer) { return is_one_label(name) || matcher.judge(longer).allowed(); };
   const bool may_go_on = block.reason == Reason::kNotAllowed && std::ranges::any_of(names_.expansions(name), may_find);
   if (!may_go_on && names_.stems(name).empty()) return record_(block);
@@ -51,16 +66,25 @@ void Searches::refused(const Name& name, Event block, const Matcher& matcher) {
   held_.pop_front();
 }
 
-// A name that had a domain added in its turn was given in full, however it ends.
+bool Searches::is_listed(const Name& name, const Name& stem) const {
+  return std::ranges::count(names_.expansions(stem), name) > 0;
+}
+
+// A name that had a domain added in its turn was given in full, however it ends. So was one in a second namespace.
 std::vector<Name> Searches::stems_of(const Held& held) const {
-  return is_near(Mark::kStem, held.name, held) ? std::vector<Name>() : names_.stems(held.name);
+  if (is_near(Mark::kStem, held.name, held)) return {};
+  std::vector<Name> stems = names_.stems(held.name);
+  std::erase_if(stems, [&](const Name& stem) {
+    return adds_namespace(held.name, stem) && is_near(Mark::kInNamespace, stem, held) && !is_listed(held.name, stem);
+  });
+  return stems;
 }
 
 // Of a series for one label, the refused name that would help most if it were allowed.
 Name Searches::to_report(const Name& label, const Held& held) const {
   if (names_.find({label})) return label;
   for (const Name& longer : names_.expansions(label)) {
-    if (is_near(Mark::kAsked, longer, held) && !is_near(Mark::kAbsent, longer, held)) return longer;
+    if (is_near(Mark::kRefused, longer, held)) return longer;
   }
   return label;
 }

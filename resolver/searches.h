@@ -18,9 +18,9 @@ class Searches {
  public:
   enum class Outcome : uint8_t {
     kPending,    // it went upstream
-    kAnswered,   // the name exists, or its failure has been reported
+    kAnswered,   // the name has addresses or records
     kAbsent,     // it is allowed, and does not exist
-    kUnanswered  // it was refused, or got an empty reply without a lookup
+    kUnanswered  // it was refused, failed or got an empty reply; the other family may still be pending
   };
 
   Searches(Loop& loop, const HostNames& names, std::function<void(const Event&)> record);
@@ -32,11 +32,13 @@ class Searches {
 
  private:
   enum class Mark : uint8_t {
-    kAsked,   // for this very name
-    kAbsent,  // the same, with that outcome
-    kStem,    // for this name with a domain added
-    kFound,   // for either, and it was answered
-    kBusy,    // for either, and upstream had it until then
+    kAsked,        // for this very name
+    kAbsent,       // the same, with that outcome
+    kRefused,      // the same, by the rules
+    kInNamespace,  // for this name in what is known to be the namespace that the pod searches
+    kStem,         // for this name with a domain added
+    kFound,        // for either, and it was answered
+    kBusy,         // for either, and upstream had it until then
   };
   struct Held {
     Name name;
@@ -47,6 +49,7 @@ class Searches {
   void mark(Mark kind, const Name& name, Time time);
   Time marked(Mark kind, const Name& name) const;
   bool is_near(Mark kind, const Name& name, const Held& held) const;
+  bool is_listed(const Name& name, const Name& stem) const;
   std::vector<Name> stems_of(const Held& held) const;
   Name to_report(const Name& label, const Held& held) const;
   void release(Held held);

@@ -213,6 +213,30 @@ def test_a_search_domain_hides_no_refusal(world: World) -> None:
     assert set(world.dns.asked()) == {API, "db.corp.test"}
 
 
+def test_only_a_name_that_is_found_makes_a_refusal_a_miss(world: World) -> None:
+    search("search wild.test example.test")
+    world.dns.script("empty.example.wild.test", lambda question: [question.reply()])
+    world.dns.script("db.wild.test", lambda question: [question.reply()])
+    world.dns.script("failed.example.wild.test", lambda question: [question.reply(rcode=SERVFAIL)])
+    world.dns.set("six.example.wild.test", P1_V6)
+    box = world.sandbox(allow=["*.wild.test"])
+    for name in ("empty.example", "failed.example", "six.example", "db"):
+        for asked in (f"{name}.wild.test", f"{name}.example.test", name):
+            box.ask(asked, "AAAA")
+            box.ask(asked)
+    assert blocked(box.finish()) - {"failed.example.wild.test"} == {"empty.example", "failed.example", DB}
+
+
+@pytest.mark.parametrize("domains", [POD_SEARCH, ["example.test"]])
+def test_a_name_in_a_pods_namespace_hides_no_refusal_in_another(world: World, domains: list[str]) -> None:
+    search(f"search {' '.join(domains)}")
+    world.dns.set("db.jobs.svc.cluster.local", P1)
+    box = world.sandbox(allow=["db.jobs.svc.cluster.local"])
+    assert box.resolve("db.jobs.svc.cluster.local") == [P1]
+    assert box.ask("db.prod.svc.cluster.local").rcode() == NXDOMAIN
+    assert blocked(box.finish()) == {"db.prod.svc.cluster.local"}
+
+
 def test_a_miss_waits_for_a_slow_answer(world: World) -> None:
     def slowly(question: Question) -> Iterator[Message]:
         time.sleep(1.4)
@@ -295,6 +319,13 @@ def test_without_the_key_there_is_a_hint_but_for_routine_queries(world: World) -
     assert run.status == 0 and world.witness.packets() == []
     assert [re.findall(r"give (\S+) .*records = (\S+)", line) for line in run.stderr.splitlines()] == [
         [(DB, '["SRV"]')], [(DB, '["TXT"]')]]
+
+
+def test_an_invented_service_name_is_recorded_whatever_its_type(world: World) -> None:
+    box = world.sandbox(allow=[DB])
+    queries = {f"_a.{DB}": "HTTPS", f"_b.{DB}": "CNAME", f"_c._https.{DB}": "SVCB", f"_65536._https.{DB}": "HTTPS"}
+    assert {box.ask(name, kind).rcode() for name, kind in queries.items()} == {NXDOMAIN}
+    assert {record["name"] for record in box.finish().records(reason="note")} == set(queries)
 
 
 def test_records_follow_aliases_denials_and_updates(world: World) -> None:
