@@ -1,4 +1,5 @@
-// The launcher of `run`. It reads files, makes namespaces and starts programs, and never parses a sandbox's bytes.
+// The launcher of `run`. It reads files, makes namespaces and starts programs, and never parses a sandbox's traffic.
+// It does parse a command's bytes when it writes the trust store back (launcher/store_copies.h).
 
 #include "cli/run.h"
 
@@ -136,7 +137,7 @@ int run_sandbox(RunOptions& options) {
   if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
   Reporting reporting(options);
   worker.send(reporting.outputs());
-  Provision provision(*policy, options.host.secret_from);
+  Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only});
   const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
   std::optional<ControlSocket> control;

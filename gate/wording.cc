@@ -73,7 +73,7 @@ std::string plain_fix(const Event& event) {
     case kBadPath:
       return "no pattern can allow that, so the client must send a plain path";
     case kUntrustedByClient:
-      return "have the client trust the bundle in $SSL_CERT_FILE";
+      return "have the client trust the bundle in $SSL_CERT_FILE; install a browser before the run that uses it";
     case kForeignCredential:
       return "send the placeholder, or give the secret foreign_credentials = true";
     case kBadCertificate:

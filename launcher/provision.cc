@@ -63,7 +63,8 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
   return roots + read_system_roots();
 }
 
-Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from) {
+Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded) {
+  remove_browser_leftovers(own_variables(), guarded);
   for (SecretSource& source : sources_for(policy, secret_from)) {
     const Lease& lease = leases_.emplace_back(std::move(source), Program::Guard::kView);
     setup_.secrets.push_back({lease.source().name, make_placeholder(lease.value(), lease.is_renewed()), lease.value()});
@@ -72,7 +73,7 @@ Provision::Provision(const Policy& policy, const std::vector<std::string>& secre
   Authority authority = make_authority(terminated_names(policy));
   setup_.ca_certificate = std::move(authority.certificate);
   setup_.ca_key = std::move(authority.key);
-  trust_.emplace(setup_.ca_certificate, variables_without_values());  // it extends some
+  trust_.emplace(setup_.ca_certificate, variables_without_values(), guarded);  // it extends some
 }
 
 Variables Provision::variables_without_values() const {

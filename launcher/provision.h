@@ -28,7 +28,7 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
 class Provision {
  public:
   // Obtains every secret, or throws Error. What it minted is revoked then, or when it is destroyed.
-  Provision(const Policy& policy, const std::vector<std::string>& secret_from);
+  Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded);
   Provision(const Provision&) = delete;
 
   const ProxySetup& setup() const { return setup_; }

@@ -60,6 +60,23 @@ std::string without_efi_lists(std::string_view lists, std::string_view der) {
   return out.append(lists);
 }
 
+// A sequence that starts with version 3 and another sequence.
+bool is_pkcs12(std::string_view bytes) {
+  if (bytes.size() < 16 || bytes[0] != '\x30') return false;
+  return bytes.substr((bytes[1] & 0x80) != 0 ? 2 + (bytes[1] & 7) : 2).starts_with("\x02\x01\x03\x30");
+}
+
+// Whether the CA may be there although its bytes are not.
+bool may_conceal(std::string_view bytes, const OwnAuthority& authority) {
+  for (const char* compressed : {"\x1f\x8b", "PK\x03\x04", "BZh", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd"}) {
+    if (bytes.starts_with(compressed)) return true;
+  }
+  if (!is_pkcs12(bytes)) return false;
+  std::string opened = extend_java_store(bytes, authority.java_password, {});
+  if (opened.empty()) opened = extend_java_store(bytes, "", {});
+  return opened.empty() || opened.find(authority.der) != kNone;
+}
+
 std::string pem_of(const std::string& der) {
   const std::string base64 = absl::Base64Escape(der);
   std::string pem = "-----BEGIN CERTIFICATE-----\n";
@@ -71,21 +88,24 @@ std::string pem_of(const std::string& der) {
 
 std::optional<std::string> without_authority(std::string_view bytes, const OwnAuthority& authority) {
   if (is_jks(bytes)) return java_store_without(bytes, authority.java_password, authority.der);
+  if (may_conceal(bytes, authority)) return std::nullopt;
   std::string rest = without_efi_lists(without_pem_blocks(bytes, authority.der), authority.der);
   const bool was_all = rest.size() < bytes.size() && rest.size() < 256;  // too little for another certificate
   if (was_all || rest.find(authority.der) != kNone) return std::nullopt;
   return rest;
 }
 
-StoreCopies::StoreCopies(OwnAuthority authority) : authority_(std::move(authority)), pem_(pem_of(authority_.der)) {
-  for (const char* path : kStoreFolders) add(path);
+StoreCopies::StoreCopies(OwnAuthority authority, const GuardedPaths& guarded)
+    : authority_(std::move(authority)), pem_(pem_of(authority_.der)) {
+  for (const char* path : kStoreFolders) add(path, guarded);
   if (folders_.empty()) return;
   // The package that brings update-ca-certificates may be yet to be installed, and would make this folder.
-  if (real_path("/etc/ssl/certs/ca-certificates.crt") == "/etc/ssl/certs/ca-certificates.crt") {
+  if (real_path("/etc/ssl/certs/ca-certificates.crt") == "/etc/ssl/certs/ca-certificates.crt" &&
+      future_path(kSourceFolders[0]) == kSourceFolders[0] && !guarded.holds(kSourceFolders[0])) {
     if (mkdir(kSourceFolders[0], 0755) == 0) chmod(kSourceFolders[0], 0755);
   }
   for (const char* path : kSourceFolders) {
-    add(path);
+    add(path, guarded);
     const std::string source = fmt::format("{}/{}.crt", path, authority_.name);
     Folder* certs = holder_of("/etc/ssl/certs");
     // With its link in place, Debian's tool does not announce the CA to its hooks as a new one.
@@ -95,14 +115,15 @@ StoreCopies::StoreCopies(OwnAuthority authority) : authority_(std::move(authorit
   }
 }
 
-void StoreCopies::add(const char* path) try {
+void StoreCopies::add(const char* path, const GuardedPaths& guarded) try {
   struct stat status{};
   if (stat(path, &status) != 0 || status.st_uid != geteuid() || access(path, W_OK) != 0) return;
   const std::string real = real_path(path);
   Fd folder(open(real.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!folder || holder_of(real)) return;
-  const Tree tree = read_tree(folder.get());
-  folders_.push_back({.path = real, .on_host = std::move(folder), .copy = tree, .passed = tree});
+  Tree tree = read_tree(folder.get());
+  remove_drafts(folder.get(), tree, [&](const std::string& name) { return guarded.holds(real + name.substr(1)); });
+  folders_.push_back({.path = real, .on_host = std::move(folder), .copy = tree, .passed = tree, .seen = tree});
 } catch (const Error& error) {
   say(fmt::format("the command will not be able to update the trust store in {}: {}", path, error.what()));
 }
@@ -151,7 +172,8 @@ std::vector<Tree> StoreCopies::for_host() {
         continue;
       }
       keep_back(at, name);
-      if (entry.bytes.size() < pem_.size() + 1024 && !is_jks(entry.bytes)) continue;
+      const bool is_plain = entry.bytes.find(authority_.der) != kNone || entry.bytes.find("-----BEGIN ") != kNone;
+      if (is_plain && entry.bytes.size() < pem_.size() + 1024 && !is_jks(entry.bytes)) continue;  // the CA alone
       failure_ = fmt::format("{}{} has a form or a password that keeps namegate from taking its CA out",
                              folders_[at].path, printable(name.substr(1)));
     }
@@ -189,11 +211,7 @@ void StoreCopies::watch() {
 
 void StoreCopies::follow(Loop& loop, std::vector<Fd> mounted) {
   if (folders_.empty()) return;
-  std::vector<Tree> trees = for_host();
-  for (size_t at = 0; at < folders_.size(); ++at) {
-    folders_[at].in_sandbox = std::move(mounted.at(at));
-    folders_[at].passed = std::move(trees[at]);
-  }
+  for (size_t at = 0; at < folders_.size(); ++at) folders_[at].in_sandbox = std::move(mounted.at(at));
   changes_ = Fd(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
   if (!changes_) return;  // then changes pass only at the end
   watch();
@@ -206,12 +224,16 @@ void StoreCopies::follow(Loop& loop, std::vector<Fd> mounted) {
 }
 
 void StoreCopies::pass_on() {
+  if (!std::exchange(has_passed_, true)) {  // what we put there is no change; working that out would delay the start
+    std::vector<Tree> trees = for_host();
+    for (size_t at = 0; at < folders_.size(); ++at) folders_[at].passed = std::move(trees[at]);
+  }
   failure_.clear();
   const auto attempt = [&](const Folder& folder, const auto& step) {
     try {
       step();
     } catch (const Error& error) {
-      failure_ = fmt::format("in {}, {}", folder.path, error.what());
+      failure_ += fmt::format("{}in {}, {}", failure_.empty() ? "" : "; ", folder.path, error.what());
     }
   };
   for (Folder& folder : folders_) {
@@ -233,7 +255,7 @@ void StoreCopies::pass_on() {
   std::vector<Tree> trees = for_host();
   for (size_t at = 0; at < folders_.size(); ++at) {
     Folder& folder = folders_[at];
-    attempt(folder, [&] { change_tree(folder.on_host.get(), folder.passed, trees[at]); });
+    attempt(folder, [&] { change_tree(folder.on_host.get(), folder.passed, trees[at], &folder.seen); });
   }
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/loop.h"
+#include "launcher/mount_point.h"
 #include "sandbox/sandbox.h"
 
 namespace ng {
@@ -17,7 +18,7 @@ struct OwnAuthority {
 };
 
 // A file of a trust store as it would be without the CA: PEM, JKS or an EFI signature list. None if it holds nothing
-// else, or holds it in another form, or is a JKS that is not whole.
+// else, or holds it in another form, or is a JKS that is not whole, or cannot be looked into.
 std::optional<std::string> without_authority(std::string_view bytes, const OwnAuthority& authority);
 
 // update-ca-certificates and its like put new files in place of the store's, which a bind mount forbids. So a command
@@ -26,7 +27,7 @@ std::optional<std::string> without_authority(std::string_view bytes, const OwnAu
 class StoreCopies {
  public:
   // Copies those of the folders that are this user's to change.
-  explicit StoreCopies(OwnAuthority authority);
+  StoreCopies(OwnAuthority authority, const GuardedPaths& guarded);
   StoreCopies(const StoreCopies&) = delete;
   ~StoreCopies();  // passes the last changes on, and says what it could not
 
@@ -46,10 +47,11 @@ class StoreCopies {
     Fd in_sandbox;
     Tree copy;    // as last seen
     Tree passed;  // what the host has of that
+    Tree seen;    // the host's own, as copied or last written
     std::vector<std::string> bundles;
   };
 
-  void add(const char* path);
+  void add(const char* path, const GuardedPaths& guarded);
   Folder* holder_of(const std::string& path);
   std::vector<Tree> for_host();
   void watch();
@@ -59,6 +61,7 @@ class StoreCopies {
   std::string pem_;
   std::vector<Folder> folders_;
   std::string failure_;  // of the last pass
+  bool has_passed_ = false;
   Fd changes_;
   std::optional<Watch> watch_;
   std::optional<Timer> settle_;

@@ -68,8 +68,8 @@ std::string read_system_roots() {
   return "";
 }
 
-SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before)
-    : ca_(certificates_in(ca_pem).at(0)), store(own_authority(ca_)) {
+SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before, GuardedPaths guarded)
+    : ca_(certificates_in(ca_pem).at(0)), guarded_(std::move(guarded)), store(own_authority(ca_), guarded_) {
   trust_in_bundles(ca_pem, before);
   trust_in_java(before);
   trust_in_browsers(before);

@@ -18,9 +18,10 @@ using Variables = std::map<std::string, std::string>;
 // It must last as long as the sandbox.
 class SandboxTrust {
   std::string ca_;  // DER
+  GuardedPaths guarded_;
 
  public:
-  SandboxTrust(const std::string& ca_pem, const Variables& before);
+  SandboxTrust(const std::string& ca_pem, const Variables& before, GuardedPaths guarded);
 
   Variables variables;
   std::map<std::string, SandboxSpec::File> files;  // by path
@@ -36,11 +37,15 @@ class SandboxTrust {
 
   // browser_trust.cc
   void trust_in_browsers(const Variables& before);
-  void add_nss_module(const Variables& before);
-  void add_setting(const std::string& wanted, std::string bytes, const std::string& blank);
+  void add_nss_module(const Variables& before, bool is_needed);    // if not, only to a database that is there
+  bool add_setting(const std::string& wanted, std::string bytes);  // false if the sandbox will not see it
+  bool is_ours_to_change(const std::string& path) const;           // it passes no link, and is not guarded
 
   std::list<MountPoint> mount_points_;  // the newest first, since it may lie in a folder that an older one made
 };
+
+// Removes what a run that was killed had made on the host.
+void remove_browser_leftovers(const Variables& variables, const GuardedPaths& guarded);
 
 // The machine's bundle of roots, as PEM. Empty if it has none.
 std::string read_system_roots();

@@ -167,7 +167,8 @@ MountedView mount_view(const View& view) {
   for (const SandboxSpec::File& file : view.files) {
     const std::string& path = file.path;
     const bool is_new = is_within(path, kGeneratedFolder);
-    const std::string place = is_new ? path : generated_path(fmt::format(".file{}", ++replacements));
+    const std::string start = (file.mode & S_IWUSR) != 0 ? "/run/.namegate" : generated_path(".file");
+    const std::string place = is_new ? path : start + std::to_string(++replacements);
     if (is_new) make_parents(place);
     make_file(place, file.bytes, file.mode);
     if (!is_new) attach_mount(clone_mount(place), path);

@@ -32,13 +32,13 @@ struct SandboxSpec {
   std::vector<std::string> expose;       // paths that stay visible although hidden by default
   std::vector<std::string> hide;
   std::vector<std::string> read_only;  // neither these nor the hidden ones can be moved from inside
-  // Read-only; each is mounted over an existing path, or is new in kGeneratedFolder or in a folder that the command
-  // could not write to.
+  // Each is mounted over an existing path, or is new in kGeneratedFolder or in a folder that the command could not
+  // write to. Read-only, unless the mode says otherwise: then changes stay in memory.
   std::vector<File> files;
   std::vector<Copy> copies;  // writable, in memory, and mounted over existing folders
   std::vector<PortPair> host_ports;
   std::vector<PortPair> publish;
-  std::string tap;  // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
+  std::string tap;       // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
   bool own_name = true;  // the machine's name leads to the sandbox's loopback
 };
 
@@ -52,7 +52,7 @@ class Sandbox {
 
   GateSockets take_sockets();
   std::vector<Fd> take_copies();  // the spec's, in order, without what is mounted inside them
-  uint64_t network() const;  // the inode of the command's namespace
+  uint64_t network() const;       // the inode of the command's namespace
 
   // Lets the command run, and from here on passes signals and job control to it. Threads started later must block
   // every signal. The status is the command's, 128 + N for signal N, 126 or 127 as from a shell, or 125 if setting

@@ -17,6 +17,7 @@ namespace ng {
 namespace {
 
 constexpr int kOpenFolder = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+constexpr std::string_view kDraft = ".namegate-";  // and eight digits
 
 class TreeReader {
  public:
@@ -65,6 +66,21 @@ Fd open_parent(int top, std::string& path) {
   return folder;
 }
 
+// Whether the folder has at `path` what `tree` has, which may be nothing.
+bool agrees(int top, std::string path, const Tree& tree) {
+  const auto found = tree.find(path);
+  const Fd folder = open_parent(top, path);
+  struct stat status{};
+  if (!folder || fstatat(folder.get(), path.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return found == tree.end();
+  if (found == tree.end() || ((status.st_mode ^ found->second.mode) & (S_IFMT | 0777)) != 0) return false;
+  if (S_ISDIR(status.st_mode)) return true;
+  std::string bytes(found->second.bytes.size() + 1, '\0');
+  const Fd file(openat(folder.get(), path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  const ssize_t size = file ? pread(file.get(), bytes.data(), bytes.size(), 0)
+                            : readlinkat(folder.get(), path.c_str(), bytes.data(), bytes.size());
+  return size == std::ssize(found->second.bytes) && bytes.starts_with(found->second.bytes);
+}
+
 bool remove_entry(int top, std::string path, const TreeEntry& entry) {
   const Fd folder = open_parent(top, path);
   if (folder && unlinkat(folder.get(), path.c_str(), S_ISDIR(entry.mode) ? AT_REMOVEDIR : 0) == 0) return true;
@@ -87,7 +103,7 @@ bool put_entry(int top, std::string path, const TreeEntry& entry) {
   }
   if (S_ISLNK(entry.mode) && symlinkat(entry.bytes.c_str(), folder.get(), path.c_str()) == 0) return true;
 
-  std::string draft = ".namegate-";
+  std::string draft(kDraft);
   for (const char byte : random_bytes(4)) draft += fmt::format("{:02x}", static_cast<uint8_t>(byte));
   bool written = false;
   if (S_ISLNK(entry.mode)) {
@@ -121,24 +137,45 @@ Tree read_tree(int folder) {
   return std::move(reader.tree);
 }
 
-void change_tree(int folder, Tree& known, const Tree& wanted) {
+void change_tree(int folder, Tree& known, const Tree& wanted, Tree* seen) {
   std::string failure;
   const auto check = [&](bool done, const std::string& path) {
     if (!done && failure.empty()) failure = fmt::format("cannot change {}: {}", printable(path), std::strerror(errno));
     return done;
   };
+  const auto is_untouched = [&](const std::string& path) {
+    if (!seen || agrees(folder, path, *seen)) return true;
+    if (failure.empty()) failure = fmt::format("the host has changed {} too, and keeps its own", printable(path));
+    return false;
+  };
   for (auto old = known.end(); old != known.begin();) {  // a folder after what it holds
     const auto& [path, entry] = *--old;
     const auto now = wanted.find(path);
     if (now != wanted.end() && S_ISDIR(now->second.mode) == S_ISDIR(entry.mode)) continue;
-    if (check(remove_entry(folder, path, entry), path)) old = known.erase(old);
+    // If someone else has removed it, `seen` goes on listing it, so that it is not brought back.
+    if (!agrees(folder, path, {})) {
+      if (!is_untouched(path) || !check(remove_entry(folder, path, entry), path)) continue;
+      if (seen) seen->erase(path);
+    }
+    old = known.erase(old);
   }
   for (const auto& [path, entry] : wanted) {
     const auto old = known.find(path);
-    if ((old == known.end() || old->second != entry) && check(put_entry(folder, path, entry), path))
-      known[path] = entry;
+    if (old != known.end() && old->second == entry) continue;
+    if (seen && !agrees(folder, path, wanted) && !is_untouched(path)) continue;
+    if (!check(put_entry(folder, path, entry), path)) continue;
+    known[path] = entry;
+    if (seen) (*seen)[path] = entry;
   }
   if (!failure.empty()) throw Error("{}", failure);
+}
+
+void remove_drafts(int folder, Tree& tree, const std::function<bool(const std::string&)>& is_spared) {
+  std::erase_if(tree, [&](const auto& each) {
+    const std::string name = each.first.substr(each.first.rfind('/') + 1);
+    const bool is_draft = name.starts_with(kDraft) && name.size() == kDraft.size() + 8;
+    return is_draft && !is_spared(each.first) && remove_entry(folder, each.first, each.second);
+  });
 }
 
 void add_to_tree(int folder, const Tree& entries) {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -22,8 +23,11 @@ using Tree = std::map<std::string, TreeEntry>;  // by path: "." is the folder it
 std::vector<std::string> names_in(int folder);
 Tree read_tree(int folder);
 // Touches only the paths in which the two differ, and replaces each file in one step. Does all that it can before it
-// throws, and notes that in `known`.
-void change_tree(int folder, Tree& known, const Tree& wanted);
+// throws, and notes that in `known`. `seen` is what the folder held when last read or written, and is kept so: an entry
+// that someone else has changed since is left alone, which counts as a failure.
+void change_tree(int folder, Tree& known, const Tree& wanted, Tree* seen = nullptr);
+// Removes, from both, the half-made files that a killed change_tree() has left.
+void remove_drafts(int folder, Tree& tree, const std::function<bool(const std::string&)>& is_spared);
 void add_to_tree(int folder, const Tree& entries);
 
 }  // namespace ng

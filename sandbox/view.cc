@@ -211,7 +211,7 @@ void add_files(const SandboxSpec& spec, View& view) {
   };
   for (const SandboxSpec::File& file : spec.files) {
     add(file);
-    add_locks(file.path, view);
+    if (file.if_hidden.empty()) add_locks(file.path, view);
   }
   std::ranges::for_each(owner_checked_files(), add);
   view.copies = spec.copies;

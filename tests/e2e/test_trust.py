@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from world import P1, P2, PUBLIC, Authority, World, seal
+from world import P1, P2, PUBLIC, Authority, World
 from world.registries import AptRegistry, GitServer, NpmRegistry, PipRegistry, tarball
 
 TERMINATED, PASSED = "terminated.example.test", "passed.example.test"
@@ -81,36 +81,6 @@ def test_chromium_by_its_database_alone(world: World) -> None:
     database = world.dir / "home/.pki/nssdb"
     assert sorted(os.listdir(database)) == ["cert9.db", "key4.db"]
     assert b"namegate" not in (database / "cert9.db").read_bytes()
-
-
-@pytest.fixture
-def bare(world: World, anyone: None) -> None:
-    """A machine with no folder for Firefox's settings, for root and then for a user."""
-    if (seal.STATE / "etc").exists():  # then /etc is that copy
-        shutil.rmtree("/etc/firefox", ignore_errors=True)
-
-
-def test_settings_for_browsers_last_as_long_as_any_sandbox_and_leave_nothing(world: World, bare: None) -> None:
-    world.spawn("mkdir", "home").ok()
-    settings = ["home/.pki/nssdb/pkcs11.txt", "/etc/firefox/defaults/pref/0-namegate.js"]
-    how: dict[str, Any] = dict(policy=POLICY, env={"HOME": str(world.dir / "home")})
-    before = os.listdir("/etc")
-    listing = world.run("ls", "-A", "/etc", **how).ok().split()
-    assert set(listing) == {*before, "firefox"}
-    assert os.listdir("/etc") == before and os.listdir(world.dir / "home") == []
-
-    first, second = world.sandbox(**how), world.sandbox(**how)
-    first.finish()
-    assert second.run("grep", "-l", "/run/namegate/", *settings).stdout.split() == settings
-    second.finish()
-    assert not any((world.dir / path).exists() for path in settings)
-
-
-def test_nothing_hidden_shows_through_the_settings_for_browsers(world: World, bare: None) -> None:
-    world.spawn("sh", "-ec", "mkdir -p .pki/nssdb; ln -s /proc/self/environ .pki/nssdb/pkcs11.txt").ok()
-    run = world.run("grep", "-rls", "-e", "the-real-value", "-e", "^root:", "/run", "passwd", allow=[TERMINATED],
-                    options=[f"--secret=T@{TERMINATED}", "--hide=/etc/passwd"], env={"T": "the-real-value"}, cwd="/etc")
-    assert run.status in (1, 2) and run.stdout == ""
 
 
 def test_a_sandbox_within_a_sandbox_trusts_both_gates(world: World, anyone: None) -> None:

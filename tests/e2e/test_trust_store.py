@@ -105,3 +105,45 @@ def test_what_cannot_be_passed_on_is_reported(world: World) -> None:
     box = sandbox(world)
     box.run("sh", "-c", f"echo >> {BUNDLE}")
     assert "cannot change ./ca-certificates.crt: Device or resource busy" in box.finish().stderr
+
+
+@pytest.mark.parametrize("flags", ["", "--fresh"])
+def test_what_the_host_changes_meanwhile_is_not_undone(world: World, flags: str) -> None:
+    shutil.copy(Authority("An old CA").path, LOCAL / "old.crt")
+    (LOCAL / "note").write_text("old")
+    world.spawn("sh", "-c", UPDATE).ok()
+    box = sandbox(world)
+    (LOCAL / "old.crt").unlink()
+    (LOCAL / "note").write_text("new")
+    shutil.copy(Authority("A new CA").path, LOCAL / "new.crt")
+    world.spawn("sh", "-c", f"{UPDATE} --fresh").ok()
+    before = host_store()
+    box.run("sh", "-c", f"rm {LOCAL}/note; cp {Authority('A third CA').path} {LOCAL}/third.crt; {UPDATE} {flags}")
+    said = box.finish().stderr
+    assert "the host has changed ./note too" in said and f"in {CERTS}, the host has changed" in said
+    after = host_store()
+    assert before.items() <= after.items() and LOCAL / "third.crt" in after and CERTS / "old.pem" not in after
+
+
+@pytest.mark.parametrize("pem, password, passes", [
+    ("/run/namegate/ca-bundle.pem", "changeit", False), ("/run/namegate/ca.pem", "unknown", False),
+    (f"{LOCAL}/world.crt", "changeit", True), (f"{LOCAL}/world.crt", "", True)])
+def test_a_pkcs12_file_passes_only_if_it_is_seen_to_lack_the_ca(world: World, pem: str, password: str,
+                                                                passes: bool) -> None:
+    box = sandbox(world)
+    box.run("sh", "-c", f"openssl pkcs12 -export -nokeys -in {pem} -passout pass:{password} -out {LOCAL}/store.p12")
+    assert ("store.p12 has a form or a password" not in box.finish().stderr) == passes
+    assert (LOCAL / "store.p12").exists() == passes
+
+
+def test_a_compressed_file_is_kept_back(world: World) -> None:
+    box = sandbox(world)
+    box.run("gzip", "-k", BUNDLE)
+    assert ".gz has a form" in box.finish().stderr and not list(CERTS.glob("*.gz"))
+
+
+def test_the_draft_of_a_killed_run_is_removed(world: World) -> None:
+    before = host_store()
+    (CERTS / ".namegate-0123abcd").write_text("half")
+    sandbox(world).finish()
+    assert host_store() == before
