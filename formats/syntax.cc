@@ -190,8 +190,7 @@ RequestPattern parse_pattern(std::string_view text) {
   }
   const auto path = RequestPath::parse(path_text);
   if (!path || lower(path_text).find("%2a") != std::string::npos) {
-    throw Error("\"{}\" cannot be matched; write the path without `..`, spaces, #, \\, %2a or a stray %",
-                shown);
+    throw Error("\"{}\" cannot be matched; write the path without `..`, spaces, #, \\, %2a or a stray %", shown);
   }
   if (path->segments().size() > bound::kPatternSegments) {
     throw Error("\"{}\" has more than {} segments; write ** for some", shown, bound::kPatternSegments);

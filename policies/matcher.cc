@@ -314,11 +314,11 @@ Matches Matcher::quieting(const Event& block) const {
   if (!block.port && !found.empty() && (block.reason == Reason::kNotAllowed || block.reason == Reason::kDenied))
     return found;
   if (block.address) quiet.find(*block.address, found);
-  Matches covering;
-  std::ranges::copy_if(found, std::back_inserter(covering), [&](const Match& match) {
-    return block.port ? match.target->ports.contains(*block.port) : match.target->ports == Ports::all();
-  });
-  return covering;
+  const auto misses = [&](const Match& match) {
+    return block.port ? !match.target->ports.contains(*block.port) : match.target->ports != Ports::all();
+  };
+  found.erase(std::ranges::remove_if(found, misses).begin(), found.end());
+  return found;
 }
 
 std::vector<const Secret*> Matcher::secrets_for(const Name& name, Port port) const {

@@ -36,8 +36,9 @@ std::string way_of(const Verdict& verdict, bool own_account) {
 std::vector<WayOut> ways_out(const Policy& policy) {
   const uint64_t names = policy.limits.wildcard_names;
   const std::string in_labels =
-      names == kUnlimited ? "Data in the labels of lookups, without limit"
-                          : fmt::format("Data in the labels of lookups: {} of the longest names at once, then one a second", names);
+      names == kUnlimited
+          ? "Data in the labels of lookups, without limit"
+          : fmt::format("Data in the labels of lookups: {} of the longest names at once, then one a second", names);
   std::map<std::string, std::set<std::string>> ways;
   for (const std::string& phase : phases_of({&policy})) {
     const Matcher matcher(policy, phase);
