@@ -41,7 +41,7 @@ constexpr std::array kExtendedIfSet{"NPM_CONFIG_CAFILE", "NIX_SSL_CERT_FILE", "C
 constexpr std::array kSystemJavaStores{"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts",
                                        "/var/lib/ca-certificates/java-cacerts"};
 
-std::string ending_a_line(std::string text) { return text.empty() || text.ends_with('\n') ? text : text + "\n"; }
+std::string ending_a_line(const std::string& text) { return text.empty() || text.ends_with('\n') ? text : text + "\n"; }
 
 OwnAuthority own_authority(const std::string& der) {
   OwnAuthority authority{.der = der, .java_password = "changeit"};

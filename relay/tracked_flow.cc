@@ -197,8 +197,13 @@ void TrackedFlow::count_received(size_t bytes) {
   answered_ |= bytes > 0 && traffic_.sent > 0;
 }
 
+// At once, so that whether the command had exited by then is chance, on which its status must not depend.
+bool TrackedFlow::was_turned_away() const {
+  return !traffic_.source && shared_.loop.now() - began_ < bound::kAttemptDelay;
+}
+
 void TrackedFlow::note_lost_upload() {
-  if (!shared_.draining) return;
+  if (!shared_.draining || was_turned_away()) return;
   record({.reason = Reason::kCutShort, .detail = "the connection failed"});
   ++shared_.cut_short;
 }
@@ -266,7 +271,7 @@ void TrackedFlow::record_traffic() {
 
 // A server that answers and then closes may mean to refuse the rest, and its client to leave at that.
 void TrackedFlow::end() {
-  if (shared_.draining && !refused_) return cut("the connection failed", answered_);
+  if (shared_.draining && !refused_) return cut("the connection failed", answered_ || was_turned_away());
   if (!std::exchange(ended_, true)) shared_.on_end(*this);
 }
 

@@ -90,6 +90,7 @@ class TrackedFlow final : public Flow {
   std::optional<Admission> admission_at(const Address& address) const;
   void adopt(Admission admission);
   void check_progress();
+  bool was_turned_away() const;
   bool is_door() const { return verdict().reason == Reason::kDoor; }
   void record_traffic();
   std::optional<Port> blocked_client();

@@ -22,7 +22,7 @@ class Cache {
 
   void put(const Question& question, Entry entry, Time now) {
     size_t size = 0;
-    for (const std::string& data : entry.reply.records) size += sizeof data + data.size();
+    for (const std::string& data : entry.reply.records) size += sizeof(std::string) + data.size();
     if (entry.expiry <= now || size > bound::kCachedRecordBytes) return;
     if (entries_.size() >= bound::kCachedAnswers) {
       // The expired go, and every fourth of the rest, so that this scan is rare.

@@ -298,7 +298,8 @@ def test_a_full_epoll_ends_new_flows_and_not_the_worker(world: World) -> None:
         assert ends(silent, f"GET / HTTP/1.1\r\nHost: {API}\r\n\r\n".encode())
         for network, address, port in ((box, P1, PORT), (box, P1, 443), (box, "127.0.0.1", PORT),
                                        (world.host, "127.0.0.1", PORT + 1)):
-            assert ends(network.connect(address, port), b""), port
+            with suppress(ConnectionResetError):  # which may come before connect() returns
+                assert ends(network.connect(address, port), b""), port
         assert ends(box.connect(GATE, 53), framed(dns.message.make_query(API, "A").to_wire()))
         box.connect(P1, PORT, udp=True).send(b"datagram")
         box.logged(reason="connection_limit", protocol="udp")

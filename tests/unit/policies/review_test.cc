@@ -210,7 +210,7 @@ TEST(Remedy, APastedRuleAddsOneRequestAndTakesNothingAway) {
   const Lines hosts{"x.a.test:443", "*.a.test", "*.test:443"};
   const Event block{
       .reason = Reason::kRequestNotAllowed, .name = "x.a.test", .port = Port{443}, .method = "PUT", .path = "/x"};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   const auto pick = [&](const Lines& from) { return from[random() % from.size()]; };
   for (int i = 0; i < 200; ++i) {
     std::string before = rule_with("other.example", "phases = 'p'");
