@@ -36,7 +36,7 @@ constexpr std::array<Entry, 6> kExitStatuses{{
      "failure"},
     {"2", "Bad usage, or an error, in any command but run and learn"},
     {"77", "Under --fail-on-block, the command succeeded but something was blocked"},
-    {"125", "run or learn itself failed"},
+    {"125", "run or learn itself failed, or the last bytes of a command that succeeded were lost"},
     {"126, 127", "Their command could not be run, or was not found"},
 }};
 
