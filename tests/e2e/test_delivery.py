@@ -5,6 +5,7 @@ import signal
 import socket
 import struct
 import subprocess
+import time
 from socket import socket as Socket
 
 import pytest
@@ -97,6 +98,7 @@ def test_a_reset_comes_after_all_that_was_acknowledged_before_it(world: World, o
         sender.sendall(bytes(200_000))
         eventually(lambda: not any(sender.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 148)[144:]))  # none unsent
         reset(sender)
+        time.sleep(0.2)
         assert read_exactly(reader, 200_000) == bytes(200_000)
         with pytest.raises(ConnectionResetError):
             reader.recv(1)

@@ -1,5 +1,6 @@
 """A flow whose address is dead goes to another of its name, and never to one that its client could not have chosen."""
 
+import ssl
 import subprocess
 import time
 from socket import socket as Socket
@@ -104,13 +105,14 @@ def test_a_dead_address_is_no_way_round_the_rules_of_a_host_at_the_next(world: W
         server = listener.accept()[0]
         server.sendall(b"?")
         assert client.recv(1) == b"?"
-    client.sendall(f"DELETE /loot HTTP/1.1\r\nHost: {OTHER}\r\n\r\n".encode())
-    if late:
+        client.sendall(f"DELETE /loot HTTP/1.1\r\nHost: {OTHER}\r\n\r\n".encode())
         assert client.recv(12) == b"HTTP/1.1 403"
         server.close()
     else:
-        eventually(lambda: sum(packet.opens for packet in world.witness.packets()) >= 2)  # the first again, or the next
-    assert not world.witness.saw(b"loot")
+        client.settimeout(0.8)
+        with pytest.raises(OSError):
+            ssl.create_default_context().wrap_socket(client, server_hostname=OTHER)
+    assert not world.witness.saw(OTHER.encode())
     box.process.close()  # or it would wait for the dead address
 
 
