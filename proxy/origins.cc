@@ -43,7 +43,7 @@ void Origins::on_dialled(Origin& origin, Fd socket, const Event& failure) {
   if (socket) {
     Ssl tls = trust_ ? trust_->connect_to(flow_.name(), offer_http2_) : nullptr;
     origin.transport.emplace(flow_.loop(), std::move(socket), std::move(tls), "", on_ready_);
-    origin.deadline.after(bound::kDialWait);
+    origin.deadline.after(bound::kHandshakeWait);
   } else {
     fail(origin, failure, /*recorded=*/true);
   }

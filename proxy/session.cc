@@ -207,7 +207,7 @@ void Session::wait(bool moved) {
   const Wait before = std::exchange(wait_, waiting_for());
   if (wait_ == before && !(moved && wait_ == Wait::kNextRequest)) return;
   switch (wait_) {  // clang-format off
-    case Wait::kHead: return deadline_.after(bound::kGreetingWait);
+    case Wait::kHead: return deadline_.after(client_codec_ ? bound::kGreetingWait : bound::kHandshakeWait);
     case Wait::kNextRequest: return deadline_.after(bound::kProxyIdle);
     case Wait::kGoodbye: return deadline_.after(bound::kLingerWait);
     default: return deadline_.cancel();
