@@ -63,7 +63,7 @@ std::string read_if_there(const std::string& path) {
 
 std::string read_system_roots() {
   for (const char* path : kSystemBundles) {
-    if (std::string roots = read_if_there(path); !roots.empty()) return ending_a_line(std::move(roots));
+    if (const std::string roots = read_if_there(path); !roots.empty()) return ending_a_line(roots);
   }
   return "";
 }

@@ -86,7 +86,7 @@ def _furnish() -> None:
         BINARY.write_bytes(program)
         BINARY.chmod(0o755)
     if os.access("/etc", os.W_OK):
-        subprocess.run(["cp", "-PR", "--preserve=mode,ownership,timestamps", "/etc", STATE / "etc"], check=True)
+        subprocess.run(["cp", "-PRp", "/etc", STATE / "etc"], check=True)
         bind(STATE / "etc", "/etc")
     for name, text in COVERED.items():
         cover, target = STATE / Path(name).name, Path(name).resolve()
