@@ -142,7 +142,7 @@ bool SandboxTrust::is_ours_to_change(const std::string& path) const {
 void SandboxTrust::trust_in_browsers(const Variables& before) {
   // In a sandbox within a sandbox, the outer one's CA is still needed.
   std::vector<std::string> authorities = certificates_in(read_if_there("/run/namegate/ca.pem"));
-  authorities.push_back(ca_);
+  authorities.push_back(ca_.der);
   put("/run/namegate/nssdb/cert9.db", make_nss_database(authorities));
 
   // This one holds whatever $HOME is. Of two files with one policy, the later name wins: the administrator's.

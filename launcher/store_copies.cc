@@ -77,13 +77,6 @@ bool may_conceal(std::string_view bytes, const OwnAuthority& authority) {
   return opened.empty() || opened.find(authority.der) != kNone;
 }
 
-std::string pem_of(const std::string& der) {
-  const std::string base64 = absl::Base64Escape(der);
-  std::string pem = "-----BEGIN CERTIFICATE-----\n";
-  for (size_t at = 0; at < base64.size(); at += 64) pem += base64.substr(at, 64) + "\n";
-  return pem + "-----END CERTIFICATE-----\n";
-}
-
 }  // namespace
 
 std::optional<std::string> without_authority(std::string_view bytes, const OwnAuthority& authority) {
@@ -95,8 +88,8 @@ std::optional<std::string> without_authority(std::string_view bytes, const OwnAu
   return rest;
 }
 
-StoreCopies::StoreCopies(OwnAuthority authority, const GuardedPaths& guarded)
-    : authority_(std::move(authority)), pem_(pem_of(authority_.der)) {
+StoreCopies::StoreCopies(OwnAuthority authority, std::string pem, const GuardedPaths& guarded)
+    : authority_(std::move(authority)), pem_(std::move(pem)) {
   for (const char* path : kStoreFolders) add(path, guarded);
   if (folders_.empty()) return;
   // The package that brings update-ca-certificates may be yet to be installed, and would make this folder.

@@ -26,8 +26,8 @@ std::optional<std::string> without_authority(std::string_view bytes, const OwnAu
 // is changed on the host too, less the CA and the links to it.
 class StoreCopies {
  public:
-  // Copies those of the folders that are this user's to change.
-  StoreCopies(OwnAuthority authority, const GuardedPaths& guarded);
+  // Copies those of the folders that are this user's to change. `pem` is the CA's certificate.
+  StoreCopies(OwnAuthority authority, std::string pem, const GuardedPaths& guarded);
   StoreCopies(const StoreCopies&) = delete;
   ~StoreCopies();  // passes the last changes on, and says what it could not
 

@@ -69,7 +69,7 @@ std::string read_system_roots() {
 }
 
 SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before, GuardedPaths guarded)
-    : ca_(certificates_in(ca_pem).at(0)), guarded_(std::move(guarded)), store(own_authority(ca_), guarded_) {
+    : ca_(own_authority(certificates_in(ca_pem).at(0))), guarded_(std::move(guarded)), store(ca_, ca_pem, guarded_) {
   trust_in_bundles(ca_pem, before);
   trust_in_java(before);
   trust_in_browsers(before);
@@ -140,14 +140,14 @@ void SandboxTrust::trust_in_java(const Variables& before) {
   const auto cover = [&](const std::string& path, const std::string& its_password) {
     const std::string real = real_path(path);
     const std::string original = covered.contains(real) ? "" : read_if_there(real);
-    const std::string extended = original.empty() ? "" : extend_java_store(original, its_password, {ca_});
+    const std::string extended = original.empty() ? "" : extend_java_store(original, its_password, {ca_.der});
     if (!extended.empty()) put(real, covered[real] = extended);
   };
   const std::string named = java_property(before, "javax.net.ssl.trustStore");
   cover(named, password);
   bool has_system_store = false;
   for (const char* path : kSystemJavaStores) {
-    cover(path, own_authority(ca_).java_password);
+    cover(path, ca_.java_password);
     has_system_store |= covered.contains(real_path(path));
   }
   const std::string java = find_program("java");
@@ -157,7 +157,7 @@ void SandboxTrust::trust_in_java(const Variables& before) {
     }
   }
 
-  put("/run/namegate/ca.jks", extend_java_store("", password, {ca_}));
+  put("/run/namegate/ca.jks", extend_java_store("", password, {ca_.der}));
   if (!named.empty()) return;
 
   std::string for_all = "/run/namegate/java/cacerts";
@@ -167,7 +167,7 @@ void SandboxTrust::trust_in_java(const Variables& before) {
     std::vector<std::string> roots =
         has_system_store ? std::vector<std::string>{} : certificates_in(read_system_roots());
     for (const auto& [path, bytes] : covered) std::ranges::move(java_store_roots(bytes), std::back_inserter(roots));
-    roots.push_back(ca_);
+    roots.push_back(ca_.der);
     std::ranges::sort(roots);
     roots.erase(std::ranges::unique(roots).begin(), roots.end());
     put(for_all, extend_java_store("", password, std::move(roots)));

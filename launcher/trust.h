@@ -17,7 +17,7 @@ using Variables = std::map<std::string, std::string>;
 // What makes a sandbox's programs trust its CA, besides whatever they trusted before. No one setting reaches them all.
 // It must last as long as the sandbox.
 class SandboxTrust {
-  std::string ca_;  // DER
+  OwnAuthority ca_;
   GuardedPaths guarded_;
 
  public:
