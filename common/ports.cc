@@ -28,6 +28,22 @@ std::string Ports::text() const {
   return fmt::format("{}{}{}/udp", tcp, tcp.empty() ? "" : " and ", udp);
 }
 
+SmallVector<Ports::Range> Ports::runs(std::span<const Ports* const> others) const {
+  SmallVector<int, 16> cuts{65536};
+  for (const Ports* other : others) {
+    for (const Range& range : other->ranges_) cuts.insert(cuts.end(), {range.first, range.last + 1});
+  }
+  std::ranges::sort(cuts);
+  SmallVector<Range> found;
+  for (const Range& range : ranges_) {
+    for (int first = range.first; first <= range.last; first = found.back().last + 1) {
+      const int last = std::min<int>(range.last, *std::ranges::upper_bound(cuts, first) - 1);
+      found.push_back({range.protocol, static_cast<uint16_t>(first), static_cast<uint16_t>(last)});
+    }
+  }
+  return found;
+}
+
 Ports Ports::operator|(const Ports& other) const {
   if (empty()) return other;
   if (other.empty()) return *this;

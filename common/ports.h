@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -42,6 +43,8 @@ class Ports {
   const SmallVector<Range>& ranges() const { return ranges_; }  // sorted, and never touching
   // "80,443,8000-8010"; "123/udp"; with both protocols, "443 and 443/udp".
   std::string text() const;
+  // These ports, in runs that none of `others` tells apart.
+  SmallVector<Range> runs(std::span<const Ports* const> others) const;
 
   Ports operator|(const Ports& other) const;
   Ports operator-(const Ports& other) const;

@@ -34,21 +34,13 @@ Policy around(const Policy& policy, std::span<const Grant> others, const Target&
 }
 
 // The target's ports, in runs that no entry tells apart.
-std::vector<Ports::Range> runs_of(const Policy& policy, const Target& target) {
-  std::set<int> cuts{65536};
-  const auto cut = [&](const Target& each) {
-    for (const Ports::Range& range : each.ports.ranges()) cuts.insert({range.first, range.last + 1});
-  };
-  for (const Rule& rule : policy.rules) std::ranges::for_each(rule.targets, cut);
-  std::ranges::for_each(policy.deny, cut);
-  std::vector<Ports::Range> runs;
-  for (const Ports::Range& range : target.ports.ranges()) {
-    for (int first = range.first; first <= range.last; first = runs.back().last + 1) {
-      const int last = std::min<int>(range.last, *cuts.upper_bound(first) - 1);
-      runs.push_back({range.protocol, static_cast<uint16_t>(first), static_cast<uint16_t>(last)});
-    }
+SmallVector<Ports::Range> runs_of(const Policy& policy, const Target& target) {
+  std::vector<const Ports*> all;
+  for (const Rule& rule : policy.rules) {
+    for (const Target& each : rule.targets) all.push_back(&each.ports);
   }
-  return runs;
+  for (const Target& each : policy.deny) all.push_back(&each.ports);
+  return target.ports.runs(all);
 }
 
 Verdict judge_target(const Matcher& matcher, const Target& target, Port port, const Host& host) {

@@ -40,8 +40,7 @@ std::string nameless_fix(const Event& event, const Matcher& matcher, std::span<c
   for (const Pin& pin : pins) {
     const Verdict verdict = matcher.judge(pin.name, *event.port);
     if (!verdict.allowed()) continue;
-    if (verdict.limits_requests() ||
-        !std::ranges::all_of(matcher.secrets_for(pin.name, *event.port), &Secret::foreign_credentials)) {
+    if (verdict.limits_requests() || matcher.refuses_foreign_credentials(pin.name, *event.port)) {
       return fmt::format("the client must name {} in TLS, since its requests are checked", pin.name.text());
     }
     target = json_string(target_of({.name = pin.name.text(), .port = event.port}));

@@ -14,6 +14,7 @@ using Kind = FirstBytes::Kind;
 
 // What the pins of an address, together, ask of flows to one port.
 struct Demands {
+  bool opens = false;        // some name is allowed there
   bool takes_tls = false;    // some name may be shown in a ClientHello
   bool takes_http = false;   // or in a request
   bool reads_name = false;   // the name that a flow shows can make a difference
@@ -37,7 +38,8 @@ Demands demands_of(const Matcher& matcher, std::span<const Pin> pins, const Dest
   Demands demands;
   for (const Pin& pin : pins) {
     const Verdict verdict = judge_pin(matcher, pin, to);
-    if (!verdict.allowed()) continue;
+    if (!verdict.binds()) continue;
+    demands.opens |= verdict.allowed();
     add_caps(verdict, demands.capped);
     if (to.port.protocol == Protocol::kUdp) continue;  // a datagram shows no name
     const auto secrets = matcher.secrets_for(pin.name, to.port);
@@ -124,7 +126,10 @@ Admission datagram(const Matcher& matcher, std::span<const Pin> pins, const Dest
 
 Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destination& destination,
                 const FirstBytes& first, Time since) {
-  const Demands demands = demands_of(matcher, pins, destination);
+  Demands demands = demands_of(matcher, pins, destination);
+  // Where no first bytes could get in, none are waited for.
+  demands.reads_name &=
+      demands.opens || matcher.judge(destination.address, destination.port, destination.address_class).allowed();
   Admission nameless = by_address(matcher, pins, destination, demands, since);
   if (first.kind == Kind::kQuic) return datagram(matcher, pins, destination, std::move(nameless));
   if (destination.port.protocol == Protocol::kUdp || (!demands.reads_name && first.name.empty())) return nameless;

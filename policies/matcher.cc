@@ -68,23 +68,11 @@ Ports ports_of(const Matches& matches) {
 
 // Cuts the ports of `allow` into runs that no target tells apart.
 SmallVector<Ports::Range> uniform_runs(const Matches& allow, const Matches& deny, const Matches& opened) {
-  SmallVector<int, 16> cuts{65536};
+  SmallVector<const Ports*, 8> all;
   for (const Matches* matches : {&allow, &deny, &opened}) {
-    for (const Match& match : *matches) {
-      for (const Ports::Range& range : match.target->ports.ranges())
-        cuts.insert(cuts.end(), {range.first, range.last + 1});
-    }
+    for (const Match& match : *matches) all.push_back(&match.target->ports);
   }
-  std::ranges::sort(cuts);
-  SmallVector<Ports::Range> runs;
-  const Ports allowed = ports_of(allow);
-  for (const Ports::Range& range : allowed.ranges()) {
-    for (int first = range.first; first <= range.last; first = runs.back().last + 1) {
-      const int last = std::min<int>(range.last, *std::ranges::upper_bound(cuts, first) - 1);
-      runs.push_back({range.protocol, static_cast<uint16_t>(first), static_cast<uint16_t>(last)});
-    }
-  }
-  return runs;
+  return ports_of(allow).runs(all);
 }
 
 void append(const Matches& more, Matches& found) { found.insert(found.end(), more.begin(), more.end()); }
@@ -284,13 +272,14 @@ Reach Matcher::reach(const Name& name, const Address& address, AddressClass addr
     const Port port{run.first, run.protocol};
     const Verdict verdict =
         with_class(decide(allow, deny, port), address, address_class, ports_of(opened).contains(port));
-    if (!verdict.allowed()) {
+    if (verdict.allowed()) {
+      reach.ports = reach.ports | Ports(run.protocol, run.first, run.last);
+    } else {
       reach.reason = verdict.reason;
-      continue;
     }
-    reach.ports = reach.ports | Ports(run.protocol, run.first, run.last);
+    if (!verdict.binds()) continue;
     for (const Match& match : verdict.matches) {
-      note(run.protocol, run.first, run.last, match.rule);
+      note(run.protocol, run.first, run.last, match.rule, verdict.allowed());
       reach.restricted |= match.rule->requests || match.rule->max_upload;
     }
   }
@@ -328,6 +317,10 @@ std::vector<const Secret*> Matcher::secrets_for(const Name& name, Port port) con
     if (std::ranges::any_of(secret.hosts, serves)) secrets.push_back(&secret);
   }
   return secrets;
+}
+
+bool Matcher::refuses_foreign_credentials(const Name& name, Port port) const {
+  return !std::ranges::all_of(secrets_for(name, port), &Secret::foreign_credentials);
 }
 
 }  // namespace ng

@@ -27,6 +27,8 @@ struct Verdict {
   Verify verify = Verify::kAddress;
 
   bool allowed() const { return reason == Reason::kAllowed; }
+  // Whether the conditions of `matches` hold. They also do at a private address that only something else can open.
+  bool binds() const { return allowed() || reason == Reason::kPrivateAddress; }
   std::string rule_text() const { return matches.empty() ? "" : matches.front().target->text(); }
   // Whether any rule that counts has `requests`; if so, a request must match one of those listed.
   bool limits_requests() const;
@@ -81,6 +83,8 @@ class Matcher {
   Matches quieting(const Event& block) const;
   // The secrets that may be sent to this host.
   std::vector<const Secret*> secrets_for(const Name& name, Port port) const;
+  // Whether one of those lacks `foreign_credentials`.
+  bool refuses_foreign_credentials(const Name& name, Port port) const;
 
  private:
   class Index {

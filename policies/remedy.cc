@@ -47,8 +47,7 @@ Remedy for_request(const Event& event, const Matcher& matcher, const Name& name)
 Remedy for_port(const Event& event, const Matcher& matcher, const Name& name) {
   const Port port = *event.port;
   if (port == Port{443, Protocol::kUdp}) {
-    const bool guards_secret = !std::ranges::all_of(matcher.secrets_for(name, {443}), &Secret::foreign_credentials);
-    if (guards_secret || matcher.judge(name, {443}).limits_requests()) {
+    if (matcher.refuses_foreign_credentials(name, {443}) || matcher.judge(name, {443}).limits_requests()) {
       return {.words = std::string(kUseTcp)};
     }
   }

@@ -248,7 +248,7 @@ class Linter {
       return;
     } else if (known.risk == KnownHost::Risk::kAnyContent) {
       warn(target, "any_content", "{}serves anyone's content; use a preset, or narrow it with `requests`", which);
-    } else if (std::ranges::all_of(matcher.secrets_for(*name, port), &Secret::foreign_credentials)) {
+    } else if (!matcher.refuses_foreign_credentials(*name, port)) {
       warn(target, "uploads", "{}takes uploads from anyone with an account; use a preset, `requests` or a secret",
            which);
     }

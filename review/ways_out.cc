@@ -57,9 +57,8 @@ std::vector<WayOut> ways_out(const Policy& policy) {
         if (!region.is_named()) to = {region.address, AddressClass::kPublic, port};
         const Verdict verdict = rehearse(matcher, region.name, port, to).verdict;
         if (!verdict.allowed()) continue;
-        const bool own_account =
-            region.is_named() && port.protocol == Protocol::kTcp &&
-            !std::ranges::all_of(matcher.secrets_for(region.name, port), &Secret::foreign_credentials);
+        const bool own_account = region.is_named() && port.protocol == Protocol::kTcp &&
+                                 matcher.refuses_foreign_credentials(region.name, port);
         ways[way_of(verdict, own_account)].insert(region.host.host_text());
         if (region.is_named() && region.host.kind != Target::Kind::kName)
           ways[in_labels].insert(region.host.host_text());

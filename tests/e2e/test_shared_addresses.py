@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from world import P1, PUBLIC, Request, Response, Sandbox, World, bound, eventually, read_exactly
+from world import INTERNAL, P1, PRIVATE, PUBLIC, Request, Response, Sandbox, World, bound, eventually, read_exactly
 from world.daemon import Api
 
 API, TWIN = "api.example.test", "twin.example.test"
@@ -48,12 +48,12 @@ def opened(world: World, opener: str, restriction: str) -> Sandbox:
     return box
 
 
-def passes(box: Sandbox, way: str, method: str, headers: str = "", body: bytes = b"") -> bool:
+def passes(box: Sandbox, way: str, method: str, headers: str = "", body: bytes = b"", address: str = P1) -> bool:
     request = f"{method} /ok HTTP/1.1\r\nHost: {API}\r\nContent-Length: {len(body)}\r\n{headers}\r\n".encode() + body
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with suppress(OSError):
-        client = box.connect(P1, 443 if "TLS" in way else 80)
+        client = box.connect(address, 443 if "TLS" in way else 80)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if "late" in way:
             time.sleep(0.6)
@@ -95,6 +95,19 @@ def test_a_secrets_host_gets_no_other_credentials_at_an_address_that_is_open(wor
     box = opened(world, opener, SECRET)
     assert [way for way in EVERY_WAY if passes(box, way, "GET", "Authorization: Bearer someone-elses\r\n")] == []
     assert not seen and passes(box, "late TLS", "GET")
+
+
+@pytest.mark.parametrize("restriction", [ONLY_GET, CAPPED, SECRET], ids=["requests", "max_upload", "secret"])
+def test_a_private_address_that_was_given_for_another_port_is_guarded_too(world: World, restriction: str) -> None:
+    world.site(API, INTERNAL, application=lambda request: (200, {}, b""))
+    box = world.sandbox(policy=f"allow = ['{PRIVATE}:80,443']\n" + restriction,
+                        options=["--private", f"{API}:8443={PRIVATE}"], env={"TOKEN": "the-real-value-of-the-token"})
+    assert passes(box, "TLS", "PUT", address=INTERNAL)
+    box.tls(INTERNAL, API)
+    assert box.resolve(API) == [INTERNAL]
+    assert [way for way in EVERY_WAY if passes(box, way, "PUT", address=INTERNAL)] == []
+    box.logged(reason="private_address", name=API, port=443)
+    box.logged(reason="revoked", address=INTERNAL)
 
 
 def test_a_flow_that_came_first_ends_when_the_name_is_looked_up(world: World, seen: list[Request]) -> None:
