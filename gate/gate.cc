@@ -135,7 +135,8 @@ void Gate::record_then(const Event& block, std::function<void()> then) {
 
 // A flow that shows no name may be for any of those at its address, even a lapsed one, so it can go only where all of
 // them lead.
-std::vector<Address> Gate::other_addresses(const Address& address, Port port, const Name& name) const {
+std::vector<Address> Gate::other_addresses(const Address& address, Port port, const Name& shown) const {
+  const Name name = in_full({.name = shown}, address, port, {}).name;
   const auto is_live = [&](const Name& each, const Address& at) {
     const PinTable::Lease* lease = pin_table_.find(each, at);
     return lease && lease->end() > context_.loop.now();

@@ -86,7 +86,7 @@ class Gate final : private Gatekeeper {
   uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
   Admission admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own,
                   Time since) const override;
-  std::vector<Address> other_addresses(const Address& address, Port port, const Name& name) const override;
+  std::vector<Address> other_addresses(const Address& address, Port port, const Name& shown) const override;
   void on_rejected(const RejectedPacket& packet);
 
   WorkerContext& context_;

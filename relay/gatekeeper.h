@@ -17,8 +17,8 @@ class Gatekeeper {
   // ng::admit(), with the sandbox's pins after the flow's `own`, which last as long as it does.
   virtual Admission admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
                           Time since) const = 0;
-  // Where else the client would have gone for the host that it wants at this address. `name` is empty if it shows none.
-  virtual std::vector<Address> other_addresses(const Address& address, Port port, const Name& name) const = 0;
+  // Where else the client would have gone for the host that it wants at this address. `shown` is its name, if any.
+  virtual std::vector<Address> other_addresses(const Address& address, Port port, const Name& shown) const = 0;
   // Looks a name up as if the sandbox had asked. If that starts, `done` runs in a later turn.
   virtual bool look_up(const Name& name, Family family, std::function<void()> done) = 0;
   virtual void record(const Event& event) = 0;

@@ -77,7 +77,7 @@ void TrackedFlow::revise() {
     next = ask(first_);
     const bool inspects = next.action == Admission::Action::kInspect;
     // The proxy can go on reading what it no longer has to. But it stands in for a TLS server only by name.
-    const bool fits = inspected_ ? first_.kind != FirstBytes::Kind::kTls || next.name == first_.name : !inspects;
+    const bool fits = inspected_ ? first_.kind != FirstBytes::Kind::kTls || next.name == name() : !inspects;
     const bool may_show_name = next.action == Admission::Action::kWait && traffic_.sent + traffic_.received == 0;
     if (!fits || !(next.verdict.allowed() || may_show_name)) {
       record({.reason = Reason::kRevoked});

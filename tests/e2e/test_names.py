@@ -2,6 +2,7 @@
 
 import re
 import socket
+import ssl
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -268,6 +269,30 @@ def test_a_short_name_has_the_full_names_secret_and_its_guards(world: World) -> 
     assert box.run("curl", "-s", "http://api/").stdout == f"{placeholder} api"
     assert box.run("curl", "-sk", "https://api/").stdout == f"{placeholder} {API}"
     assert "foreign_credential" in box.run("curl", "-s", "-H", "Authorization: Bearer theirs", "http://api/").stdout
+
+
+def test_a_terminated_connection_by_a_short_name_outlasts_an_update(world: World) -> None:
+    search("search example.test")
+    world.site(API, P1)
+    api, policy = Api(world, world.dir / "control.sock"), f'[[rule]]\nallow = ["{API}"]\nrequests = ["GET /"]'
+    box = world.sandbox(policy=policy, options=["--control-socket", api.path])
+    assert box.resolve("api") == [P1]
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with context.wrap_socket(box.connect(P1, 443), server_hostname="api") as client:
+        api.update("a", policy=f'allow = ["{DB}"]\n{policy}')
+        client.sendall(b"GET / HTTP/1.1\r\nHost: api\r\n\r\n")
+        assert client.recv(12) == b"HTTP/1.1 200"
+
+
+def test_a_short_name_gets_past_a_dead_address_that_it_shares(world: World) -> None:
+    search("search example.test")
+    world.site(API, P2, config="server_name api;")
+    world.dns.set(API, P1, P2)
+    world.dns.set(DB, P1)
+    box = world.sandbox(allow=[API, DB])
+    assert P1 in box.resolve("api") and box.resolve(DB) == [P1]
+    assert box.run("curl", "-sk", "--resolve", f"api:443:{P1}", "https://api/").stdout == f"hello from {API}\n"
 
 
 def test_only_one_label_stands_for_a_longer_name_and_never_a_denied_one(world: World) -> None:
