@@ -17,6 +17,7 @@ namespace {
 
 // No sum of these is a whole number of seconds, so no step falls on the very moment at which something ends.
 constexpr std::array<Duration, 5> kWaits{100'013us, 600'013us, 600'013us, 2'500'013us, 11'000'013us};
+constexpr std::string_view kMovedTo = "198.18.9.9";
 constexpr size_t kMostFlows = 20;  // whose first messages, together, fit in kMaxUpload
 
 struct Disagreement : std::runtime_error {
@@ -46,12 +47,21 @@ struct Client {
   bool has_spoken() const { return sent == message.size(); }
 };
 
+std::optional<Address> pick_private_address(const naive::Pick& pick) {
+  return pick(3) == 2 ? Address::parse(kAddresses[pick(4) / 3]) : std::nullopt;
+}
+
 class Scenario {
  public:
   Scenario(Testbed& testbed, const naive::Pick& pick, Outcome& outcome)
-      : testbed_(testbed), pick_(pick), seen_(outcome.seen), text_(pick) {
+      : testbed_(testbed), pick_(pick), seen_(outcome.seen), text_(pick), private_address_(pick_private_address(pick)) {
     static const Authority kAuthority = make_authority(std::nullopt);
-    context_.host = {.routed = {Prefix::parse("0.0.0.0/0")}, .treat_as_public = {Prefix::parse("198.18.0.0/15")}};
+    context_.host = {.routed = {Prefix::parse("0.0.0.0/0")}};
+    for (const std::string_view address : {kAddresses[0], kAddresses[1], kMovedTo}) {
+      if (Address::parse(address) != private_address_) context_.host.treat_as_public.push_back(Prefix::parse(address));
+    }
+    if (private_address_) tell("{} is private", private_address_->text());
+    context_.names.search = {*Name::parse(kSearchDomain)};
     context_.upstream.set_servers({testbed.upstream()});
     context_.relay.flow_budget = 1000;
     for (const std::string_view name : kNames) {
@@ -103,9 +113,16 @@ class Scenario {
 
   Lapsed lapsed() const { return hosts_moved_ ? Lapsed::kIsOver : Lapsed::kIsRenewed; }
 
+  // What a client calls a host: now and then its first label, if the search list finds the rest.
+  Name called(const Name& name) const {
+    const bool is_short = name.is_below(*Name::parse(kSearchDomain)) && pick_(4) == 3;
+    return is_short ? *Name::parse(name.text().substr(0, name.text().find('.'))) : name;
+  }
+
   void compile() {
-    tell("policy:\n{}", text_.text());
-    matcher_ = std::make_shared<Matcher>(read_policy({.text = text_.text()}));
+    const PolicySource source = text_.source();
+    tell("policy, with --private [{}]:\n{}", join(source.privates, ", "), source.text);
+    matcher_ = std::make_shared<Matcher>(read_policy(source));
     set_rules();
   }
 
@@ -117,7 +134,7 @@ class Scenario {
 
   std::vector<Address> upstream_answer(const Name& name) {
     insist(model_.may_ask_upstream(name), "upstream was asked about " + name.text());
-    const std::vector<Address> addresses = hosts_moved_ ? std::vector{*Address::parse("198.18.9.9")} : zone_[name];
+    const std::vector<Address> addresses = hosts_moved_ ? std::vector{*Address::parse(kMovedTo)} : zone_[name];
     vetted_.clear();
     for (const Address& address : addresses) {
       if (model_.answered(name, address, Clock::now())) vetted_.insert(address);
@@ -145,18 +162,20 @@ class Scenario {
 
   void look_up() {
     const Name name = looked_up_ = *Name::parse(kNames[pick_(kNames.size())]);
-    tell("look up {}", name.text());
+    const Name asked = called(name);
+    tell("look up {}", asked.text());
     const Fd socket = testbed_.connect(veth::gate_address(Family::kV4), {veth::kDnsPort, Protocol::kUdp});
-    const std::string query = write_query(1, name, Family::kV4);
+    const std::string query = write_query(1, asked, Family::kV4);
     vetted_.clear();
     const size_t before = changes_;
     send(socket.get(), query.data(), query.size(), 0);
     settle();
     std::string reply;
     receive_into(socket, reply);
-    const Answer answer = read_answer(reply, {name, Family::kV4});
+    const Answer answer = read_answer(reply, {asked, Family::kV4});
     insist(!reply.empty() && (changes_ > before) == model_.may_ask_upstream(name), "the lookup was not answered");
     insist(std::set(answer.addresses.begin(), answer.addresses.end()) == vetted_, "the answer has other addresses");
+    if (private_address_ && vetted_.contains(*private_address_)) ++seen_["private address given"];
   }
 
   void open() {
@@ -262,6 +281,7 @@ class Scenario {
       if (!looked_up_.empty() && pick_(3) != 0) attempt.name = looked_up_;
       attempt.request = kRequests[pick_(kRequests.size())];
       check_explain(attempt);
+      attempt.name = called(attempt.name);
     }
     client.message = message_for(attempt, client.marker);
     client.socket = testbed_.connect(attempt.address, attempt.port);
@@ -317,6 +337,7 @@ class Scenario {
   }
 
   void check_answer(const Client& client, bool refused, const std::string& delivered) {
+    if (!refused && model_.full_name(client.attempt) != client.attempt.name) ++seen_["short name passed"];
     if (refused) {
       insist(client.ended || client.received.starts_with("HTTP/1.1 4"), "it was not told of its refusal");
       ++seen_[client.fate == Fate::kRefused ? "flow refused" : "request refused"];
@@ -375,7 +396,7 @@ class Scenario {
 
   // `explain` speaks of a new sandbox that looks the name up and sends the request.
   void check_explain(const Attempt& attempt) {
-    Model fresh;
+    Model fresh(private_address_);
     fresh.set_rules(matcher_->policy(), grants_);
     const bool passes = fresh.answered(attempt.name, attempt.address, attempt.began) &&
                         fresh.fate(attempt, Lapsed::kIsOver) != Fate::kRefused && fresh.allows_request(attempt);
@@ -397,13 +418,14 @@ class Scenario {
   std::string story_;
 
   RandomPolicy text_;
+  std::optional<Address> private_address_;
   std::shared_ptr<const Matcher> matcher_;
   std::vector<Grant> grants_;
   std::map<Name, std::vector<Address>> zone_;
   bool hosts_moved_ = false;
   Name looked_up_;  // last
 
-  Model model_;
+  Model model_{private_address_};
   std::set<Address> vetted_;  // of upstream's last answer
   bool rules_changed_ = false;
   size_t changes_ = 0;  // of rules, pins or upstream's answers

@@ -2,6 +2,7 @@
 
 #include "formats/syntax.h"
 #include "tests/unit/core/naive.h"
+#include "tests/unit/model/random_policy.h"
 
 namespace ng::model {
 namespace {
@@ -56,12 +57,30 @@ Model::Allowance Model::allowance(const Name& name, const std::optional<Address>
       found.refuses_other_credentials |= !secret.foreign_credentials;
     }
   }
+  found.withheld = address && is_withheld(found, name, *address, port);
   return found;
+}
+
+Model::Allowance Model::allowance(const Attempt& attempt) const {
+  return allowance(full_name(attempt), attempt.address, attempt.port);
+}
+
+// The comparison's address rules all lie wholly in a private range, and its `private` ranges hold every address.
+bool Model::is_withheld(const Allowance& found, const Name& name, const Address& address, Port port) const {
+  const auto by_rule = [](const Rule* rule) { return !rule->private_ranges.empty(); };
+  const auto by_flag = [&](const Rule& flag) { return weight(flag.targets.front(), name, address, port) > 0; };
+  return address == private_address_ && !name.empty() && std::ranges::none_of(found.rules, by_rule) &&
+         std::ranges::none_of(policy_.private_names, by_flag);
+}
+
+Name Model::full_name(const Attempt& attempt) const {
+  const auto full = Name::parse(fmt::format("{}.{}", attempt.name.text(), kSearchDomain));
+  return full && pins_.contains({*full, attempt.address}) ? *full : attempt.name;
 }
 
 bool Model::has_a_port(const Name& name, const std::optional<Address>& address) const {
   const std::array<Port, 4> ports{{{80}, {443}, {8443}, {443, Protocol::kUdp}}};  // all that the comparison writes
-  return std::ranges::any_of(ports, [&](Port port) { return !allowance(name, address, port).rules.empty(); });
+  return std::ranges::any_of(ports, [&](Port port) { return allowance(name, address, port).admits(); });
 }
 
 void Model::set_rules(const Policy& policy, const std::vector<Grant>& grants) {
@@ -93,9 +112,11 @@ bool Model::share_a_name(const Address& one, const Address& other) const {
 }
 
 bool Model::reads_names(const Attempt& attempt) const {
-  return any_host(attempt, [](const Allowance& host, Time) {
-    return host.verify != Verify::kAddress || host.has_secret || host.has_cap;
-  });
+  const bool can_get_in = allowance({}, attempt.address, attempt.port).admits() ||
+                          any_host(attempt, [](const Allowance& host, Time) { return host.admits(); });
+  return can_get_in && any_host(attempt, [](const Allowance& host, Time) {
+           return host.verify != Verify::kAddress || host.has_secret || host.has_cap;
+         });
 }
 
 bool Model::needs_proxy(const Attempt& attempt) const {
@@ -108,17 +129,18 @@ bool Model::is_guarded(const Attempt& attempt) const {
 }
 
 bool Model::by_address(const Attempt& attempt, Lapsed lapsed) const {
-  return !allowance({}, attempt.address, attempt.port).rules.empty() ||
+  return allowance({}, attempt.address, attempt.port).admits() ||
          any_host(attempt, [&](const Allowance& host, Time expiry) {
-           return host.verify == Verify::kAddress && (expiry > attempt.began || lapsed == Lapsed::kIsRenewed);
+           return host.admits() && host.verify == Verify::kAddress &&
+                  (expiry > attempt.began || lapsed == Lapsed::kIsRenewed);
          });
 }
 
 bool Model::by_name(const Attempt& attempt, Lapsed lapsed) const {
-  const auto pin = pins_.find({attempt.name, attempt.address});
+  const auto pin = pins_.find({full_name(attempt), attempt.address});
   if (pin == pins_.end() || (pin->second <= attempt.began && lapsed == Lapsed::kIsOver)) return false;
-  const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
-  return !host.rules.empty() && host.verify != (attempt.speech == Speech::kTls ? Verify::kHost : Verify::kSni);
+  const Allowance host = allowance(attempt);
+  return host.admits() && host.verify != (attempt.speech == Speech::kTls ? Verify::kHost : Verify::kSni);
 }
 
 // For a flow whose name the gate has read. Unless the address is guarded, its being open makes up for the name, except
@@ -126,7 +148,7 @@ bool Model::by_name(const Attempt& attempt, Lapsed lapsed) const {
 bool Model::accepts_name(const Attempt& attempt, Lapsed lapsed) const {
   if (by_name(attempt, lapsed)) return true;
   if (is_guarded(attempt) || !by_address(attempt, lapsed)) return false;
-  const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
+  const Allowance host = allowance(attempt);
   return !(host.denied && reads_names(attempt)) && !(host.has_secret && by_name(attempt, Lapsed::kIsRenewed));
 }
 
@@ -135,7 +157,7 @@ Fate Model::fate(const Attempt& attempt, Lapsed lapsed) const {
   switch (attempt.speech) {
     case Speech::kTls: {
       if (!accepts_name(attempt, lapsed)) return Fate::kRefused;
-      const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
+      const Allowance host = allowance(attempt);
       return by_name(attempt, lapsed) && (host.has_requests || host.has_secret) ? Fate::kProxied : Fate::kSpliced;
     }
     case Speech::kHttp: {
@@ -164,16 +186,14 @@ bool Model::may_go_on(const Attempt& attempt, Fate carried) const {
 }
 
 bool Model::allows_request(const Attempt& attempt) const {
-  const Allowance host = allowance(attempt.name, attempt.address, attempt.port);
+  const Allowance host = allowance(attempt);
   if (!host.has_requests || !by_name(attempt, Lapsed::kIsRenewed)) return true;
   return std::ranges::any_of(host.rules, [&](const Rule* rule) {
     return rule->requests && std::ranges::count(*rule->requests, parse_pattern(attempt.request)) > 0;
   });
 }
 
-bool Model::is_capped_by_name(const Attempt& attempt) const {
-  return allowance(attempt.name, attempt.address, attempt.port).has_cap;
-}
+bool Model::is_capped_by_name(const Attempt& attempt) const { return allowance(attempt).has_cap; }
 
 // A flow with no name counts against every host that it could be for.
 bool Model::is_capped_by_address(const Attempt& attempt) const {

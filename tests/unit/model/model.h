@@ -18,7 +18,7 @@ struct Attempt {
   Port port;
   Time began;
   Speech speech = Speech::kOther;
-  Name name;            // for kTls and kHttp
+  Name name;            // for kTls and kHttp; it may be one label
   std::string request;  // for kHttp, such as "GET /ok"
 };
 
@@ -29,12 +29,16 @@ enum class Lapsed : uint8_t { kIsOver, kIsRenewed };
 
 class Model {
  public:
+  explicit Model(const std::optional<Address>& private_address) : private_address_(private_address) {}
+
   // Pins that the new rules leave no port are forgotten.
   void set_rules(const Policy& policy, const std::vector<Grant>& grants);
   // Upstream gave this address. False if the sandbox must not be told.
   bool answered(const Name& name, const Address& address, Time now);
   bool may_ask_upstream(const Name& name) const;
 
+  // The name that one label stands for, once the address has been given for it.
+  Name full_name(const Attempt& attempt) const;
   Fate fate(const Attempt& attempt, Lapsed lapsed) const;
   bool may_go_on(const Attempt& attempt, Fate carried) const;
   bool allows_request(const Attempt& attempt) const;
@@ -54,21 +58,28 @@ class Model {
   struct Allowance {
     bool denied = false;
     std::vector<const Rule*> rules;  // none if it is not allowed
+    bool withheld = false;           // the address is private, and nothing opens it on this port
     Verify verify = Verify::kAddress;
     bool has_requests = false;
     bool has_cap = false;
     bool has_cap_by_name = false;
     bool has_secret = false;
     bool refuses_other_credentials = false;
+
+    bool admits() const { return !rules.empty() && !withheld; }
   };
 
   Allowance allowance(const Name& name, const std::optional<Address>& address, Port port) const;
+  Allowance allowance(const Attempt& attempt) const;
+  bool is_withheld(const Allowance& found, const Name& name, const Address& address, Port port) const;
   bool has_a_port(const Name& name, const std::optional<Address>& address) const;
-  // Whether the address was ever given for a name that is allowed on the port and meets the condition.
+  // Whether the address was ever given for a name that is allowed on the port, even if withheld there, and meets the
+  // condition.
   bool any_host(const Attempt& attempt, const std::function<bool(const Allowance&, Time expiry)>& condition) const;
   bool needs_proxy(const Attempt& attempt) const;
   bool accepts_name(const Attempt& attempt, Lapsed lapsed) const;
 
+  std::optional<Address> private_address_;
   Policy policy_;  // with a rule for each grant
   std::map<std::pair<Name, Address>, Time> pins_;
 };

@@ -11,20 +11,23 @@ namespace ng::model {
 inline constexpr std::array<std::string_view, 3> kNames{"a.test", "x.w.test", "y.w.test"};
 inline constexpr std::array<std::string_view, 2> kAddresses{"198.18.0.1", "198.18.0.2"};
 inline constexpr std::array<std::string_view, 2> kRequests{"GET /ok", "PUT /other"};
+inline constexpr std::string_view kSearchDomain = "w.test";
 inline constexpr size_t kMaxUpload = 32 << 10;
 
-// The text of a valid policy, which changes a little at a time.
+// A valid policy and its --private flag, which change a little at a time.
 class RandomPolicy {
  public:
   explicit RandomPolicy(const naive::Pick& pick) : pick_(pick) {
     for (size_t count = 2 + pick(4); count > 0; --count) try_to([&] { parts_.rules.push_back(rule()); });
     try_to([&] { parts_.secret = secret(); });
     try_to([&] { parts_.deny = deny(); });
+    if (pick(2) == 1) try_to([&] { parts_.privates = {names() + one_of({"", ":443", ":8443"}) + "=198.18.0.0/24"}; });
   }
 
-  std::string text() const {
-    return fmt::format("deny = [{}]\ndns = {{ grace = \"3s\" }}\n{}{}", parts_.deny, join(parts_.rules, ""),
-                       parts_.secret);
+  PolicySource source() const {
+    return {.text = fmt::format("deny = [{}]\nquiet = [{}]\ndns = {{ grace = \"3s\" }}\n{}{}", parts_.deny,
+                                parts_.quiet, join(parts_.rules, ""), parts_.secret),
+            .privates = parts_.privates};
   }
 
   void change() {
@@ -34,6 +37,7 @@ class RandomPolicy {
       if (what == 0) parts_.deny = deny();
       if (what == 1) parts_.secret = secret();
       if (what == 2) std::ranges::reverse(rules);
+      if (what == 2) parts_.quiet = deny();
       if (what >= 3 && what <= 5 && !rules.empty()) rules.erase(rules.begin() + static_cast<int>(pick_(rules.size())));
       if (what >= 5) rules.push_back(rule());
     });
@@ -44,6 +48,8 @@ class RandomPolicy {
  private:
   struct Parts {
     std::string deny;
+    std::string quiet;
+    std::vector<std::string> privates;
     std::vector<std::string> rules;
     std::string secret;
   };
@@ -67,6 +73,7 @@ class RandomPolicy {
     if (pick_(3) == 2) text += fmt::format("requests = ['{}']\n", kRequests[pick_(4) / 3]);
     if (pick_(5) == 4) text += fmt::format("max_upload = {}\n", kMaxUpload);
     if (pick_(5) == 4) text += fmt::format("verify = '{}'\n", one_of({"address", "address", "sni", "host"}));
+    if (pick_(4) == 3) text += "private = ['198.18.0.0/24']\n";
     if (pick_(16) == 15) text += "phases = ['other']\n";
     return text;
   }
@@ -76,7 +83,7 @@ class RandomPolicy {
     const Parts before = parts_;
     edit();
     try {
-      read_policy({.text = text()});
+      read_policy(source());
     } catch (const Error&) {
       parts_ = before;
     }
