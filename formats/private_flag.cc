@@ -76,8 +76,9 @@ std::string private_rule_text(const Policy& policy, std::string_view target, con
     if (ports.empty() || !rule.targets.front().covers(learned.name)) continue;
     std::vector<Item> ranges;
     for (const Prefix& range : rule.private_ranges) ranges.push_back({range.text()});
-    text += "\n[[rule]]\n" + (phase.empty() ? "" : toml_list("phases", {{phase}})) +
-            toml_list("allow", {{learned.name.text() + ":" + ports.text()}}) + toml_list("private", ranges);
+    text += "\n[[rule]]\n";
+    if (!phase.empty()) text += toml_list("phases", {{phase}});
+    text += toml_list("allow", {{learned.name.text() + ":" + ports.text()}}) + toml_list("private", ranges);
   }
   return text;
 }
