@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from world import HOST, NOBODY, Sandbox, World, bound, echo, has_other_users, read_all, read_exactly, serve_tcp
+from world import BINARY, HOST, NOBODY, Sandbox, World, bound, echo, has_other_users, read_all, read_exactly, serve_tcp
 
 
 def agent(world: World, path: Path | str) -> Path:
@@ -118,7 +118,7 @@ def test_a_missing_read_only_path_is_accepted_only_if_the_command_cannot_make_it
         assert (run.status, run.stdout) == (125, "") and "could make one" in run.stderr
     world.run("sh", "-c", "! mkdir kept/a", options=["--read-only=kept/a/b", "--read-only=kept"]).ok()
     if world.user and has_other_users():
-        world.run("true", options=["--read-only=/usr/no/such"]).ok()
+        world.run("true", options=[f"--read-only={BINARY.parent}/no/such"]).ok()
 
 
 def test_the_working_directory_leads_under_no_cover(world: World) -> None:
