@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from test_fleet_restart import API, GUARDED, Caller, holds
-from test_stopped import stopped, worker_of
-from world import Namespace, World, eventually, ip
+from test_stopped import worker_of
+from world import Namespace, World, eventually, ip, stopped
 from world.daemon import Daemon
 
 ACME, BOLT, SHARED = (f"198.19.255.{n}" for n in range(11, 14))

@@ -1,13 +1,11 @@
 """A block names the program that tried: the right one, or none."""
 
 import json
-import os
 import re
 import shutil
-import signal
 import textwrap
 
-from world import GATE, P1, P1_V6, P2, Process, World
+from world import GATE, P1, P1_V6, P2, Process, World, stopped
 from world.daemon import Daemon
 
 API = "api.example.test"
@@ -100,9 +98,8 @@ def test_a_shared_socket_gets_no_name_and_a_hostile_name_stays_text(world: World
 def test_a_flood_is_named_only_at_first_and_a_stopped_launcher_holds_nothing_up(world: World) -> None:
     box = world.sandbox()
     box.python(ASK)
-    os.kill(box.process.pid, signal.SIGSTOP)
-    box.python('[ask(b"stopped%d" % n) for n in range(8)]')
-    os.kill(box.process.pid, signal.SIGCONT)
+    with stopped(box.process.pid):
+        box.python('[ask(b"stopped%d" % n) for n in range(8)]')
     box.logged(name="stopped7")
     box.python('[ask(b"flood%d" % n) for n in range(2000)]')
     found = programs(box.finish())

@@ -15,7 +15,7 @@ from socket import socket as Socket
 import pytest
 
 from world import (P1, P1_V6, P2, PATIENCE, Sandbox, World, bound, echoed, eventually, in_background, read_all,
-                   read_exactly)
+                   read_exactly, stop)
 
 API = "api.example.test"
 PORT = 7000
@@ -193,7 +193,7 @@ def test_connections_still_unaccepted_at_exit_are_judged(world: World) -> None:
     box = world.sandbox(allow=[API])
     assert box.resolve(API) == [P1]
     [worker] = [p for p in box.process.own_processes() if (p / "comm").read_text() == "namegate-worker\n"]
-    os.kill(int(worker.name), signal.SIGSTOP)
+    stop(int(worker.name))
     for _ in range(500):
         box.connect(P1, 443).sendall(b"this is not TLS")
     threading.Timer(1, os.kill, [int(worker.name), signal.SIGCONT]).start()

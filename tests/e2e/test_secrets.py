@@ -18,7 +18,7 @@ from typing import Any
 import pytest
 
 from world import (P1, P2, PATIENCE, Authority, Process, Request, Response, Sandbox, World, bound, echo, eventually,
-                   read_all, read_exactly)
+                   read_all, read_exactly, stop)
 from world.daemon import Api, Daemon
 from world.registries import GitServer
 
@@ -148,7 +148,7 @@ def prompt_tls(box: Sandbox, name: str | None, port: int) -> None:
     """The ClientHello is there when the gate first looks, however long this process takes over it."""
     context = ssl.create_default_context()
     context.check_hostname = False
-    os.kill(box.process.worker(), signal.SIGSTOP)
+    stop(box.process.worker())
     with context.wrap_socket(box.connect(P1, port), server_hostname=name, do_handshake_on_connect=False) as client:
         client.settimeout(0)
         with pytest.raises(ssl.SSLWantReadError):
@@ -390,8 +390,7 @@ def test_a_crash_leaves_no_core_dump(world: World, victim: str) -> None:
         eventually(lambda: (world.dir / "minted").exists() if "minting" in victim else run.stdout)
     if victim == "worker":
         stat = Path(f"/proc/{run.worker()}/stat")
-        run.popen.send_signal(signal.SIGSTOP)  # so that the worker stays, with its wait status
-        os.waitid(os.P_PID, run.pid, os.WSTOPPED)
+        stop(run.pid)  # so that the worker stays, with its wait status
         os.kill(run.worker(), signal.SIGTRAP)
         eventually(lambda: ") Z " in stat.read_text())
         status = int(stat.read_text().split()[-1])

@@ -3,29 +3,17 @@
 import os
 import signal
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from test_control import Start, allowing, dial, hosts, start, under_run  # noqa: F401
-from world import P1, P2, P3, World, echoed, eventually, read_all
+from world import P1, P2, P3, World, echoed, eventually, read_all, stopped
 from world.daemon import Daemon
 
 POLICY = allowing("one.test:7")
-
-
-@contextmanager
-def stopped(pid: int) -> Iterator[None]:
-    os.kill(pid, signal.SIGSTOP)
-    eventually(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text())
-    try:
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
 
 
 def worker_of(daemon: Daemon, sandbox: str) -> int:

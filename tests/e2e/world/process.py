@@ -6,8 +6,8 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +27,27 @@ def eventually(condition: Callable[[], T], seconds: float = PATIENCE) -> T:
         time.sleep(pause)
         pause = min(pause * 1.5, 0.05)
     return value
+
+
+def stop(pid: int) -> None:
+    """Returns once no thread of the process runs. After kill() they go on until one of them has taken the signal."""
+    def is_running(stat: Path) -> bool:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return ") T " not in stat.read_text()
+        return False
+
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: not any(is_running(task / "stat") for task in Path(f"/proc/{pid}/task").iterdir()))
+
+
+@contextmanager
+def stopped(pid: int) -> Iterator[None]:
+    stop(pid)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def _is_namegate_under(stat: Path, parent: int) -> bool:
