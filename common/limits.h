@@ -125,7 +125,11 @@ inline constexpr size_t kTrustFileBytes = 16 << 20;
 inline constexpr size_t kCopiedEntries = 8192;  // of a folder that a sandbox has its own copy of
 inline constexpr size_t kCopiedBytes = 64 << 20;
 inline constexpr size_t kCopiedDepth = 8;
-inline constexpr auto kCopySettle = 20ms;  // of quiet in such a copy, before its changes go to the host
+inline constexpr auto kCopySettle = 20ms;        // of quiet in such a copy, before its changes go to the host
+inline constexpr size_t kCopiedPkcs12Files = 4;  // that are opened each time; the launcher does nothing else meanwhile
+inline constexpr size_t kCopiedPkcs12Bytes = 1 << 20;
+inline constexpr uint64_t kCopiedPkcs12Iterations = 300'000;  // of key derivation, in all of one file
+inline constexpr uint64_t kPkcs12Iterations = 10'000'000;     // in a store that is there at the start
 
 // Secrets
 inline constexpr size_t kShortestSecret = 8;

@@ -18,13 +18,57 @@ namespace {
 
 constexpr std::string_view kJksHeader{"\xfe\xed\xfe\xed\0\0\0\2", 8};
 
-bool read_pkcs12(std::string_view store, const std::string& password, std::vector<std::string>& certificates) {
+template <typename Parameters>
+Parameters* parameters(const X509_ALGOR& algorithm, const ASN1_ITEM* shape) {
+  return static_cast<Parameters*>(ASN1_TYPE_unpack_sequence(shape, algorithm.parameter));
+}
+
+// Takes a count out of what is left. False if there is none, or too little left.
+bool spend(const ASN1_INTEGER* count, uint64_t& iterations) {
+  uint64_t asked = 0;
+  if (ASN1_INTEGER_get_uint64(&asked, count) != 1 || asked > iterations) return false;
+  iterations -= asked;
+  return true;
+}
+
+// The same for a password-based scheme of RFC 8018 or RFC 7292. The parameters of PBMAC1 have the shape of PBES2's.
+bool spend(const X509_ALGOR& scheme, uint64_t& iterations) {
+  const int kind = OBJ_obj2nid(scheme.algorithm);
+  if (kind != NID_pbes2 && kind != NID_pbmac1) {
+    const Owned<PBEPARAM, PBEPARAM_free> simple(parameters<PBEPARAM>(scheme, PBEPARAM_it()));
+    return simple && spend(simple->iter, iterations);
+  }
+  const Owned<PBE2PARAM, PBE2PARAM_free> parts(parameters<PBE2PARAM>(scheme, PBE2PARAM_it()));
+  if (!parts || OBJ_obj2nid(parts->keyfunc->algorithm) != NID_id_pbkdf2) return false;
+  const Owned<PBKDF2PARAM, PBKDF2PARAM_free> derivation(parameters<PBKDF2PARAM>(*parts->keyfunc, PBKDF2PARAM_it()));
+  return derivation && spend(derivation->iter, iterations);
+}
+
+// A file names its own cost, which can be hours, and OpenSSL sets no limit. Private keys are not opened.
+bool opens_within(const PKCS12* store, uint64_t iterations) {
+  const X509_ALGOR* mac = nullptr;
+  const ASN1_INTEGER* count = nullptr;
+  PKCS12_get0_mac(nullptr, &mac, nullptr, &count, store);
+  bool fits = !count || spend(count, iterations);
+  if (mac && OBJ_obj2nid(mac->algorithm) == NID_pbmac1) fits = fits && spend(*mac, iterations);
+  STACK_OF(PKCS7)* safes = PKCS12_unpack_authsafes(store);
+  while (const Owned<PKCS7, PKCS7_free> safe{sk_PKCS7_pop(safes)}) {
+    if (!PKCS7_type_is_encrypted(safe.get())) continue;
+    fits = fits && safe->d.encrypted && spend(*safe->d.encrypted->enc_data->algorithm, iterations);
+  }
+  sk_PKCS7_free(safes);
+  return fits;
+}
+
+bool read_pkcs12(std::string_view store, const std::string& password, uint64_t iterations,
+                 std::vector<std::string>& certificates) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(store.begin());
   const Owned<PKCS12, PKCS12_free> parsed(d2i_PKCS12(nullptr, &bytes, std::ssize(store)));
   STACK_OF(X509)* found = nullptr;
   // The store that comes with a JDK has no password.
-  const bool read = parsed && PKCS12_parse(parsed.get(), PKCS12_mac_present(parsed.get()) ? password.c_str() : nullptr,
-                                           nullptr, nullptr, &found) == 1;
+  const bool read = parsed && opens_within(parsed.get(), iterations) &&
+                    PKCS12_parse(parsed.get(), PKCS12_mac_present(parsed.get()) ? password.c_str() : nullptr, nullptr,
+                                 nullptr, &found) == 1;
   while (const Certificate certificate{sk_X509_shift(found)}) {
     certificates.push_back(written_by([&](BIO* bio) { return i2d_X509_bio(bio, certificate.get()); }));
   }
@@ -86,7 +130,8 @@ std::vector<JksEntry> jks_entries(std::string_view store) {
 
 bool is_jks(std::string_view store) { return store.starts_with(kJksHeader); }
 
-std::string extend_java_store(std::string_view store, const std::string& password, std::vector<std::string> added) {
+std::string extend_java_store(std::string_view store, const std::string& password, std::vector<std::string> added,
+                              uint64_t iterations) {
   start_openssl();
   size_t count = 0;
   std::string entries;
@@ -94,7 +139,7 @@ std::string extend_java_store(std::string_view store, const std::string& passwor
     Cursor in(store.substr(kJksHeader.size()));
     count = in.number(4);
     entries = in.take(in.rest().size() - SHA_DIGEST_LENGTH);
-  } else if (!store.empty() && !read_pkcs12(store, password, added)) {
+  } else if (!store.empty() && !read_pkcs12(store, password, iterations, added)) {
     return "";
   }
   for (const std::string& der : added) {

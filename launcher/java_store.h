@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "common/limits.h"
 
 // Java's key stores. Certificates are DER.
 namespace ng {
@@ -11,8 +14,9 @@ namespace ng {
 bool is_jks(std::string_view store);
 
 // A JKS with all that `store` trusts, and these certificates. `store` is JKS, PKCS #12 or empty; the result is empty if
-// it is none of them.
-std::string extend_java_store(std::string_view store, const std::string& password, std::vector<std::string> added);
+// it is none of them, or asks for more iterations of key derivation than given.
+std::string extend_java_store(std::string_view store, const std::string& password, std::vector<std::string> added,
+                              uint64_t iterations = bound::kPkcs12Iterations);
 
 // What a JKS trusts.
 std::vector<std::string> java_store_roots(std::string_view store);

@@ -72,8 +72,9 @@ bool may_conceal(std::string_view bytes, const OwnAuthority& authority) {
     if (bytes.starts_with(compressed)) return true;
   }
   if (!is_pkcs12(bytes)) return false;
-  std::string opened = extend_java_store(bytes, authority.java_password, {});
-  if (opened.empty()) opened = extend_java_store(bytes, "", {});
+  if (bytes.size() > bound::kCopiedPkcs12Bytes) return true;
+  std::string opened = extend_java_store(bytes, authority.java_password, {}, bound::kCopiedPkcs12Iterations);
+  if (opened.empty()) opened = extend_java_store(bytes, "", {}, bound::kCopiedPkcs12Iterations);
   return opened.empty() || opened.find(authority.der) != kNone;
 }
 
@@ -149,6 +150,7 @@ std::vector<SandboxSpec::Copy> StoreCopies::copies() const {
 std::vector<Tree> StoreCopies::for_host() {
   std::set<std::string> kept_back;
   std::vector<Tree> trees;
+  size_t pkcs12_files = 0;
   const auto keep_back = [&](size_t at, const std::string& name) {
     const Folder& folder = folders_[at];
     trees[at].erase(name);
@@ -160,6 +162,12 @@ std::vector<Tree> StoreCopies::for_host() {
     for (const auto& [name, entry] : folders_[at].copy) {
       const auto had = folders_[at].passed.find(name);
       if (!S_ISREG(entry.mode) || (had != folders_[at].passed.end() && had->second == entry)) continue;
+      if (is_pkcs12(entry.bytes) && ++pkcs12_files > bound::kCopiedPkcs12Files) {
+        keep_back(at, name);
+        failure_ = fmt::format("{}{} is among too many PKCS #12 files; namegate looks into {} at a time",
+                               folders_[at].path, printable(name.substr(1)), bound::kCopiedPkcs12Files);
+        continue;
+      }
       if (auto rest = without_authority(entry.bytes, authority_)) {
         trees[at][name].bytes = std::move(*rest);
         continue;

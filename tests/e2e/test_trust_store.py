@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from world import P1, P2, Authority, Sandbox, World, eventually, seal
+from world import P1, P2, Authority, Sandbox, World, eventually, seal, stopped
 
 TERMINATED, PASSED = "terminated.example.test", "passed.example.test"
 POLICY = f"allow = ['{PASSED}', '{TERMINATED}']\n[secret.TOKEN]\nhosts = ['{TERMINATED}']"
@@ -134,6 +134,28 @@ def test_a_pkcs12_file_passes_only_if_it_is_seen_to_lack_the_ca(world: World, pe
     box.run("sh", "-c", f"openssl pkcs12 -export -nokeys -in {pem} -passout pass:{password} -out {LOCAL}/store.p12")
     assert ("store.p12 has a form or a password" not in box.finish().stderr) == passes
     assert (LOCAL / "store.p12").exists() == passes
+
+
+@pytest.mark.parametrize("protection", ["-certpbe NONE", "-nomaciter -certpbe AES-256-CBC",
+                                        "-nomaciter -certpbe PBE-SHA1-3DES"])
+def test_a_pkcs12_file_that_is_slow_to_open_is_not_opened(world: World, protection: str) -> None:
+    box = sandbox(world)
+    for name, count in (("quick", 100_000), ("slow", 300_001)):
+        box.run("sh", "-c", f"openssl pkcs12 -export -nokeys -in {LOCAL}/world.crt -passout pass:changeit "
+                            f"-iter {count} {protection} -out {LOCAL}/{name}.p12")
+    assert "slow.p12 has a form" in box.finish().stderr
+    assert [path.name for path in LOCAL.glob("*.p12")] == ["quick.p12"]
+
+
+def test_only_so_many_pkcs12_files_and_bytes_are_opened_at_a_time(world: World) -> None:
+    export = "openssl pkcs12 -export -nokeys -passout pass:changeit"
+    world.write("many.pem", (LOCAL / "world.crt").read_text() * 4000)
+    world.spawn("sh", "-c", f"{export} -in many.pem -out large.p12 && {export} -in {LOCAL}/world.crt -out one.p12").ok()
+    box = sandbox(world)
+    with stopped(box.process.pid):
+        box.run("sh", "-c", f"cp large.p12 {CERTS}; for n in $(seq 50); do cp one.p12 {LOCAL}/$n.p12; done")
+    assert ".p12 is among too many PKCS #12 files" in box.finish().stderr
+    assert 0 < len(list(LOCAL.glob("*.p12"))) < 50 and not (CERTS / "large.p12").exists()
 
 
 def test_a_compressed_file_is_kept_back(world: World) -> None:
