@@ -151,7 +151,9 @@ def test_max_upload_counts_datagrams(world: World) -> None:
         box.connect(P1, PORT, udp=True).send(bytes(300))
     box.logged(reason="upload_limit")
     box.finish()
-    assert sum(len(packet.payload) for packet in world.witness.packets() if packet.address == P1) == 900
+    # An echo that comes after the exit gets an ICMP error, which quotes it.
+    assert sum(len(packet.payload) for packet in world.witness.packets()
+               if (packet.address, packet.protocol) == (P1, "udp")) == 900
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
