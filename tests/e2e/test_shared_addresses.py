@@ -110,6 +110,18 @@ def test_a_private_address_that_was_given_for_another_port_is_guarded_too(world:
     box.logged(reason="revoked", address=INTERNAL)
 
 
+def test_a_hosts_connection_ends_with_its_private_address_although_a_range_stays_open(world: World) -> None:
+    world.site(API, INTERNAL, application=lambda request: (200, {}, b""))
+    api, policy = Api(world, world.dir / "control.sock"), f"allow = ['{PRIVATE}:80']\n{ONLY_GET}"
+    box = world.sandbox(policy=f"{policy}private = ['{PRIVATE}']", options=["--control-socket", api.path])
+    assert box.resolve(API) == [INTERNAL]
+    client = box.connect(INTERNAL, 80)
+    client.sendall(f"GET /ok HTTP/1.1\r\nHost: {API}\r\n\r\n".encode())
+    assert client.recv(4096).startswith(b"HTTP/1.1 200")
+    api.update("a", policy=policy)
+    box.logged(reason="revoked", name=API)
+
+
 def test_a_flow_that_came_first_ends_when_the_name_is_looked_up(world: World, seen: list[Request]) -> None:
     box = world.sandbox(policy=OPENERS["range"] + ONLY_GET)
     early = box.tls(P1, API)

@@ -42,7 +42,8 @@ struct Client {
   size_t changes = 0;          // how many there had been by then
   bool may_time_out = false;   // it has been waiting for something that the gate need not wait for for ever
   bool may_end = false;
-  std::set<bool> named;  // whether its name admitted it, at each step
+  std::set<bool> named;        // whether its name admitted it, at each step
+  std::vector<Name> admitted;  // by these names' pins, at the last step
 
   bool has_spoken() const { return sent == message.size(); }
 };
@@ -367,7 +368,8 @@ class Scenario {
       } else if (client.has_spoken()) {
         client.named.insert(attempt.speech == Speech::kTls && model_.by_name(attempt, Lapsed::kIsOver));
         const bool may_go_on = model_.may_go_on(attempt, client.fate);
-        client.may_end |= !may_go_on;
+        client.may_end |= !may_go_on || !model_.outlives(client.admitted, attempt, client.fate);
+        client.admitted = model_.admitting(attempt);
         must_end = !may_go_on && (rules_changed_ || model_.is_guarded(attempt));
         if (rules_changed_ && may_go_on && !client.ended) ++seen_["outlived a change of rules"];
         if (must_end) ++seen_[rules_changed_ ? "ended by a change of rules" : "ended by a lookup"];

@@ -185,6 +185,25 @@ bool Model::may_go_on(const Attempt& attempt, Fate carried) const {
   return attempt.speech == Speech::kTls ? by_name(attempt, Lapsed::kIsOver) : accepts_name(attempt, Lapsed::kIsOver);
 }
 
+std::vector<Name> Model::admitting(const Attempt& attempt) const {
+  std::vector<Name> names;
+  if (by_name(attempt, Lapsed::kIsOver)) names.push_back(full_name(attempt));
+  for (const auto& [pin, expiry] : pins_) {
+    if (pin.second != attempt.address || expiry <= attempt.began) continue;
+    const Allowance host = allowance(pin.first, pin.second, attempt.port);
+    if (host.admits() && host.verify == Verify::kAddress) names.push_back(pin.first);
+  }
+  return names;
+}
+
+bool Model::outlives(const std::vector<Name>& admitted, const Attempt& attempt, Fate carried) const {
+  if (std::ranges::all_of(admitted, [&](const Name& name) { return pins_.contains({name, attempt.address}); }))
+    return true;
+  Model remembering = *this;
+  for (const Name& name : admitted) remembering.pins_.try_emplace({name, attempt.address});
+  return remembering.may_go_on(attempt, carried);
+}
+
 bool Model::allows_request(const Attempt& attempt) const {
   const Allowance host = allowance(attempt);
   if (!host.has_requests || !by_name(attempt, Lapsed::kIsRenewed)) return true;

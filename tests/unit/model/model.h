@@ -41,6 +41,9 @@ class Model {
   Name full_name(const Attempt& attempt) const;
   Fate fate(const Attempt& attempt, Lapsed lapsed) const;
   bool may_go_on(const Attempt& attempt, Fate carried) const;
+  // The names whose pins let a flow in. It stays bound by their rules in the change that forgets those pins.
+  std::vector<Name> admitting(const Attempt& attempt) const;
+  bool outlives(const std::vector<Name>& admitted, const Attempt& attempt, Fate carried) const;
   bool allows_request(const Attempt& attempt) const;
 
   bool by_name(const Attempt& attempt, Lapsed lapsed) const;
