@@ -31,14 +31,33 @@ std::string plural(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string summary(const Totals& totals) {
+std::string first_few(const std::vector<std::string>& names) {
   constexpr size_t kNamed = 5;
-  std::string names;
-  for (size_t i = 0; i < std::min(totals.blocked.size(), kNamed); ++i)
-    names += (i == 0 ? "" : ", ") + totals.blocked[i];
-  if (totals.blocked.size() > kNamed) names += " and more";
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kNamed); ++i) text += (i == 0 ? "" : ", ") + names[i];
+  return names.size() > kNamed ? text + " and more" : text;
+}
+
+void tell_of_side_doors(const Sandbox& sandbox, bool quiet) {
+  for (const std::string& path : sandbox.exposed_engines()) {
+    say(fmt::format(
+        "warning: {} is a container engine's socket, and a way out: what the command starts through it runs "
+        "outside the gate",
+        printable(path)));
+  }
+  std::vector<std::string> open;
+  for (const std::string& path : sandbox.open_sockets()) open.push_back(printable(path));
+  if (quiet || open.empty()) return;
+  say(
+      fmt::format("the command can reach {} of the host, past the gate ({}); shut with --isolate or --hide PATH, or "
+                  "accept with --expose PATH",
+                  plural(open.size(), "socket"), first_few(open)));
+}
+
+std::string summary(const Totals& totals) {
   return fmt::format("summary: {} refused ({}); {} allowed, {} sent, {} received", plural(totals.blocks, "attempt"),
-                     names, plural(totals.flows, "connection"), size_text(totals.sent), size_text(totals.received));
+                     first_few(totals.blocked), plural(totals.flows, "connection"), size_text(totals.sent),
+                     size_text(totals.received));
 }
 
 // The command inherits these three. A closed one would be taken by a descriptor of ours, and an internet socket belongs
@@ -85,10 +104,9 @@ class Reporting {
   }
 
   order::SetOutputs outputs() {
-    const auto variable = [](const char* name) { return std::string_view(getenv(name) ? getenv(name) : ""); };
     const bool terminal = isatty(STDERR_FILENO) != 0;
     return {log_ ? log_->make_pipe() : Fd(), notices_ ? notices_->make_pipe() : Fd(), terminal,
-            terminal && variable("NO_COLOR").empty() && variable("TERM") != "dumb"};
+            terminal && own_variable("NO_COLOR").empty() && own_variable("TERM") != "dumb"};
   }
 
   void start() {
@@ -155,6 +173,8 @@ int run_sandbox(RunOptions& options) {
       [&](const std::string& error) { refusal = error; });
   while (!refusal) loop.turn();
   if (!refusal->empty()) throw Error("{}", *refusal);
+
+  tell_of_side_doors(sandbox, options.quiet);
 
   // Only now, with the rules in place, does the command start.
   std::optional<int> status;

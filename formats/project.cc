@@ -39,11 +39,6 @@ bool matches_any(std::string_view patterns, const std::string& text) {
   return std::ranges::any_of(split(patterns, ' '), matches);
 }
 
-std::string variable(std::string_view name) {
-  const char* value = getenv(std::string(name).c_str());
-  return value ? value : "";
-}
-
 Strings urls_in(std::string_view text) {
   Strings urls;
   for (const std::string& word : words_of(text, " \t\"'<>,|()")) {
@@ -149,12 +144,12 @@ class Surveyor {
     };
     const std::string text(place);
     if (place.starts_with('$') && place.ends_with('/')) {
-      add_file(variable(place.substr(1, place.size() - 2)), text.substr(0, text.size() - 1));
+      add_file(own_variable(text.substr(1, text.size() - 2)), text.substr(0, text.size() - 1));
     } else if (place.starts_with('$')) {
-      add(urls_in(variable(place.substr(1))), text, false);
+      add(urls_in(own_variable(text.substr(1))), text, false);
     } else if (place.starts_with('~')) {
-      const std::string config = place.starts_with("~/.config/") ? variable("XDG_CONFIG_HOME") : "";
-      add_file(config.empty() ? variable("HOME") + text.substr(1) : config + text.substr(9), text);
+      const std::string config = place.starts_with("~/.config/") ? own_variable("XDG_CONFIG_HOME") : "";
+      add_file(config.empty() ? own_variable("HOME") + text.substr(1) : config + text.substr(9), text);
     } else if (place.starts_with('/')) {
       glob_t paths{};
       const Owned<glob_t, globfree> owner(&paths);
@@ -171,7 +166,7 @@ class Surveyor {
 
   // With nothing configured, npm's registry is the default that the installed npm holds in its own source.
   std::vector<Found> npm_default() {
-    const std::string path = variable("PATH");
+    const std::string path = own_variable("PATH");
     for (const std::string_view folder : split(path, ':')) {
       const fs::path npm = fs::canonical(fs::path(folder) / "npm", ignored_).parent_path().parent_path();
       if (npm.empty() || !fs::relative(npm, root_, ignored_).string().starts_with("..")) continue;

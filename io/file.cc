@@ -49,6 +49,11 @@ bool write_all(int fd, std::string_view bytes) {
   return true;
 }
 
+std::string own_variable(const std::string& name) {
+  const char* value = getenv(name.c_str());
+  return value ? value : "";
+}
+
 void say(std::string_view line) { write_all(STDERR_FILENO, fmt::format("namegate: {}\n", line)); }
 
 }  // namespace ng

@@ -13,6 +13,8 @@ std::string real_path(const std::string& path);
 // Blocks until all is written. False, with errno set, if that fails.
 bool write_all(int fd, std::string_view bytes);
 
+std::string own_variable(const std::string& name);  // of this process's environment; empty if it is not set
+
 // Writes "namegate: LINE" to standard error.
 void say(std::string_view line);
 

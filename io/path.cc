@@ -1,17 +1,43 @@
 #include "io/path.h"
 
+#include <glob.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <climits>
 
 #include "common/error.h"
+#include "common/fd.h"
 #include "io/file.h"
 
 namespace ng {
 
 bool is_within(std::string_view path, std::string_view folder) {
   return path.starts_with(folder) && (folder == "/" || path.size() == folder.size() || path[folder.size()] == '/');
+}
+
+std::string real_parent_path(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  const std::string name = path.substr(slash + 1);
+  if (name.empty() || name == "." || name == "..") return real_path(path);
+  const std::string folder = real_path(slash == std::string::npos ? "." : path.substr(0, slash + 1));
+  return (folder == "/" ? "" : folder) + "/" + name;
+}
+
+mode_t type_of(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 ? status.st_mode & S_IFMT : 0;
+}
+
+std::vector<std::string> matches(const std::string& folder, const std::string& pattern) {
+  std::string escaped;
+  for (const char c : folder)
+    escaped += std::string_view("*?[\\").find(c) == std::string::npos ? std::string{c} : std::string{'\\', c};
+  glob_t found{};
+  const Owned<glob_t, globfree> owner(&found);
+  if (glob((escaped + pattern).c_str(), GLOB_NOSORT, nullptr, &found) != 0) return {};
+  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
 std::vector<std::string> steps_to(const std::string& path) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -7,6 +9,11 @@
 namespace ng {
 
 bool is_within(std::string_view path, std::string_view folder);  // also if they are the same
+
+std::string real_parent_path(const std::string& path);  // as real_path(), for all but the last part
+mode_t type_of(const std::string& path);                // S_IFREG and so on, of what it leads to; 0 if to nothing
+// What a pattern of the shell's, which starts with a slash, matches below a folder.
+std::vector<std::string> matches(const std::string& folder, const std::string& pattern);
 
 // Every folder, symbolic link and file that opening `path` passes, in order: whoever can replace one of them decides
 // where the path leads. Each is absolute, with no link before its last part. Throws Error on a loop of links.

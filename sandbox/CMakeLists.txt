@@ -18,6 +18,7 @@ namegate_library(sandbox
     owned_files.cc
     path_locks.cc
     sandbox.cc
+    side_doors.cc
     tree.cc
     view.cc
   LINKS io PkgConfig::mnl)

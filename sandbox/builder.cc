@@ -150,7 +150,6 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
 }
 
 SandboxHandles await_sandbox(const SandboxPlan& plan, const Channel& builder) {
-  write_id_maps(builder);
   std::vector<Fd> fds = builder.await();
   SandboxHandles handles{.sockets = {.rules = std::move(fds.at(0)), .rejects = std::move(fds.at(1))}};
   for (size_t at = 2; at < fds.size();) {

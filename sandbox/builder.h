@@ -27,7 +27,7 @@ struct SandboxHandles {
 // The life of the launcher's child, which starts as process 1 of new user, network, mount and PID namespaces. It makes
 // the network a gate, forks the command into a second user and network namespace, and becomes programs/init.cc.
 [[noreturn]] void build_sandbox(const SandboxPlan& plan, const Channel& launcher);
-// The launcher's side of that. Throws Error.
+// The launcher's side of that, once it has written the builder's id maps. Throws Error.
 SandboxHandles await_sandbox(const SandboxPlan& plan, const Channel& builder);
 
 }  // namespace ng

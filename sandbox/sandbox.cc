@@ -13,6 +13,7 @@
 #include "sandbox/job.h"
 #include "sandbox/namespaces.h"
 #include "sandbox/programs/report.h"
+#include "sandbox/side_doors.h"
 
 namespace ng {
 namespace {
@@ -30,6 +31,14 @@ pid_t clone_builder() {
 }
 
 }  // namespace
+
+std::string SandboxSpec::variable(const std::string& name) const {
+  const std::string start = name + "=";
+  for (const std::string& entry : environment) {
+    if (entry.starts_with(start)) return entry.substr(start.size());
+  }
+  return "";
+}
 
 struct Sandbox::State {
   ~State() { end(); }
@@ -55,6 +64,9 @@ struct Sandbox::State {
     std::exchange(on_exit, nullptr)(heard ? shell_status(report.value) : end());
   }
 
+  std::optional<DaemonFolders> daemon_folders;
+  std::vector<std::string> open_sockets;
+  std::vector<std::string> exposed_engines;
   bool alone = Job::launcher_is_alone();
   pid_t init = 0;
   Channel channel;
@@ -67,6 +79,7 @@ struct Sandbox::State {
 Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
   if (spec.command.empty()) throw Error("there is no command to run; put one after --");
   check_for_loops(spec.publish, spec.host_ports);
+  state_->daemon_folders.emplace(spec);
   SandboxPlan plan{spec, plan_view(spec), state_->alone, open_doors(spec.publish, "--publish")};
   Channel published;
   if (!spec.publish.empty()) {
@@ -84,11 +97,17 @@ Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
   }
   to_launcher = {};
   state_->channel = std::move(to_builder);
+  write_id_maps(state_->channel);
+  state_->open_sockets = ng::open_sockets(spec, plan.view);  // while the builder works
+  state_->exposed_engines = ng::exposed_engines(spec, plan.view);
   state_->handles = await_sandbox(plan, state_->channel);
   state_->handles.sockets.published = published.release();
 }
 
 Sandbox::~Sandbox() = default;
+
+const std::vector<std::string>& Sandbox::open_sockets() const { return state_->open_sockets; }
+const std::vector<std::string>& Sandbox::exposed_engines() const { return state_->exposed_engines; }
 
 GateSockets Sandbox::take_sockets() { return std::move(state_->handles.sockets); }
 

@@ -40,6 +40,8 @@ struct SandboxSpec {
   std::vector<PortPair> publish;
   std::string tap;       // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
   bool own_name = true;  // the machine's name leads to the sandbox's loopback
+
+  std::string variable(const std::string& name) const;  // of the environment; empty if it is not set
 };
 
 // The launcher's handle on one command, its sandbox and its gate.
@@ -49,6 +51,10 @@ class Sandbox {
   explicit Sandbox(const SandboxSpec& spec);
   Sandbox(const Sandbox&) = delete;
   ~Sandbox();  // kills all of it
+
+  // What the command can reach the host through: see side_doors.h.
+  const std::vector<std::string>& open_sockets() const;
+  const std::vector<std::string>& exposed_engines() const;
 
   GateSockets take_sockets();
   std::vector<Fd> take_copies();  // the spec's, in order, without what is mounted inside them

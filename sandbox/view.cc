@@ -1,7 +1,6 @@
 #include "sandbox/view.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
@@ -12,77 +11,10 @@
 #include "io/file.h"
 #include "sandbox/name_files.h"
 #include "sandbox/owned_files.h"
+#include "sandbox/side_doors.h"
 
 namespace ng {
 namespace {
-
-// Each names a socket of a program that would act for the sandbox outside it.
-constexpr std::array kSocketVariables{"SSH_AUTH_SOCK",
-                                      "GPG_AGENT_INFO",
-                                      "TMUX",
-                                      "DBUS_SESSION_BUS_ADDRESS",
-                                      "DBUS_SYSTEM_BUS_ADDRESS",
-                                      "WAYLAND_DISPLAY",
-                                      "DOCKER_HOST",
-                                      "CONTAINER_HOST",
-                                      "BUILDKIT_HOST",
-                                      "VSCODE_IPC_HOOK_CLI",
-                                      "VSCODE_GIT_IPC_HANDLE",
-                                      "NVIM",
-                                      "KITTY_LISTEN_ON"};
-
-// Where such sockets usually are, outside /run: a variable, what stands in if it is unset, and a pattern below that.
-// A pattern that ends in a slash hides a folder; the others hide only sockets.
-struct SocketLocation {
-  const char* variable;
-  const char* fallback;
-  const char* pattern;
-};
-constexpr std::array kSocketLocations{
-    SocketLocation{"", "/var", "/run/"},
-    SocketLocation{"", "/tmp", "/.X11-unix/"},
-    SocketLocation{"", "/tmp", "/.ICE-unix/"},
-    SocketLocation{"", "/tmp", "/tmux-[0-9]*/"},
-    SocketLocation{"", "/tmp", "/ssh-*/agent.*"},
-    SocketLocation{"", "/dev", "/log"},
-    SocketLocation{"", "/var", "/lib/incus/unix.socket"},
-    SocketLocation{"", "/var", "/lib/lxd/unix.socket"},
-    SocketLocation{"", "/var", "/snap/lxd/common/lxd/unix.socket"},
-    SocketLocation{"", "/nix", "/var/nix/daemon-socket/socket"},
-    SocketLocation{"TMUX_TMPDIR", nullptr, "/tmux-[0-9]*/"},
-    SocketLocation{"TMPDIR", nullptr, "/ssh-*/agent.*"},
-    SocketLocation{"SCREENDIR", nullptr, "/*"},
-    SocketLocation{"GNUPGHOME", nullptr, "/S.*"},
-    SocketLocation{"XDG_RUNTIME_DIR", nullptr, "/*"},
-    SocketLocation{"XDG_RUNTIME_DIR", nullptr, "/*/*"},
-    SocketLocation{"HOME", nullptr, "/.gnupg/S.*"},
-    SocketLocation{"HOME", nullptr, "/.ssh/*"},  // ControlPath
-    SocketLocation{"HOME", nullptr, "/.ssh/*/*"},
-    SocketLocation{"HOME", nullptr, "/.docker/*/*.sock"},
-    SocketLocation{"HOME", nullptr, "/.1password/agent.sock"},
-};
-
-std::string variable(const SandboxSpec& spec, const std::string& name) {
-  const std::string start = name + "=";
-  for (const std::string& entry : spec.environment) {
-    if (entry.starts_with(start)) return entry.substr(start.size());
-  }
-  return "";
-}
-
-// Resolves all but the last part.
-std::string real_parent_path(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  const std::string name = path.substr(slash + 1);
-  if (name.empty() || name == "." || name == "..") return real_path(path);
-  const std::string folder = real_path(slash == std::string::npos ? "." : path.substr(0, slash + 1));
-  return (folder == "/" ? "" : folder) + "/" + name;
-}
-
-mode_t type_of(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? status.st_mode & S_IFMT : 0;
-}
 
 bool is_ours(const std::string& path) {
   struct stat status{};
@@ -105,47 +37,6 @@ bool is_absent(const std::string& path, std::string_view verb) {
 std::string named_path(const std::string& path) {
   std::string real = real_path(path);
   return real.empty() && errno == EACCES ? path : real;  // a folder above the working directory is closed to us
-}
-
-std::vector<std::string> matches(const std::string& folder, const std::string& pattern) {
-  std::string escaped;
-  for (const char c : folder)
-    escaped += std::string_view("*?[\\").find(c) == std::string::npos ? std::string{c} : std::string{'\\', c};
-  glob_t found{};
-  const Owned<glob_t, globfree> owner(&found);
-  if (glob((escaped + pattern).c_str(), GLOB_NOSORT, nullptr, &found) != 0) return {};
-  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
-}
-
-std::vector<std::string> host_sockets(const SandboxSpec& spec) {
-  std::vector<std::string> sockets;
-  const auto add = [&](const std::string& path, mode_t type) {
-    if (type_of(path) == type) sockets.push_back(path);
-  };
-  for (const char* name : kSocketVariables) {
-    // As in "unix:path=/a,guid=1", "unix:///a", "/a,123,0" and "/a:123:1", or just a path.
-    const std::string value = variable(spec, name);
-    const size_t start = value.find('/');
-    add(value, S_IFSOCK);
-    if (start != std::string::npos) add(value.substr(start, value.find_first_of(",:;", start) - start), S_IFSOCK);
-  }
-  for (const auto& [name, fallback, pattern] : kSocketLocations) {
-    const std::string folder = fallback ? fallback : variable(spec, name);
-    if (folder.empty() || is_within(folder, "/run")) continue;
-    for (const std::string& path : matches(folder, pattern)) {
-      if (!path.ends_with('/')) {
-        add(path, S_IFSOCK);
-      } else if (real_parent_path(path.substr(0, path.size() - 1)) ==
-                 real_path(path)) {  // anyone can leave a link in /tmp
-        add(path, S_IFDIR);
-      }
-    }
-  }
-  std::erase_if(sockets, [](const std::string& path) {
-    const std::string real = real_path(path);
-    return real.empty() || is_within(real, "/run");
-  });
-  return sockets;
 }
 
 std::vector<SandboxSpec::File> name_service_files(const SandboxSpec& spec) {
@@ -238,6 +129,14 @@ std::string nearest_existing(std::string path) {
   return path;
 }
 
+bool View::reaches_socket(const std::string& path) const {
+  bool is_shown = !is_within(path, "/run");
+  for (const Change& change : changes) {
+    if (change.kind != Change::kReadOnly && is_within(path, change.path)) is_shown = change.kind == Change::kExpose;
+  }
+  return is_shown;
+}
+
 std::string with_plain_host_lookups(std::string_view nsswitch) {
   std::string out;
   for (const std::string_view line : split(trim(nsswitch), '\n')) {
@@ -253,7 +152,7 @@ View plan_view(const SandboxSpec& spec) {
     if (!path.empty()) view.changes.push_back({path, kind});
   };
 
-  std::vector<std::string> sockets = host_sockets(spec);
+  std::vector<std::string> sockets = side_doors(spec);
   for (const std::string& path : spec.expose) {
     const std::string real = is_absent(path, "expose") ? "" : named_path(path);
     if (real.empty()) continue;
@@ -298,7 +197,7 @@ View plan_view(const SandboxSpec& spec) {
   }
   add_files(spec, view);
 
-  const std::string runtime = real_path(variable(spec, "XDG_RUNTIME_DIR"));
+  const std::string runtime = real_path(spec.variable("XDG_RUNTIME_DIR"));
   if (runtime.starts_with("/run/") && !is_within(runtime, kGeneratedFolder)) view.folders.push_back(runtime);
   return view;
 }

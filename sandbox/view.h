@@ -27,6 +27,8 @@ struct View {
   std::vector<std::pair<std::string, std::string>> links;   // to exposed paths: where, and to what
   std::vector<std::string> folders;                         // to make anew in the empty /run
   std::set<std::string> locked;  // every step on the way to what is hidden, read-only or generated
+
+  bool reaches_socket(const std::string& path) const;
 };
 
 // Looks at the host's files and changes none. Throws Error.

@@ -4,12 +4,14 @@ import errno
 import os
 import platform
 import shutil
+import signal
 import socket
 from pathlib import Path
 
 import pytest
 
-from world import BINARY, HOST, NOBODY, Sandbox, World, bound, echo, has_other_users, read_all, read_exactly, serve_tcp
+from world import (BINARY, HOST, NOBODY, Sandbox, World, bound, echo, eventually, has_other_users, read_all,
+                   read_exactly, serve_tcp)
 
 
 def agent(world: World, path: Path | str) -> Path:
@@ -46,6 +48,61 @@ def test_run_and_the_sockets_of_agents_are_hidden(world: World, anyone: None) ->
     assert [door for door in [*doors, "/var/run/docker.sock", "\0abstract"] if reaches(box, door)] == []
     assert reaches(box, ordinary)
     assert box.run("cat", ".ssh/known_hosts").stdout == "still here"
+
+
+def daemon_sockets(world: World) -> list[Path]:
+    uid = NOBODY if world.user else 0
+    return [*map(Path, (f"/tmp/cc-daemon-{uid}/a1/control.sock", "/tmp/cc-socks/7.sock", f"/tmp/codex-daemon-{uid}/s")),
+            world.dir / ".claude/daemon/dispatch", world.dir / ".codex/app-server-control/app-server-control.sock"]
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+def test_the_daemons_of_coding_agents_are_hidden_whenever_they_start(world: World, anyone: None, is_later: bool) -> None:
+    world.spawn("mkdir", ".claude", ".codex").ok()
+    paths = daemon_sockets(world)
+    for folder in (paths[0].parents[1], paths[1].parent, paths[2].parent):
+        world.cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+    if is_later:
+        box = world.sandbox()
+        world.run("true").ok()  # which must not take the folders away from the first
+    doors = [agent(world, path) for path in paths]
+    if not is_later:
+        box = world.sandbox()
+    assert [door for door in doors if reaches(box, door)] == []
+    box.python(f"own = socket.socket(socket.AF_UNIX); own.bind({str(paths[2])!r}); own.listen()")
+    assert reaches(box, paths[2]) and box.finish().stderr == ""
+    assert all(door.is_socket() for door in doors)
+
+
+def test_folders_made_for_daemons_are_removed_even_after_a_kill(world: World, anyone: None) -> None:
+    killed = world.sandbox().process
+    assert Path("/tmp/cc-socks").is_dir()
+    os.kill(killed.pid, signal.SIGKILL)
+    killed.wait()
+    eventually(lambda: world.run("true").ok() == "" and not [*Path("/tmp").glob("cc-*"), *Path("/tmp").glob("codex-*")])
+
+
+def test_one_line_names_the_sockets_that_stay_open(world: World, anyone: None) -> None:
+    first, second = agent(world, world.dir / "data base\x1b"), world.dir / "log"
+    world.host.socket(socket.AF_UNIX, socket.SOCK_DGRAM).bind(str(second))
+    second.chmod(0o777)
+    for shut in ("/run/door", world.dir / "hidden", world.dir / "wanted"):
+        agent(world, shut)
+    options = ["--hide=hidden", "--expose=wanted"]
+    line, = world.run("true", options=options).stderr.splitlines()
+    assert f"2 sockets of the host, past the gate ({world.dir}/data base\\x1b, {second}); shut with --isolate" in line
+    assert world.run("true", options=[*options, "--quiet"]).stderr == ""
+    assert world.run("true", options=[*options, f"--hide={first}", "--hide=log"]).stderr == ""
+
+
+@pytest.mark.parametrize("path, exposed", [("/run/docker.sock", "/var/run/docker.sock"), ("/run/a/engine", "/run/a"),
+                                           ("/run/podman/podman.sock", "/run")])
+def test_exposing_a_container_engine_warns(world: World, path: str, exposed: str) -> None:
+    agent(world, path)
+    env = {"DOCKER_HOST": "unix:///run/a/engine"}
+    line, = world.run("true", options=["--expose", exposed], env=env).stderr.splitlines()
+    assert f"{path} is a container engine's socket, and a way out" in line
+    assert world.run("true", options=["--expose", agent(world, "/run/other")], env=env).stderr == ""
 
 
 def test_expose_opens_just_what_it_names(world: World, anyone: None) -> None:

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "sandbox/view.h"
+
+// Sockets of programs that would act for the sandbox outside it.
+namespace ng {
+
+// The well-known ones outside /run, or their folders.
+std::vector<std::string> side_doors(const SandboxSpec& spec);
+
+// The host's servers that the command can connect to, though no --expose asks for it. The kernel lists those of one
+// network namespace, by the name that they were bound to, so there may be more.
+std::vector<std::string> open_sockets(const SandboxSpec& spec, const View& view);
+
+// The sockets of container engines that --expose lets the command connect to.
+std::vector<std::string> exposed_engines(const SandboxSpec& spec, const View& view);
+
+// Only a folder that exists can be hidden, so this makes the ones in which a coding agent's daemon may listen later.
+// They are dated 1970 until something uses them, and the last run to hold an unused one removes it.
+class DaemonFolders {
+ public:
+  explicit DaemonFolders(const SandboxSpec& spec);
+  DaemonFolders(const DaemonFolders&) = delete;
+  ~DaemonFolders();
+
+ private:
+  bool hold(const std::string& path);
+
+  std::vector<std::pair<std::string, Fd>> held_;  // under a shared lock: removing one takes every run's mount away
+};
+
+}  // namespace ng
