@@ -15,6 +15,7 @@
 #include "io/file.h"
 #include "launcher/drain.h"
 #include "launcher/host_names.h"
+#include "launcher/isolation/isolation.h"
 #include "launcher/log_writer.h"
 #include "launcher/provision.h"
 #include "launcher/worker_process.h"
@@ -136,6 +137,10 @@ class Reporting {
 
 int run_sandbox(RunOptions& options) {
   if (options.command.empty()) throw Error("there is no command to run; put it after --, as in `-- curl example.com`");
+  if (!options.isolate && (!options.write.empty() || !options.env.empty())) {
+    throw Error("{} has no effect alone, as the command then has every file and variable; add --isolate",
+                options.write.empty() ? "--env" : "--write");
+  }
   check_standard_streams();
   if (!options.user.empty()) become_user(options.user);
   prctl(PR_SET_DUMPABLE, 0);  // before any secret is read, and before the worker inherits the environment
@@ -153,15 +158,22 @@ int run_sandbox(RunOptions& options) {
   worker.send(std::move(survey));
   std::optional<Policy> policy = read_policy(options.source);
   if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
+  std::optional<Isolation> isolation;
+  if (options.isolate) isolation.emplace(options.write, options.env);
   Reporting reporting(options);
   worker.send(reporting.outputs());
-  Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only});
+  Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only, options.isolate},
+                      isolation ? isolation->variables() : own_variables());
   const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
   std::optional<ControlSocket> control;
   if (!options.control_socket.empty()) control.emplace(loop, options.control_socket, gate);
 
-  Sandbox sandbox(sandbox_spec(options, provision, own_name));
+  SandboxSpec spec = sandbox_spec(options, provision, own_name);
+  if (isolation) isolation->apply(spec);
+  Sandbox sandbox(spec);
+  spec = {};
+  if (isolation) isolation->keep(sandbox, options.quiet);
   provision.follow_copies(loop, sandbox.take_copies());
   std::optional<std::string> refusal;
   gate.open(
@@ -174,6 +186,7 @@ int run_sandbox(RunOptions& options) {
   while (!refusal) loop.turn();
   if (!refusal->empty()) throw Error("{}", *refusal);
 
+  if (isolation) isolation->await_start();
   tell_of_side_doors(sandbox, options.quiet);
 
   // Only now, with the rules in place, does the command start.
@@ -192,6 +205,8 @@ int run_sandbox(RunOptions& options) {
   if (!last->error.empty()) throw Error("{}", last->error);
   const Totals& totals = last->totals;
   reporting.finish(totals);
+  if (isolation) isolation->await_end();
+  if (isolation && *status != 0 && !options.quiet) say(isolation->reminder());
   if (*status == 0 && last->cut_short > 0) {
     throw Error("the command succeeded, but its last bytes on {} did not arrive",
                 plural(last->cut_short, "connection"));

@@ -21,6 +21,9 @@ struct RunOptions {
   bool fail_on_block = false;
 
   HostOptions host;
+  bool isolate = false;
+  std::vector<std::string> write;
+  std::vector<std::string> env;
   std::vector<std::string> expose;
   std::vector<std::string> hide;
   std::vector<std::string> read_only;

@@ -81,7 +81,10 @@ std::vector<Option> host_options(HostOptions& into) {
 std::vector<Option> RunOptions::host_and_sandbox_options() {
   std::vector<Option> options{
       {"--private", &source.privates, "TARGET=CIDR", "Let a name resolve into this private range"},
-      {"--expose", &expose, "PATH", "Leave a path visible that would be hidden, such as an agent's socket"},
+      {"--isolate", &isolate, "", "Show only the system, toolchains and the working directory, and few variables"},
+      {"--write", &write, "PATH", "With --isolate, let the command write to this path too"},
+      {"--env", &env, "NAME", "With --isolate, pass this variable too; NAME=VALUE sets it"},
+      {"--expose", &expose, "PATH", "Show a path or socket that would be hidden; read-only with --isolate"},
       {"--hide", &hide, "PATH", "Hide this path too"},
       {"--read-only", &read_only, "PATH", "Keep this file or folder from being changed, moved or replaced"},
       {"--publish", &publish, "[HOST_PORT:]PORT", "Make a port of the sandbox reachable on the host's loopback"},

@@ -159,6 +159,21 @@ inline constexpr auto kHostSettle = 50ms;  // a burst of route changes is report
 inline constexpr auto kCarrierWait = 5s;
 inline constexpr int kListenBacklog = 16384;
 
+// --isolate
+inline constexpr size_t kSplitEntries = 16384;      // of read-only folders with mounts in them, each shown by itself
+inline constexpr size_t kSettingsBytes = 4 << 20;   // of a tool's or git's configuration file
+inline constexpr size_t kIncludedFiles = 32;        // by the user's git configuration
+inline constexpr size_t kMirroredFiles = 65536;     // in a git folder, apart from its objects and refs
+inline constexpr size_t kMirroredBytes = 1 << 30;   // of each
+inline constexpr size_t kSmallFileBytes = 4 << 10;  // such a file is compared by its content
+inline constexpr size_t kWatchedGitFolders = 256;   // whose changes are mirrored at once; the others wait for a round
+inline constexpr auto kMirrorRound = 250ms;
+inline constexpr auto kGitLockWait = 2s;           // at the end, for the host's git to let go of a file
+inline constexpr size_t kWatchedFiles = 100000;    // that git or another tool runs unasked
+inline constexpr size_t kWatchedBytes = 64 << 20;  // of those, kept to tell a change from a rewrite
+inline constexpr size_t kWatchedDepth = 8;         // of such a folder
+inline constexpr size_t kNamedFiles = 40;          // in one line of the summary
+
 // Reporting
 inline constexpr auto kLogWait = 2s;    // at the end of a run, for each of the worker and the launcher
 inline constexpr size_t kNotices = 50;  // for each reason

@@ -3,6 +3,8 @@ find_library(unistring unistring REQUIRED)
 namegate_find(idn2 libidn2)
 namegate_library(formats
   SOURCES
+    git_config.cc
+    git_index.cc
     import.cc
     import_lines.cc
     import_squid.cc
@@ -15,6 +17,7 @@ namegate_library(formats
     spelling.cc
     syntax.cc
     text_file.cc
+    tool_settings.cc
     validate.cc
     writer.cc
     yaml.cc

@@ -1,6 +1,5 @@
 #include "formats/project.h"
 
-#include <fnmatch.h>
 #include <glob.h>
 
 #include <algorithm>
@@ -18,6 +17,7 @@
 #include "formats/text_file.h"
 #include "formats/tools.h"
 #include "io/file.h"
+#include "io/path.h"
 
 namespace ng {
 namespace {
@@ -31,13 +31,6 @@ constexpr size_t kManifestBytes = 64 << 20;
 constexpr size_t kRegistries = 200;
 constexpr std::string_view kForeignFolders =
     "node_modules vendor third_party target build dist venv site-packages test tests testdata fixtures examples .*";
-
-bool matches_any(std::string_view patterns, const std::string& text) {
-  const auto matches = [&](std::string_view pattern) {
-    return fnmatch(std::string(pattern).c_str(), text.c_str(), 0) == 0;
-  };
-  return std::ranges::any_of(split(patterns, ' '), matches);
-}
 
 Strings urls_in(std::string_view text) {
   Strings urls;
@@ -57,7 +50,7 @@ Strings urls_under(std::string_view keys, std::string_view text) {
     const Strings words = words_of(line.substr(0, 4096), " \t\"'<>=:");
     if (words.empty() || words[0].starts_with(';')) continue;
     const bool is_item = words[0] == "-" || words[0].starts_with("http");
-    const bool has_key = matches_any(keys, lower(words[words[0] == "-" && words.size() > 1 ? 1 : 0]));
+    const bool has_key = is_one_of(keys, lower(words[words[0] == "-" && words.size() > 1 ? 1 : 0]));
     in_list = has_key || (in_list && is_item);
     if (in_list) std::ranges::move(urls_in(line.substr(0, 4096)), std::back_inserter(urls));
   }
@@ -96,7 +89,7 @@ class Surveyor {
     for (std::string& name : wanted) name = find_preset(name).name;
     for (const auto& [preset, manifests] : kTools) {
       const auto found = std::ranges::find_if(
-          files_, [&names = manifests](const fs::path& file) { return matches_any(names, file.filename()); });
+          files_, [&names = manifests](const fs::path& file) { return is_one_of(names, file.filename()); });
       const bool asked = std::erase(wanted, preset) != 0;
       if (asked || found != files_.end()) add_tool(find_preset(preset), asked ? "--preset" : found->string());
     }
@@ -119,7 +112,7 @@ class Surveyor {
       const fs::path path = (folder / at->path().filename()).lexically_normal();
       const fs::file_type type = at->symlink_status(ignored_).type();
       if (type == fs::file_type::regular) files_.push_back(path);
-      const bool own = path.filename() == ".cargo" || !matches_any(kForeignFolders, path.filename());
+      const bool own = path.filename() == ".cargo" || !is_one_of(kForeignFolders, path.filename());
       if (type == fs::file_type::directory && own && depth + 1 < kProjectDepth) list(path, depth + 1);
     }
   }
@@ -157,7 +150,7 @@ class Surveyor {
       for (size_t i = 0; i < paths.gl_pathc; ++i) add_file(paths.gl_pathv[i], paths.gl_pathv[i]);
     } else {
       for (const fs::path& file : files_) {
-        if (matches_any(fmt::format("{0} */{0}", place), file))
+        if (is_one_of(fmt::format("{0} */{0}", place), file))
           add(urls_under(keys, text_of_file(root_ / file)), file, true);
       }
     }

@@ -1,5 +1,5 @@
 namegate_library(io
   SOURCES
-    file.cc
+    file.cc folder.cc
     path.cc
   LINKS common)

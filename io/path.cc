@@ -1,9 +1,11 @@
 #include "io/path.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -15,6 +17,25 @@ namespace ng {
 
 bool is_within(std::string_view path, std::string_view folder) {
   return path.starts_with(folder) && (folder == "/" || path.size() == folder.size() || path[folder.size()] == '/');
+}
+
+bool is_within_any(std::string_view path, const std::vector<std::string>& folders) {
+  return std::ranges::any_of(folders, [&](const std::string& folder) { return is_within(path, folder); });
+}
+
+std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+std::string path_from(const std::string& folder, const std::string& path) {
+  return path.starts_with('/') ? path : folder + "/" + path;
+}
+
+bool is_one_of(std::string_view patterns, const std::string& text) {
+  for (size_t end = 0; !patterns.empty(); patterns.remove_prefix(std::min(end + 1, patterns.size()))) {
+    end = std::min(patterns.find(' '), patterns.size());
+    const bool may_match = patterns[0] == text[0] || patterns[0] == '*' || patterns[0] == '?' || patterns[0] == '[';
+    if (may_match && fnmatch(std::string(patterns.substr(0, end)).c_str(), text.c_str(), 0) == 0) return true;
+  }
+  return false;
 }
 
 std::string real_parent_path(const std::string& path) {

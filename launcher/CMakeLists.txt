@@ -7,6 +7,17 @@ namegate_library(launcher
     firefox_trust.cc
     host_names.cc
     host_options.cc
+    isolation/environment.cc
+    isolation/file_state.cc
+    isolation/findings.cc
+    isolation/git_mirror.cc
+    isolation/git_rules.cc
+    isolation/isolation.cc
+    isolation/keeper.cc
+    isolation/project.cc
+    isolation/project_walk.cc
+    isolation/repository.cc
+    isolation/toolchains.cc
     java_store.cc
     log_writer.cc
     mount_point.cc

@@ -116,6 +116,11 @@ bool SandboxTrust::add_setting(const std::string& wanted, std::string bytes) {
 // NSS loads every module that the user's database lists.
 void SandboxTrust::add_nss_module(const Variables& before, bool is_needed) {
   const auto [older, newer] = nss_folders(before);
+  if (guarded_.is_isolated) {
+    const std::string path = older + "/pkcs11.txt";
+    files[path] = {.path = path, .bytes = nss_module(), .if_hidden = nss_module()};
+    return;
+  }
   const std::string folder = !exists(older) && exists(newer) ? newer : older;
   // An earlier sandbox may have left a link to a file that this one must not see.
   const std::string wanted = folder + "/pkcs11.txt";

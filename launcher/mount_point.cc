@@ -42,7 +42,9 @@ bool any_holds(const std::vector<std::string>& folders, const std::string& path)
 }  // namespace
 
 bool GuardedPaths::hides(const std::string& path) const { return any_holds(hidden, path); }
-bool GuardedPaths::holds(const std::string& path) const { return hides(path) || any_holds(read_only, path); }
+bool GuardedPaths::holds(const std::string& path) const {
+  return is_isolated || hides(path) || any_holds(read_only, path);
+}
 
 std::string future_path(const std::string& path) {
   const std::string existing = nearest_existing(path);

@@ -11,6 +11,7 @@ namespace ng {
 struct GuardedPaths {
   std::vector<std::string> hidden;
   std::vector<std::string> read_only;
+  bool is_isolated = false;  // then that goes for every path, and the home folder is hidden
 
   // These take a path without links.
   bool hides(const std::string& path) const;

@@ -10,7 +10,6 @@
 #include "proxy/secrets/held.h"
 
 namespace ng {
-namespace {
 
 Variables own_variables() {
   Variables variables;
@@ -21,8 +20,6 @@ Variables own_variables() {
   }
   return variables;
 }
-
-}  // namespace
 
 std::vector<SecretSource> sources_for(const Policy& policy, const std::vector<std::string>& secret_from) {
   std::vector<SecretSource> sources;
@@ -63,8 +60,10 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
   return roots + read_system_roots();
 }
 
-Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded) {
-  remove_browser_leftovers(own_variables(), guarded);
+Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded,
+                     Variables given)
+    : given_(std::move(given)) {
+  remove_browser_leftovers(given_, guarded);
   for (SecretSource& source : sources_for(policy, secret_from)) {
     const Lease& lease = leases_.emplace_back(std::move(source), Program::Guard::kView);
     setup_.secrets.push_back({lease.source().name, make_placeholder(lease.value(), lease.is_renewed()), lease.value()});
@@ -77,7 +76,7 @@ Provision::Provision(const Policy& policy, const std::vector<std::string>& secre
 }
 
 Variables Provision::variables_without_values() const {
-  Variables variables = own_variables();
+  Variables variables = given_;
   for (const Lease& lease : leases_) {
     if (lease.source().kind == SecretSource::Kind::kVariable) variables.erase(lease.source().where);
   }

@@ -15,6 +15,8 @@
 
 namespace ng {
 
+Variables own_variables();
+
 // Whether the policy has any secret or `requests`, in any phase.
 bool needs_proxy(const Policy& policy);
 
@@ -27,12 +29,14 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
 // The launcher's side of a proxy: one sandbox's secrets, placeholders and CA. It costs nothing unless needs_proxy().
 class Provision {
  public:
-  // Obtains every secret, or throws Error. What it minted is revoked then, or when it is destroyed.
-  Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded);
+  // Obtains every secret, or throws Error. What it minted is revoked then, or when it is destroyed. `given` are the
+  // variables that the command would have without secrets.
+  Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded,
+            Variables given);
   Provision(const Provision&) = delete;
 
   const ProxySetup& setup() const { return setup_; }
-  // The command's whole environment, as KEY=VALUE: ours, with placeholders and trust, and without any real value.
+  // The command's whole environment, as KEY=VALUE: those, with placeholders and trust, and without any real value.
   std::vector<std::string> environment() const;
   // What the sandbox gets so that it trusts the CA.
   std::vector<SandboxSpec::File> files() const;
@@ -50,6 +54,7 @@ class Provision {
  private:
   Variables variables_without_values() const;
 
+  Variables given_;
   std::list<Lease> leases_;  // in the order of setup_.secrets
   ProxySetup setup_;
   std::optional<SandboxTrust> trust_;

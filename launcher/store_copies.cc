@@ -91,6 +91,7 @@ std::optional<std::string> without_authority(std::string_view bytes, const OwnAu
 
 StoreCopies::StoreCopies(OwnAuthority authority, std::string pem, const GuardedPaths& guarded)
     : authority_(std::move(authority)), pem_(std::move(pem)) {
+  if (guarded.is_isolated) return;
   for (const char* path : kStoreFolders) add(path, guarded);
   if (folders_.empty()) return;
   // The package that brings update-ca-certificates may be yet to be installed, and would make this folder.

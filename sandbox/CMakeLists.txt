@@ -17,6 +17,7 @@ namegate_library(sandbox
     netlink.cc
     owned_files.cc
     path_locks.cc
+    root.cc
     sandbox.cc
     side_doors.cc
     tree.cc
@@ -25,7 +26,8 @@ namegate_library(sandbox
 
 # programs/ is no part of the library. What they come to is: the bytes of the sandbox's first process, and the seccomp
 # filters, compiled here so that no run has to load libseccomp or wait for it.
-add_executable(sandbox_init programs/init.cc programs/socketcall.cc)
+add_executable(sandbox_init programs/init.cc programs/notified_calls.cc programs/proc_mount.cc programs/socketcall.cc)
+set_target_properties(sandbox_init PROPERTIES UNITY_BUILD ON)
 target_compile_options(sandbox_init PRIVATE -fno-sanitize=all -fno-exceptions -Os -U_GLIBCXX_ASSERTIONS)
 target_link_options(sandbox_init PRIVATE -fno-sanitize=all -s)
 add_executable(sandbox_embed programs/embed.cc programs/filters.cc)

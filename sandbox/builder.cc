@@ -56,24 +56,40 @@ bool is_on_path(const std::string& program) {
 [[noreturn]] void become_command(const SandboxPlan& plan, const std::string& directory, const Channel& init) {
   try {
     if (plan.command_leads) setpgid(0, 0);
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) throw namespace_error(errno);
+    const bool is_isolated = plan.view.is_isolated();
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET | (is_isolated ? CLONE_NEWIPC : 0)) != 0) throw namespace_error(errno);
     const Fd network = own_network();
     // The credentials of a socket pair give the launcher this process's id as it is outside.
     init.tell({network.get(), Channel::pair().first.get()});
-    const Fd socketcalls = confine_command();
+    const Fd listener = confine_command(is_isolated, plan.view.root.protects_kernel);
     ask_for_id_maps(init);  // answered once the mounts are made
     return_to_view(plan.view);
     reenter_working_directory(plan.view, directory);
     // Root may mount things of its own. The kernel locks what it inherits.
     if (geteuid() == 0 && unshare(CLONE_NEWNS) != 0) throw namespace_error(errno);
     must(close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close inherited descriptors");
-    init.tell(socketcalls ? std::vector{socketcalls.get()} : std::vector<int>{});
+    init.tell(listener ? std::vector{listener.get()} : std::vector<int>{});
     init.await();
   } catch (const std::exception& error) {
     init.fail(error.what());
     _exit(kSetUpFailed);
   }
   execute(plan.spec);
+}
+
+// In a process of its own, beside the making of the network. It answers with the mirrors.
+Channel start_staging(const View& view) {
+  auto [to_stager, to_builder] = Channel::pair();
+  if (must(fork(), "start the process that mounts the sandbox's root") > 0) return std::move(to_stager);
+  try {
+    const std::vector<Fd> mirrors = stage_root(view.root);
+    std::vector<int> fds;
+    for (const Fd& mirror : mirrors) fds.push_back(mirror.get());
+    to_builder.tell(fds);
+  } catch (const std::exception& error) {
+    to_builder.fail(error.what());
+  }
+  _exit(0);
 }
 
 std::vector<Fd*> sockets_of(GateSockets::OfFamily& family) {
@@ -126,23 +142,35 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
 
   // Ordered so that the two processes work side by side.
   const Fd gate = own_network();
-  const MountedView mounted = mount_view(plan.view);
+  const bool is_isolated = plan.view.is_isolated();
+  const Channel stager = is_isolated ? start_staging(plan.view) : Channel();
+  MountedView mounted = is_isolated ? MountedView() : mount_view(plan.view);
   prepare_gate();
   send_sockets(launcher, open_gate_sockets());
   const std::vector<Fd> from_command = to_command.await();
-  lock_paths(plan.view);
-  write_id_maps(to_command);
+  const auto let_command_go_on = [&] {
+    lock_paths(plan.view);
+    write_id_maps(to_command);
+  };
+  if (!is_isolated) let_command_go_on();
   const int network = from_command.at(0).get();
   add_veth(network, {.tap = plan.spec.tap, .tap_owner = geteuid()});
+  const std::vector<Fd> mirrors = is_isolated ? stager.await() : std::vector<Fd>();
+  if (is_isolated) {  // only now, since the network is set up through the host's /proc
+    enter_root();
+    mounted = mount_view(plan.view);
+    let_command_go_on();
+  }
   const std::vector<GateSockets::Door> host_ports = open_doors(plan.spec.host_ports, "--host-port");
-  const std::vector<Fd> socketcalls = to_command.await();
+  const std::vector<Fd> listeners = to_command.await();
 
   std::vector<int> for_launcher{gate.get(), network, from_command.at(1).get()};
   for (const Fd& copy : mounted.copies) for_launcher.push_back(copy.get());
+  for (const Fd& mirror : mirrors) for_launcher.push_back(mirror.get());
   for (const GateSockets::Door& door : host_ports) for_launcher.push_back(door.listener.get());
   launcher.tell(for_launcher);
 
-  const int listener = socketcalls.empty() ? -1 : socketcalls[0].get();
+  const int listener = listeners.empty() ? -1 : listeners[0].get();
   become_init(mounted.init, command, {to_command.get(), launcher.get(), listener, plan.to_worker.get()}, plan);
 } catch (const std::exception& error) {
   launcher.fail(error.what());
@@ -167,6 +195,9 @@ SandboxHandles await_sandbox(const SandboxPlan& plan, const Channel& builder) {
   handles.command = command.pid;
   size_t at = 3;
   while (handles.copies.size() < plan.spec.copies.size()) handles.copies.push_back(std::move(fds.at(at++)));
+  for (const Place& place : plan.view.root.places) {
+    if (place.kind == Place::kMirror) handles.mirrors[place.path] = std::move(fds.at(at++));
+  }
   while (at < fds.size()) {
     const uint16_t port = leads_to(plan.spec.host_ports, local_endpoint(fds[at].get()).value().port);
     handles.sockets.host_ports.push_back({std::move(fds[at++]), port});

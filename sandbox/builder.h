@@ -22,6 +22,7 @@ struct SandboxHandles {
   Fd network;  // the sandbox's namespace; while it is held, the veth pair outlives the command
   pid_t command = 0;
   std::vector<Fd> copies;
+  std::map<std::string, Fd> mirrors;
 };
 
 // The life of the launcher's child, which starts as process 1 of new user, network, mount and PID namespaces. It makes

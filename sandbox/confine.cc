@@ -20,6 +20,12 @@
 namespace ng {
 namespace {
 
+#ifdef __x86_64__
+constexpr bool kHasSocketcall = true;
+#else
+constexpr bool kHasSocketcall = false;
+#endif
+
 void forbid_new_privileges() { must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges"); }
 
 long try_filter(std::string_view bytes, unsigned flags) {
@@ -66,14 +72,17 @@ void confine_worker() {
   install_filter(embedded::kWorkerFilter, 0);
 }
 
-Fd confine_command() {
+Fd confine_command(bool is_isolated, bool needs_proc_mounts) {
   forbid_new_privileges();
   // Without the flag, Linux 5.15 slows every filtered process down with Spectre mitigations.
   constexpr unsigned kFlags = SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-#ifdef __x86_64__
   constexpr unsigned kListener = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-  if (Fd listener{static_cast<int>(try_filter(embedded::kCommandFilter, kFlags | kListener))}) return listener;
-#endif
+  if (is_isolated) install_filter(embedded::kIsolationFilter, kFlags);
+  if (kHasSocketcall || needs_proc_mounts) {
+    const std::string filter =
+        std::string(needs_proc_mounts ? embedded::kMountPrelude : "").append(embedded::kCommandFilter);
+    if (Fd listener{static_cast<int>(try_filter(filter, kFlags | kListener))}) return listener;
+  }
   install_filter(embedded::kCommandFilter, kFlags);
   return {};
 }

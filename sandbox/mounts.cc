@@ -1,15 +1,13 @@
 #include "sandbox/mounts.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include <climits>
-
 #include "common/error.h"
 #include "common/limits.h"
 #include "io/file.h"
+#include "io/folder.h"
 #include "sandbox/embedded.h"
 
 namespace ng {
@@ -17,42 +15,10 @@ namespace {
 
 bool is_there(const std::string& path, struct stat& status) { return stat(path.c_str(), &status) == 0; }
 
-void mount_tmpfs(const std::string& path, mode_t mode) {
-  must(mount("namegate", path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, fmt::format("mode={:o}", mode & 07777).c_str()),
-       "hide " + path);
-}
-
-void make_parents(const std::string& path) {
-  for (size_t slash = path.find('/', 1); slash != std::string::npos; slash = path.find('/', slash + 1)) {
-    mkdir(path.substr(0, slash).c_str(), 0755);
-  }
-}
-
 void make_file(const std::string& path, std::string_view bytes, mode_t mode) {
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file || !write_all(file.get(), bytes))
     throw Error("cannot write {} in the sandbox: {}", path, std::strerror(errno));
-}
-
-// Symbolic links are harmless, and some systems keep their programs behind one in /run.
-void replace_run(const View& view) {
-  struct Closer {
-    void operator()(DIR* folder) const { closedir(folder); }
-  };
-  const std::unique_ptr<DIR, Closer> old(opendir("/run"));
-  mount_tmpfs("/run", 0755);
-  must(mkdir(generated_path("").c_str(), 0755), "make a folder in the sandbox's /run");
-  mount_tmpfs(generated_path(""), 0755);
-  while (const dirent* entry = old ? readdir(old.get()) : nullptr) {
-    std::array<char, PATH_MAX> target{};
-    if (entry->d_type == DT_LNK && readlinkat(dirfd(old.get()), entry->d_name, target.data(), target.size() - 1) > 0) {
-      std::ignore = symlink(target.data(), fmt::format("/run/{}", entry->d_name).c_str());
-    }
-  }
-  for (const std::string& folder : view.folders) {
-    make_parents(folder);
-    mkdir(folder.c_str(), folder == "/run/lock" ? 01777 : 0700);
-  }
 }
 
 // Makes room for new files in a folder that is not ours to change. A read-only folder in memory takes its place, with a
@@ -63,9 +29,8 @@ void widen(const std::string& path, const std::vector<std::string>& added) {
   mount_tmpfs(path, 0755);
   for (const std::string& name : names_in(old.get())) {
     const std::string place = path + "/" + name;
-    if (std::array<char, PATH_MAX> target{};
-        readlinkat(old.get(), name.c_str(), target.data(), target.size() - 1) > 0) {
-      must(symlink(target.data(), place.c_str()), action);
+    if (const std::string target = link_at(old.get(), name); !target.empty()) {
+      must(symlink(target.c_str(), place.c_str()), action);
       continue;
     }
     const Fd original(open_tree(old.get(), name.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE));
@@ -98,8 +63,7 @@ void expose(const std::string& path, const Fd& original) {
   if (is_there(path, present)) {
     if (present.st_dev == wanted.st_dev && present.st_ino == wanted.st_ino) return;
   } else {
-    make_parents(path);
-    must(S_ISDIR(wanted.st_mode) ? mkdir(path.c_str(), 0755) : mknod(path.c_str(), S_IFREG, 0), "expose " + path);
+    make_mount_point(path, S_ISDIR(wanted.st_mode));
   }
   attach_mount(original, path);
 }
@@ -113,9 +77,7 @@ void apply(const View::Change& change, const Fd& original) {
   }
   if (change.kind == View::Change::kReadOnly) {
     const Fd copy = clone_mount(change.path);
-    mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
-    must(mount_setattr(copy.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &read_only, sizeof read_only),
-         "make " + change.path + " read-only");
+    make_read_only(copy.get(), change.path);
     attach_mount(copy, change.path);
   } else if (S_ISDIR(status.st_mode)) {
     mount_tmpfs(change.path, status.st_mode);
@@ -124,18 +86,56 @@ void apply(const View::Change& change, const Fd& original) {
   }
 }
 
-void mount_proc() {
-  if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) == 0) return;
+}  // namespace
+
+std::string generated_path(std::string_view name) { return fmt::format("{}/{}", kGeneratedFolder, name); }
+
+void make_parents(const std::string& path) {
+  for (size_t slash = path.find('/', 1); slash != std::string::npos; slash = path.find('/', slash + 1)) {
+    mkdir(path.substr(0, slash).c_str(), 0755);
+  }
+}
+
+void make_mount_point(const std::string& path, bool is_folder) {
+  const auto make = [&] { return is_folder ? mkdir(path.c_str(), 0755) : mknod(path.c_str(), S_IFREG, 0); };
+  if (make() == 0 || errno != ENOENT) return;
+  make_parents(path);
+  make();
+}
+
+void mount_tmpfs(const std::string& path, mode_t mode, size_t files) {
+  const std::string options =
+      fmt::format("mode={:o}", mode & 07777) + (files ? fmt::format(",nr_inodes={}", files) : "");
+  must(mount("namegate", path.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, options.c_str()), "hide " + path);
+}
+
+void make_read_only(int mounted, const std::string& path) {
+  mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY, .propagation = MS_PRIVATE};
+  must(mount_setattr(mounted, "", AT_EMPTY_PATH | AT_RECURSIVE, &read_only, sizeof read_only),
+       "make " + path + " read-only");
+}
+
+// Symbolic links are harmless, and some systems keep their programs behind one in /run.
+void replace_run(const std::string& root) {
+  const Fd old(open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  mount_tmpfs(root + "/run", 0755);
+  must(mkdir((root + generated_path("")).c_str(), 0755), "make a folder in the sandbox's /run");
+  mount_tmpfs(root + generated_path(""), 0755);
+  for (const auto& [name, type] : entries_of(old.get())) {
+    if (type == DT_LNK) std::ignore = symlink(link_at(old.get(), name).c_str(), (root + "/run/" + name).c_str());
+  }
+}
+
+void mount_proc(const std::string& root) {
+  const std::string path = root + "/proc";
+  if (mount("proc", path.c_str(), "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) == 0) return;
   if (errno != EPERM) throw Error("cannot mount the sandbox's /proc: {}", std::strerror(errno));
   // The old one is safe: across user namespaces it gives no one's memory, environment or files away.
   write_all(STDERR_FILENO,
             "namegate: part of /proc is masked here, so the command's /proc shows this container's process ids; "
             "to give it its own, start the container with `--security-opt systempaths=unconfined`\n");
+  if (!root.empty()) attach_mount(clone_mount("/proc"), path);
 }
-
-}  // namespace
-
-std::string generated_path(std::string_view name) { return fmt::format("{}/{}", kGeneratedFolder, name); }
 
 Fd clone_mount(const std::string& path) {
   return Fd(must(open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE),
@@ -149,18 +149,23 @@ void attach_mount(const Fd& copy, const std::string& path) {
 
 MountedView mount_view(const View& view) {
   umask(0);
+  MountedView mounted;
   std::vector<Fd> originals;
   originals.reserve(view.changes.size());
   for (const auto& [path, kind] : view.changes) {
     originals.push_back(kind == View::Change::kExpose ? clone_mount(path) : Fd());
   }
 
-  replace_run(view);
+  if (!view.is_isolated()) replace_run("");
+  for (const std::string& folder : view.folders) {
+    make_parents(folder);
+    mkdir(folder.c_str(), folder == "/run/lock" ? 01777 : 0700);
+  }
   make_file(generated_path(".hidden"), "", 0444);  // git, for one, gives up at a file that it may not read
   for (const char* name : {".empty", ".locks"}) mkdir(generated_path(name).c_str(), 0555);
   make_file(generated_path(".init"), embedded::kInit, 0500);
-  MountedView mounted{
-      Fd(must(open(generated_path(".init").c_str(), O_PATH | O_CLOEXEC), "open the sandbox's first program"))};
+  mounted.init =
+      Fd(must(open(generated_path(".init").c_str(), O_PATH | O_CLOEXEC), "open the sandbox's first program"));
   for (const auto& [path, added] : view.widened) widen(path, added);
   for (const SandboxSpec::Copy& copy : view.copies) mounted.copies.push_back(mount_copy(copy));
   size_t replacements = 0;
@@ -186,13 +191,21 @@ MountedView mount_view(const View& view) {
   // The file system and not just this mount of it, so every bind mount of its files too.
   must(mount(nullptr, generated_path("").c_str(), nullptr, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr),
        "make the generated files read-only");
-  mount_proc();
+  if (view.is_isolated()) {
+    for (const char* own : {"/", "/dev"}) {
+      must(mount(nullptr, own, nullptr, MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV, nullptr),
+           "make the root read-only");
+    }
+  } else {
+    mount_proc("");
+  }
   return mounted;
 }
 
 void reenter_working_directory(const View& view, const std::string& directory) {
   // Otherwise it is left alone, as it may be one that the user could not enter again.
-  bool replaced = directory == "/" || is_within(directory, "/run") || is_within(directory, "/proc");
+  bool replaced =
+      view.is_isolated() || directory == "/" || is_within(directory, "/run") || is_within(directory, "/proc");
   for (const View::Change& change : view.changes) replaced |= is_within(directory, change.path);
   for (const SandboxSpec::Copy& copy : view.copies) replaced |= is_within(directory, copy.path);
   for (const auto& [path, added] : view.widened) replaced |= is_within(directory, path);

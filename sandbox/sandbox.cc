@@ -79,7 +79,7 @@ struct Sandbox::State {
 Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
   if (spec.command.empty()) throw Error("there is no command to run; put one after --");
   check_for_loops(spec.publish, spec.host_ports);
-  state_->daemon_folders.emplace(spec);
+  if (spec.places.empty()) state_->daemon_folders.emplace(spec);
   SandboxPlan plan{spec, plan_view(spec), state_->alone, open_doors(spec.publish, "--publish")};
   Channel published;
   if (!spec.publish.empty()) {
@@ -98,7 +98,7 @@ Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
   to_launcher = {};
   state_->channel = std::move(to_builder);
   write_id_maps(state_->channel);
-  state_->open_sockets = ng::open_sockets(spec, plan.view);  // while the builder works
+  if (spec.places.empty()) state_->open_sockets = ng::open_sockets(spec, plan.view);  // while the builder works
   state_->exposed_engines = ng::exposed_engines(spec, plan.view);
   state_->handles = await_sandbox(plan, state_->channel);
   state_->handles.sockets.published = published.release();
@@ -112,6 +112,12 @@ const std::vector<std::string>& Sandbox::exposed_engines() const { return state_
 GateSockets Sandbox::take_sockets() { return std::move(state_->handles.sockets); }
 
 std::vector<Fd> Sandbox::take_copies() { return std::move(state_->handles.copies); }
+std::map<std::string, Fd> Sandbox::take_mirrors() { return std::move(state_->handles.mirrors); }
+
+Fd Sandbox::end() const {
+  return Fd(static_cast<int>(must(syscall(SYS_pidfd_open, state_->init, 0), "watch the sandbox's first process")));
+}
+
 uint64_t Sandbox::network() const {
   struct stat status{};
   fstat(state_->handles.network.get(), &status);

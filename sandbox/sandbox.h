@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +15,21 @@ namespace ng {
 
 // Where generated files that replace nothing appear inside the sandbox.
 inline constexpr std::string_view kGeneratedFolder = "/run/namegate";
+
+// A path that an isolated sandbox has. Of two with one path, the later kind counts.
+struct Place {
+  enum Kind : uint8_t {
+    kSystem,    // read-only; for root, only what everyone may read
+    kEmpty,     // new, writable and in memory
+    kReadable,  // read-only. A socket can be reached if it is the place itself, and not if it is in it
+    kWritable,
+    kMirror,    // as kEmpty, for the launcher to fill
+    kReadOnly,  // as kReadable, and also where it would be writable
+  };
+  std::string path;  // absolute
+  Kind kind;
+  mode_t mode = 0755;  // of a new folder
+};
 
 struct SandboxSpec {
   struct File {
@@ -35,7 +51,8 @@ struct SandboxSpec {
   // Each is mounted over an existing path, or is new in kGeneratedFolder or in a folder that the command could not
   // write to. Read-only, unless the mode says otherwise: then changes stay in memory.
   std::vector<File> files;
-  std::vector<Copy> copies;  // writable, in memory, and mounted over existing folders
+  std::vector<Copy> copies;   // writable, in memory, and mounted over existing folders
+  std::vector<Place> places;  // if there are any, the sandbox is isolated: it has these, and nothing else of the host's
   std::vector<PortPair> host_ports;
   std::vector<PortPair> publish;
   std::string tap;       // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
@@ -58,7 +75,10 @@ class Sandbox {
 
   GateSockets take_sockets();
   std::vector<Fd> take_copies();  // the spec's, in order, without what is mounted inside them
-  uint64_t network() const;       // the inode of the command's namespace
+  // The places of kind kMirror, likewise, by their real paths.
+  std::map<std::string, Fd> take_mirrors();
+  Fd end() const;            // readable once every process of the sandbox is gone
+  uint64_t network() const;  // the inode of the command's namespace
 
   // Lets the command run, and from here on passes signals and job control to it. Threads started later must block
   // every signal. The status is the command's, 128 + N for signal N, 126 or 127 as from a shell, or 125 if setting

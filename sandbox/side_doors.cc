@@ -1,7 +1,6 @@
 #include "sandbox/side_doors.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -159,7 +158,7 @@ std::vector<std::string> exposed_engines(const SandboxSpec& spec, const View& vi
   }
   std::erase_if(known, [](const std::string& path) {
     const std::string name = "/" + path.substr(path.rfind('/') + 1);
-    return std::ranges::none_of(kEngineSockets, [&](const char* each) { return fnmatch(each, name.c_str(), 0) == 0; });
+    return std::ranges::none_of(kEngineSockets, [&](const char* pattern) { return is_one_of(pattern, name); });
   });
   for (const char* name : kEngineVariables) {
     std::ranges::move(sockets_in(own_variable(name)), std::back_inserter(known));

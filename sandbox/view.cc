@@ -80,6 +80,8 @@ bool lies_under(View::Change::Kind kind, const std::string& path, const View& vi
 void check_cannot_be_made(const std::string& path, const View& view) {
   if (path.empty()) return;
   const std::string folder = real_path(nearest_existing(steps_to(path).back()));
+  const Place* place = view.root.place_of(folder);
+  if (view.is_isolated() && (!place || place->kind != Place::kWritable)) return;
   const bool is_exposed = lies_under(View::Change::kExpose, folder, view);
   if (lies_under(View::Change::kReadOnly, folder, view) && !is_exposed) return;
   if (access(folder.c_str(), W_OK) != 0 && (errno == EROFS || !is_ours(folder))) return;
@@ -89,7 +91,8 @@ void check_cannot_be_made(const std::string& path, const View& view) {
 void add_files(const SandboxSpec& spec, View& view) {
   const auto add = [&](const SandboxSpec::File& file) {
     if (is_within(file.path, kGeneratedFolder)) return view.files.push_back(file);
-    if (is_within(file.path, "/run") || lies_under(View::Change::kHide, file.path, view)) {  // it would give that away
+    const bool is_shown = view.is_isolated() ? view.root.shows(file.path) : !is_within(file.path, "/run");
+    if (!is_shown || lies_under(View::Change::kHide, file.path, view)) {  // it would give that away
       const bool is_exposed = lies_under(View::Change::kExpose, file.path, view);
       if (!file.if_hidden.empty() && !is_exposed) view.in_hidden.push_back({file.path, file.if_hidden});
       return;
@@ -130,7 +133,9 @@ std::string nearest_existing(std::string path) {
 }
 
 bool View::reaches_socket(const std::string& path) const {
-  bool is_shown = !is_within(path, "/run");
+  const Place* place = root.place_of(path);
+  bool is_shown =
+      is_isolated() ? place && (place->kind == Place::kWritable || place->path == path) : !is_within(path, "/run");
   for (const Change& change : changes) {
     if (change.kind != Change::kReadOnly && is_within(path, change.path)) is_shown = change.kind == Change::kExpose;
   }
@@ -147,16 +152,18 @@ std::string with_plain_host_lookups(std::string_view nsswitch) {
 
 View plan_view(const SandboxSpec& spec) {
   using Change = View::Change;
-  View view{.files = name_service_files(spec), .folders = {"/run/lock"}};
+  View view{.root = Root(spec.places), .files = name_service_files(spec), .folders = {"/run/lock"}};
   const auto add = [&](const std::string& path, Change::Kind kind) {
     if (!path.empty()) view.changes.push_back({path, kind});
   };
 
   std::vector<std::string> sockets = side_doors(spec);
+  std::erase_if(sockets, [&](const std::string& socket) { return !view.root.shows(real_path(socket)); });
   for (const std::string& path : spec.expose) {
     const std::string real = is_absent(path, "expose") ? "" : named_path(path);
     if (real.empty()) continue;
     std::erase_if(sockets, [&](const std::string& socket) { return is_within(real_path(socket), real); });
+    if (view.is_isolated()) continue;
     if (is_within("/run", real)) {  // /run itself stays ours, to hold the generated files
       for (const std::string& entry : matches("/run", "/*")) {
         // nscd would answer host lookups from outside.
@@ -186,7 +193,14 @@ View plan_view(const SandboxSpec& spec) {
     }
     const std::string real = named_path(path);
     if (real == "/") throw Error("cannot make / read-only; name the folders below it");
-    if (type_of(real) == S_IFREG || type_of(real) == S_IFDIR) add(real, Change::kReadOnly);
+    // An isolated sandbox has its read-only folders among its places.
+    if (type_of(real) == S_IFREG || (type_of(real) == S_IFDIR && !view.is_isolated())) add(real, Change::kReadOnly);
+  }
+  for (const Place& place : view.root.places) {  // the more specific path wins here too, if the user named it
+    const auto names_it = [&](const std::string& path) { return real_path(path) == place.path; };
+    if (lies_under(Change::kHide, place.path, view) && std::ranges::any_of(spec.expose, names_it))
+      add(place.path, Change::kExpose);
+    if (place.kind == Place::kMirror) add_locks(place.path, view);
   }
   std::ranges::sort(view.changes);
   view.changes.erase(std::ranges::unique(view.changes).begin(), view.changes.end());

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "io/path.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/root.h"
 
 namespace ng {
 
@@ -19,6 +19,7 @@ struct View {
     Kind kind;
     auto operator<=>(const Change&) const = default;
   };
+  Root root;                    // with no places, it is the host's. The rest is done to it
   std::vector<Change> changes;  // in the order to apply: the more specific path wins, and on one path, hiding
   std::vector<SandboxSpec::File> files;
   std::vector<SandboxSpec::File> in_hidden;  // plain files, to write in the hidden folders
@@ -28,6 +29,7 @@ struct View {
   std::vector<std::string> folders;                         // to make anew in the empty /run
   std::set<std::string> locked;  // every step on the way to what is hidden, read-only or generated
 
+  bool is_isolated() const { return !root.places.empty(); }
   bool reaches_socket(const std::string& path) const;
 };
 

@@ -17,7 +17,8 @@ Stream compiled(const Filter& filter, const std::vector<sock_filter>& prelude = 
   Stream bytes(std::tmpfile());
   if (!bytes) return nullptr;
   for (const sock_filter& instruction : prelude) std::fwrite(&instruction, sizeof instruction, 1, bytes.get());
-  if (std::fflush(bytes.get()) != 0 || seccomp_export_bpf(filter.get(), fileno(bytes.get())) != 0) return nullptr;
+  if (std::fflush(bytes.get()) != 0 || (filter && seccomp_export_bpf(filter.get(), fileno(bytes.get())) != 0))
+    return nullptr;
   return bytes;
 }
 
@@ -43,6 +44,8 @@ int main(int argc, char** argv) try {
   ng::define(out.get(), "kInit", ng::Stream(std::fopen(argv[1], "re")));
   ng::define(out.get(), "kWorkerFilter", ng::compiled(ng::worker_filter()));
   ng::define(out.get(), "kCommandFilter", ng::compiled(ng::command_filter(), ng::command_prelude()));
+  ng::define(out.get(), "kMountPrelude", ng::compiled(nullptr, ng::mount_prelude()));
+  ng::define(out.get(), "kIsolationFilter", ng::compiled(ng::isolation_filter()));
   std::fputs("// NOLINTEND\n", out.get());
   return std::fflush(out.get()) == 0 ? 0 : 1;
 } catch (const std::exception& error) {

@@ -8,6 +8,7 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 
 #include <cerrno>
 #include <cstddef>
@@ -27,6 +28,18 @@ void add(const Filter& filter, uint32_t action, const char* call, std::initializ
   if (seccomp_rule_add_array(filter.get(), action, number, when.size(), when.begin()) != 0) {
     throw std::runtime_error(std::string("libseccomp refuses the rule for ") + call);
   }
+}
+
+Filter allowing_all() {
+  Filter filter(seccomp_init(SCMP_ACT_ALLOW));
+  seccomp_attr_set(filter.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+  if (seccomp_arch_native() == SCMP_ARCH_X86_64) {
+    seccomp_arch_add(filter.get(), SCMP_ARCH_X86);
+    seccomp_arch_add(filter.get(), SCMP_ARCH_X32);
+  } else if (seccomp_arch_native() == SCMP_ARCH_AARCH64) {
+    seccomp_arch_add(filter.get(), SCMP_ARCH_ARM);
+  }
+  return filter;
 }
 
 }  // namespace
@@ -73,14 +86,7 @@ Filter worker_filter() {
 
 // Only the ways out that no namespace closes.
 Filter command_filter() {
-  Filter filter(seccomp_init(SCMP_ACT_ALLOW));
-  seccomp_attr_set(filter.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
-  if (seccomp_arch_native() == SCMP_ARCH_X86_64) {
-    seccomp_arch_add(filter.get(), SCMP_ARCH_X86);
-    seccomp_arch_add(filter.get(), SCMP_ARCH_X32);
-  } else if (seccomp_arch_native() == SCMP_ARCH_AARCH64) {
-    seccomp_arch_add(filter.get(), SCMP_ARCH_ARM);
-  }
+  Filter filter = allowing_all();
   add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), "socket", {is(0, AF_VSOCK)});
   if (seccomp_arch_native() == SCMP_ARCH_X86_64) {
     // A second listener could let socketcall through. The kernel allows none only for as long as the first is open, and
@@ -107,7 +113,7 @@ std::vector<sock_filter> command_prelude() {
   constexpr uint32_t kSocketcall = 102;
   constexpr uint32_t kOpenTreeAttr = 467;
   constexpr uint32_t kX32 = 0x40000000;
-  return {// socketcall(SYS_SOCKET) goes to socketcall.h. libseccomp would refuse it, with socket(AF_VSOCK).
+  return {// socketcall(SYS_SOCKET) goes to socketcall.cc. libseccomp would refuse it, with socket(AF_VSOCK).
           BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_I386, 0, 5),
           BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
@@ -118,6 +124,25 @@ std::vector<sock_filter> command_prelude() {
           BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)), BPF_STMT(BPF_ALU | BPF_AND | BPF_K, ~kX32),
           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kOpenTreeAttr, 0, 1),
           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS)};
+}
+
+// A mount of a new file system, in the machine's own calling convention, goes to proc_mount.cc.
+std::vector<sock_filter> mount_prelude() {
+  constexpr uint32_t kOthers = MS_BIND | MS_REMOUNT | MS_MOVE | MS_PRIVATE | MS_SLAVE | MS_SHARED | MS_UNBINDABLE;
+  return {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
+          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, seccomp_arch_native(), 0, 5),
+          BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SCMP_SYS(mount), 0, 3),
+          BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[3])),
+          BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, kOthers, 1, 0),
+          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF)};
+}
+
+// No namespace parts the command from its user's keys in the kernel, such as Kerberos tickets.
+Filter isolation_filter() {
+  Filter filter = allowing_all();
+  for (const char* call : {"add_key", "keyctl", "request_key"}) add(filter, SCMP_ACT_ERRNO(ENOSYS), call);
+  return filter;
 }
 
 }  // namespace ng

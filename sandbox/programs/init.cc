@@ -22,8 +22,8 @@
 #include "common/fd.h"
 #include "common/limits.h"
 #include "sandbox/programs/descriptors.h"
+#include "sandbox/programs/notified_calls.h"
 #include "sandbox/programs/report.h"
-#include "sandbox/programs/socketcall.h"
 
 namespace ng {
 namespace {
@@ -88,7 +88,7 @@ int serve(int argc, char** argv) {
   const pid_t command = argument(1);
   const int start = argument(2);
   const int launcher = argument(3);
-  const Socketcalls socketcalls(argument(4));
+  const NotifiedCalls calls(argument(4));
   const int worker = argument(5);
 
   prctl(PR_SET_NAME, argv[0]);
@@ -105,7 +105,7 @@ int serve(int argc, char** argv) {
 
   constexpr size_t kFirstDoor = 4;
   std::array<pollfd, kFirstDoor + (2 * bound::kDoorPorts)> watched{
-      {{launcher, POLLIN}, {signals, POLLIN}, {socketcalls.listener(), POLLIN}, {socketcalls.results(), POLLIN}}};
+      {{launcher, POLLIN}, {signals, POLLIN}, {calls.listener(), POLLIN}, {calls.results(), POLLIN}}};
   std::array<in_port_t, watched.size()> ports{};
   size_t count = kFirstDoor;
   for (int at = 6; at < argc && count < watched.size(); at += 2) {
@@ -123,9 +123,9 @@ int serve(int argc, char** argv) {
         report(launcher, {InitReport::kTerminalSignal, number});
       }
     }
-    if (watched[2].revents & POLLIN) socketcalls.take_call();
+    if (watched[2].revents & POLLIN) calls.take_call();
     if (watched[2].revents & POLLHUP) watched[2].fd = -1;
-    if (watched[3].revents) socketcalls.answer_call();
+    if (watched[3].revents) calls.answer_call();
     for (size_t at = kFirstDoor; at < count; ++at) {
       if (watched[at].revents) publish(watched[at].fd, ports[at], worker);
     }
