@@ -21,9 +21,13 @@ std::vector<GitSetting> settings_of(const std::string& git_folder) {
   return parse_git_config(small_file(real_path(git_folder + "/config"))).value_or(std::vector<GitSetting>{});
 }
 
-// A linked work tree's folder does so in a file, and a submodule's in its configuration.
+// A linked work tree's folder does so in a file, and a submodule's in its configuration or by where it lies.
 bool leads_back(const std::string& git_folder, const std::string& work_tree) {
   if (followed(git_folder + "/gitdir") == work_tree + "/.git") return true;
+  constexpr std::string_view kModules = "/.git/modules/";
+  const size_t modules = git_folder.find(kModules);
+  if (modules != std::string::npos && std::string(git_folder).replace(modules, kModules.size(), "/") == work_tree)
+    return true;
   return std::ranges::any_of(settings_of(git_folder), [&](const GitSetting& setting) {
     return setting.name() == "core.worktree" &&
            real_path(path_from(git_folder, setting.value.value_or(""))) == work_tree;

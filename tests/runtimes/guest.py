@@ -22,7 +22,8 @@ _LOADER = "/lib64/ld-linux-x86-64.so.2"
 _MODULES = ["modules.*", "kernel/net/netfilter/nf*.ko", "kernel/net/ipv[46]/netfilter/*.ko", "kernel/lib/libcrc32c.ko",
             "kernel/crypto/crc32c*.ko", "kernel/arch/x86/crypto/crc32c*.ko", "kernel/drivers/virtio/*.ko",
             "kernel/drivers/net/v*.ko", "kernel/drivers/net/net_failover.ko", "kernel/net/core/failover.ko",
-            "kernel/lib/dim/*.ko"]
+            "kernel/lib/dim/*.ko", "kernel/fs/overlayfs/*.ko"]
+_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _PYTHON_PACKAGES = ["_pytest", "pytest", "py.py", "pluggy", "iniconfig", "attr", "packaging", "dns", "cryptography",
                     "_cffi_backend*"]
 # The first root cannot be pivoted away from, as runtimes want to. A bind mount of it can.
@@ -42,11 +43,12 @@ class Image:
     """A root file system. Files keep the path that they have here, and programs bring their libraries."""
 
     def __init__(self, machine: str = "x86_64") -> None:
-        self._machine = machine
+        self._machine, self._megabytes = machine, 1024
+        self._links: dict[str, str] = {}
         self.files: dict[str, Path | str] = {
             "/etc/passwd": "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n", "/etc/group": "root:x:0:\n",
-            "/etc/hosts": "", "/etc/resolv.conf": "", "/etc/ssl/certs/ca-certificates.crt": "",
-            **{f"/{folder}/.keep": "" for folder in ("dev", "mnt", "proc", "run", "sbin", "sys", "tmp", "var/lib")},
+            "/etc/hosts": "", "/etc/resolv.conf": "", _BUNDLE: "",
+            **{f"/{folder}/.keep": "" for folder in ("dev", "mnt", "opt", "proc", "run", "sbin", "sys", "tmp", "var/lib")},
             "/bin/busybox": _MACHINES[machine][1],
         }
 
@@ -55,7 +57,8 @@ class Image:
         linked = [file for file in files if file.suffix == ".so" or (file in paths and os.access(file, os.X_OK))]
         libraries = "".join(subprocess.run([_LOADER, "--list", file], capture_output=True, text=True).stdout
                             for file in linked)
-        self.files |= {name: Path(name) for name in [*map(str, files), *re.findall(r"(/\S+) \(0x", libraries)]}
+        names = [*map(str, files), *re.findall(r"(/\S+) \(0x", libraries)]
+        self.files |= {os.path.normpath(name): Path(name) for name in names}
         return self
 
     def add_programs(self, *names: str) -> "Image":
@@ -65,6 +68,30 @@ class Image:
             self.add(Path(found))
             self.files[f"/usr/bin/{name}"] = self.files.pop(found)
         return self
+
+    def add_package_managers(self) -> "Image":
+        """This machine's git, npm, pip, cargo and Go, without what a small build does not read, and a web server."""
+        def said(*command: str) -> Path:
+            return Path(subprocess.check_output(command, text=True).strip())
+
+        def found(name: str) -> Path:
+            return Path(shutil.which(name) or name).resolve()
+
+        rust, go, git = said("rustc", "--print", "sysroot"), said("go", "env", "GOROOT"), said("git", "--exec-path")
+        npm, standard = found("npm"), said("rustc", "--print", "target-libdir")
+        go_tools = [file for name in ("compile", "buildid") for file in said("go", "env", "GOTOOLDIR").glob(name)]
+        programs = {"cargo": rust / "bin/cargo", "rustc": rust / "bin/rustc", "go": go / "bin/go", "npm": npm,
+                    "node": found("node")}
+        self.add(*programs.values(), *standard.glob("lib*.r[lm]*"), *go_tools, go / "VERSION", go / "src/unsafe",
+                 *go.glob("go.env"), npm.parents[1], git / "git-remote-https", git / "git-http-backend",
+                 Path("/usr/lib/python3/dist-packages/pip"), Path("/usr/lib/ssl/openssl.cnf"))
+        if npm.is_relative_to("/usr/share"):  # Debian's has its libraries apart
+            self.add(Path("/usr/share/nodejs"))
+        self._links |= {f"/usr/bin/{name}": str(path) for name, path in programs.items() if path.parent != Path("/usr/bin")}
+        self._links |= {"/usr/lib/ssl/cert.pem": _BUNDLE, "/usr/lib/ssl/certs": "/etc/ssl/certs", f"{git}/git": "/usr/bin/git",
+                        "/usr/bin/env": "/bin/busybox", "/usr/share/.keep": "."}
+        self._megabytes = 2048
+        return self.add_programs("git", "nginx", "bwrap", "mount", "umount", "unshare")
 
     def copy_to(self, root: Path) -> Path:
         """As a folder, for a container."""
@@ -85,7 +112,7 @@ class Image:
             self.files |= {f"/{file.relative_to(kernel)}": file for file in kernel.glob(f"lib/modules/*/{pattern}")}
         self.files |= {"/init": _INIT, "/script": script}
         self._pack(archive)
-        return [f"qemu-system-{self._machine}", "-accel", "tcg", *hardware, "-m", "1024", "-nodefaults",
+        return [f"qemu-system-{self._machine}", "-accel", "tcg", *hardware, "-m", str(self._megabytes), "-nodefaults",
                 "-no-reboot", "-display", "none", "-serial", "stdio", "-initrd", archive,
                 "-kernel", next(kernel.glob("boot/vmlinuz-*")), "-append",
                 f"console={console} quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests", *options]
@@ -100,7 +127,7 @@ class Image:
         return self._add_test_world().qemu(archive, script, "-icount", "shift=0,sleep=off")
 
     def _add_test_world(self) -> "Image":
-        """Enough to run pytest in REPOSITORY, on tests that need no web server."""
+        """Enough to run pytest in REPOSITORY."""
         library, = Path("/usr/lib").glob("python3.*")
         packages = [path for name in _PYTHON_PACKAGES for path in Path("/usr/lib/python3/dist-packages").glob(name)]
         standard = [path for path in library.iterdir() if not path.name.startswith(("config-", "test", "lib2to3"))]
@@ -114,11 +141,11 @@ class Image:
         return (source.encode(), 0) if isinstance(source, str) else (source.read_bytes(), int(source.stat().st_mtime))
 
     def _pack(self, archive: Path) -> None:
-        folders = sorted({str(parent) for name in self.files for parent in Path(name).parents} - {"/"})
+        folders = sorted({str(parent) for name in self.files | self._links for parent in Path(name).parents} - {"/"})
         with archive.open("wb") as out:
-            for name in [*folders, *self.files, "/TRAILER!!!"]:  # cpio's "newc" format
-                kind = stat.S_IFREG if name in self.files else stat.S_IFDIR
-                data, time = self._content(name) if name in self.files else (b"", 0)
+            for name in [*folders, *self.files, *self._links, "/TRAILER!!!"]:  # cpio's "newc" format
+                kind = stat.S_IFLNK if name in self._links else stat.S_IFREG if name in self.files else stat.S_IFDIR
+                data, time = self._content(name) if kind == stat.S_IFREG else (self._links.get(name, "").encode(), 0)
                 path = name[1:].encode() + b"\0"
                 fields = (0, kind | 0o755, 0, 0, 1, time, len(data), 0, 0, 0, 0, len(path), 0)
                 for part in (b"070701" + b"".join(b"%08x" % field for field in fields) + path, data):

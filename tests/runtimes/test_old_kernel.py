@@ -1,4 +1,5 @@
-"""Linux 6.1 ignores an element that is added again, where newer kernels do not. So pins are tested on it too."""
+"""Linux 6.1 ignores an element that is added again, where newer kernels do not. So pins are tested on it too,
+and so is --isolate, which rests on what its overlayfs and mount calls do."""
 
 from guest import Image, passed
 from world import P1_V6, World
@@ -26,11 +27,25 @@ TESTS = {
         "datagrams_keep_their_bounds",
     ],
 }
+ISOLATION = {
+    "test_isolate.py": ["no_socket_outside_the_writable_folders_is_reached[user-True]", "bubblewrap_works_inside[root]",
+                        "not_even_root_can_undo_it_or_set_the_kernel"],
+    "test_isolate_git.py": ["commit_branch_and_push_work"],
+    "test_isolate_tools.py": ["npm", "pip", "cargo", "go"],
+}
 
 
 def test_pins_and_the_relay_on_linux_6_1(world: World) -> None:
-    tests = [f"tests/e2e/{file}::test_{name}" for file, names in TESTS.items() for name in names]
-    guest = world.spawn(*Image().pytest(world.dir / "initrd", *tests))
+    run_in(world, Image(), TESTS)
+
+
+def test_isolation_on_linux_6_1(world: World) -> None:
+    run_in(world, Image().add_package_managers(), ISOLATION)
+
+
+def run_in(world: World, image: Image, chosen: dict[str, list[str]]) -> None:
+    tests = [f"tests/e2e/{file}::test_{name}" for file, names in chosen.items() for name in names]
+    guest = world.spawn(*image.pytest(world.dir / "initrd", *tests))
     try:
         guest.wait(1200)
     finally:
