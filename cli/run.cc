@@ -160,6 +160,7 @@ int run_sandbox(RunOptions& options) {
   if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
   std::optional<Isolation> isolation;
   if (options.isolate) isolation.emplace(options.write, options.env);
+  if (isolation && !options.log.empty()) isolation->named_path(options.log, "--log");
   Reporting reporting(options);
   worker.send(reporting.outputs());
   Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only, options.isolate},

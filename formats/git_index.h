@@ -7,8 +7,15 @@
 
 namespace ng {
 
-// The entries of a git index (gitformat-index(5)) through which git may come to another repository: submodules, by
-// path, and the folders of a sparse index, by path and tree. None if git could find more than this does.
-std::optional<std::set<std::string>> submodules_in(std::string_view index, size_t hash_size);
+// Of a git index, as gitformat-index(5) describes it.
+struct GitIndex {
+  // The entries through which git may come to another repository: submodules, by path, and the folders of a sparse
+  // index, by path and tree.
+  std::set<std::string> submodules;
+  bool may_have_others = false;  // an extension may tell git to look for entries elsewhere
+  size_t staged = 0;             // a hash of the entries without their times, which `git status` renews
+};
+
+std::optional<GitIndex> read_git_index(std::string_view index, size_t hash_size);  // none if it is malformed
 
 }  // namespace ng

@@ -21,6 +21,12 @@ FileState::FileState(const Fd& written, const std::string& content, size_t small
   if (content.size() <= small) bytes = content;
 }
 
+FileState FileState::plain() {
+  FileState state;
+  state.mode = S_IFREG | 0644;
+  return state;
+}
+
 void FileState::describe(const struct stat& status) {
   mode = status.st_mode;
   modified = status.st_mtim;

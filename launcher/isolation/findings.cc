@@ -32,7 +32,9 @@ void tell(const Findings& findings, bool quiet) {
     if (const std::string line = names.line(title); !line.empty()) say(line);
   };
   tell_of(findings.failures, "could not check or keep these; look at them before you run git here");
-  tell_of(findings.conflicts, "git's files changed on the host too, and the other version is in");
+  tell_of(
+      findings.conflicts,
+      "the host had locked or changed some of git's files; to use the other version of one, rename it over the file");
   tell_of(findings.set_aside, "set aside or removed, since git could run a program through them");
   if (quiet) return;
   tell_of(findings.kept_out, "summary: changes to git's own files that were not kept");

@@ -19,6 +19,9 @@ class GitMirror {
  public:
   GitMirror(Repository repository, Fd inside, Findings& findings);  // throws Error
 
+  GitMirror(const GitMirror&) = delete;
+  ~GitMirror();
+
   enum class Pass : uint8_t {
     kRunning,
     kChecked,  // the sandbox is gone and the project has been checked, so an index may have new submodules
@@ -35,12 +38,26 @@ class GitMirror {
     FileState inside;
     std::string original;  // of a configuration file: the host's text at the start,
     std::string given;     // and the sandbox's as last seen
+    size_t staged = 0;     // of an index: as GitIndex has it, when the two were last alike,
+    FileState lock;        // and ours on the host, while it has to wait
   };
-  enum class Result : uint8_t { kDone, kLocked, kLater };
+  struct Change {  // to make on the host
+    const std::string& path;
+    const FileState& on_host;
+    const FileState& like;
+    const std::string& bytes;
+    Pass pass;
+  };
+  enum class Result : uint8_t { kDone, kLocked, kLater, kHostWins };
 
   void list(const Fd& side, const std::string& folder, Listing& into);
   Result copy_in(const std::string& path, const FileState& on_host, const FileState& inside, Known& known);
   Result copy_out(const std::string& path, const FileState& on_host, const FileState& inside, Known& known, Pass pass);
+  Result write_config(const Change& change, Known& known);
+  Result write_index(const Change& change, Known& known);
+  Result write(const Change& change, Known& known, bool is_precious);
+  bool leads_to_the_sandbox(const std::string& path, std::string_view gitdir) const;
+  void freeze_work_tree(const std::string& folder);
   // Replaces `state`, which must be what is there, and updates it. `like` gives the type, mode and time.
   Result put(const Fd& side, const std::string& path, FileState& state, const FileState& like,
              const std::string& bytes);

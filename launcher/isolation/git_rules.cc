@@ -21,6 +21,8 @@ constexpr std::string_view kDataAtTop =
     "objects refs logs reftable lfs rr-cache modules worktrees rebase-merge rebase-apply sequencer info *_head *_msg "
     "*_editmsg bisect_* auto_merge merge_mode merge_rr merge_autostash notes_merge_* packed-refs shallow description "
     "gitdir locked";
+constexpr std::string_view kHooks =
+    "pre* post-* *-msg update proc-receive reference-transaction push-to-checkout sendemail-validate fsmonitor-* p4-*";
 constexpr std::string_view kSteps =
     "pick p reword r edit e squash s fixup f drop d label l reset t merge m break b "
     "update-ref u revert noop [#]*";
@@ -62,19 +64,20 @@ SettingsByName by_name(std::string_view text) {
 
 }  // namespace
 
-GitFile kind_of_git_file(std::string_view cased) {
+GitFile kind_of_git_file(std::string_view cased, bool is_folder) {
   const std::string path = lower(cased);
   const std::string top = path.substr(0, path.find('/'));
   const std::string name = path.substr(path.rfind('/') + 1);
+  // A submodule's name can have slashes, so below these any folder may be a git folder.
+  const bool is_nested = top == "modules" || top == "worktrees";
+  if (is_nested && is_folder) return GitFile::kData;
   if (name.ends_with(".lock") || name.ends_with(kSetAside) || is_one_of("gc.pid gc.log *hooks/*.sample", path))
     return GitFile::kIgnored;
   if (is_one_of("objects/info/alternates */objects/info/alternates", path)) return GitFile::kRuns;
   if (is_one_of(kSharedFolders, top) || top == "logs") return GitFile::kData;
-  // A submodule's name can have slashes, so below these any folder may be a git folder.
-  const bool is_nested = top == "modules" || top == "worktrees";
-  if (is_one_of("hooks remotes branches", top) || (is_nested && is_one_of("*/hooks */hooks/*", path)))
-    return GitFile::kRuns;
-  if (is_nested && is_one_of("*/remotes/* */branches/*", path) && !is_one_of("*/refs/*", path)) return GitFile::kRuns;
+  if (is_one_of("hooks remotes branches", top)) return GitFile::kRuns;
+  if (is_nested && is_one_of("*/remotes/origin */branches/origin", path)) return GitFile::kRuns;
+  if (is_nested && parent_of(path).ends_with("/hooks") && is_one_of(kHooks, name)) return GitFile::kRuns;
   if (is_nested || name == path) {
     if (name == "config" || name == "config.worktree") return GitFile::kConfig;
     if (name == "commondir") return GitFile::kCommonDir;
@@ -82,7 +85,12 @@ GitFile kind_of_git_file(std::string_view cased) {
   }
   if (path == "head") return GitFile::kChecked;
   if (!is_one_of(kDataAtTop, top)) return GitFile::kForeign;
-  return is_one_of("git-rebase-todo todo strategy opts apply-opt", name) ? GitFile::kChecked : GitFile::kData;
+  return is_one_of(
+             "*rebase-merge/git-rebase-todo *rebase-merge/strategy *rebase-apply/apply-opt *sequencer/todo "
+             "*sequencer/opts",
+             path)
+             ? GitFile::kChecked
+             : GitFile::kData;
 }
 
 bool is_shared_git_folder(std::string_view path) { return is_one_of(kSharedFolders, std::string(path)); }
@@ -95,20 +103,25 @@ bool is_git_folder(std::string_view name, const std::vector<FolderEntry>& entrie
   return lower(name) == ".git" || (has("HEAD") && (has("commondir") || (has("objects") && has("refs"))));
 }
 
-bool is_harmless(std::string_view cased, std::string_view bytes) {
+std::optional<std::string> harmless_part(std::string_view cased, std::string_view bytes) {
   const std::string path = lower(cased);
-  if (path.ends_with("commondir")) return bytes == "../..\n" && std::ranges::count(path, '/') >= 2;
+  const auto all_if = [&](bool is_harmless) { return is_harmless ? std::optional<std::string>(bytes) : std::nullopt; };
+  if (path.ends_with("commondir")) return all_if(bytes == "../..\n" && is_one_of("*worktrees/*/commondir", path));
   // Without a HEAD that it can read, git would look for the repository among the project's own files.
-  if (path == "head")
-    return bytes.starts_with("ref: refs/") ||
-           (bytes.size() > 40 && std::ranges::all_of(bytes.substr(0, 40), absl::ascii_isxdigit));
+  if (path == "head") {
+    return all_if(bytes.starts_with("ref: refs/") ||
+                  (bytes.size() > 40 && std::ranges::all_of(bytes.substr(0, 40), absl::ascii_isxdigit)));
+  }
   // The name of a merge strategy is part of a program's, and so a slash would make it a path.
   if (!path.ends_with("todo"))
-    return bytes.find('/') == std::string_view::npos && bytes.find("fake") == std::string_view::npos;
-  return std::ranges::all_of(split(bytes, '\n'), [](std::string_view line) {
-    line = trim(line);
-    return line.empty() || is_one_of(kSteps, std::string(line.substr(0, line.find(' '))));
-  });
+    return all_if(bytes.find('/') == std::string_view::npos && bytes.find("fake") == std::string_view::npos);
+  std::string steps;
+  for (const std::string_view line : split(bytes, '\n')) {
+    const std::string word(trim(line).substr(0, trim(line).find(' ')));
+    steps += fmt::format("{}{}\n", word.empty() || is_one_of(kSteps, word) ? "" : "# ", line);
+  }
+  if (!steps.empty()) steps.pop_back();
+  return steps;
 }
 
 MergedConfig merge_git_config(std::string_view original, const std::string& host, std::string_view given,
@@ -142,11 +155,16 @@ MergedConfig merge_git_config(std::string_view original, const std::string& host
   for (const auto& [name, settings] : before) after.try_emplace(name);
   for (const auto& [name, settings] : after) {
     if (std::ranges::equal(settings, before[name], {}, &GitSetting::value, &GitSetting::value)) continue;
-    if (std::ranges::all_of(settings.empty() ? before[name] : settings, may_change)) {
+    const bool is_unregistered = settings.empty() && before[name].front().pattern() == "submodule.*.url";
+    if (is_unregistered || std::ranges::all_of(settings.empty() ? before[name] : settings, may_change)) {
       replaced.insert(name);
     } else {
       merged.refused.push_back(name);
     }
+  }
+  for (const std::string& name : merged.refused) {  // a remote is changed whole or not at all
+    if (!is_one_of("remote.*.url", name)) continue;
+    for (const char* key : {"fetch", "tagopt"}) replaced.erase(name.substr(0, name.rfind('.') + 1) + key);
   }
   for (const GitSetting& setting : *hosts) {  // a remote that stays in use keeps its URL
     const std::string url = fmt::format("remote.{}.url", setting.value.value_or(""));
@@ -170,12 +188,18 @@ MergedConfig merge_git_config(std::string_view original, const std::string& host
   return merged;
 }
 
-std::string config_for_sandbox(const std::string& host) {
-  const auto is_private = [](const GitSetting& setting) {
-    return is_one_of("*.extraheader *.gpgsign *pass *password *token *secret http.proxy http.*.proxy",
-                     setting.pattern());
+std::string config_for_sandbox(const std::string& host, bool is_mirror) {
+  const auto is_left_out = [](const GitSetting& setting) {
+    // A helper that takes its password from a variable, which may hold a placeholder, is of use.
+    if (setting.section == "credential") return is_one_of("*password=[!$]*", setting.value.value_or(""));
+    return is_one_of(
+        "*.extraheader *pass *password *token *secret http.proxy http.*.proxy *.gpgsign gc.packrefs index.threads "
+        "index.record*",
+        setting.pattern());
   };
-  return without_logins(edit_git_config(host, is_private, {}).value_or(""));
+  std::vector<GitSetting> added;
+  if (is_mirror) added.push_back({.section = "gc", .key = "packrefs", .value = "false"});
+  return without_logins(edit_git_config(host, is_left_out, added).value_or(""));
 }
 
 }  // namespace ng

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,7 @@ enum class GitFile : uint8_t {
   kData,
   kIndex,      // data, but it can lead git into a repository in the project
   kConfig,     // see merge_git_config()
-  kChecked,    // see is_harmless()
+  kChecked,    // see harmless_part()
   kCommonDir,  // leads to another folder's hooks and configuration
   kRuns,       // hooks, and other ways to a program
   kForeign,    // some other tool's, or a later git's
@@ -22,12 +23,13 @@ enum class GitFile : uint8_t {
 
 inline constexpr std::string_view kSetAside = ".untrusted";  // ends the name of a file that git must not use
 
-GitFile kind_of_git_file(std::string_view path);  // from the git folder
+GitFile kind_of_git_file(std::string_view path, bool is_folder = false);  // from the git folder
 // The folders that are large, and hold nothing but data. The sandbox has the host's own.
 bool is_shared_git_folder(std::string_view path);
 bool is_git_folder(std::string_view name, const std::vector<FolderEntry>& entries);
 
-bool is_harmless(std::string_view path, std::string_view bytes);  // a file of kind kChecked or kCommonDir
+// Of a file of kind kChecked or kCommonDir: all of it, or a rebase's steps with its commands as comments, or none.
+std::optional<std::string> harmless_part(std::string_view path, std::string_view bytes);
 
 struct MergedConfig {
   std::string text;
@@ -40,6 +42,7 @@ MergedConfig merge_git_config(std::string_view original, const std::string& host
                               std::string_view changed);
 
 // A repository's configuration as the sandbox gets it: with no credentials, and no signing, for which it has no key.
-std::string config_for_sandbox(const std::string& host);
+// For a mirror, `git gc` also leaves refs unpacked, as the host would miss them until packed-refs is copied out.
+std::string config_for_sandbox(const std::string& host, bool is_mirror);
 
 }  // namespace ng

@@ -50,6 +50,19 @@ std::vector<std::string> real_paths(const std::vector<std::string>& paths) {
   return real;
 }
 
+// A link may be from an earlier sandbox, which had other folders to write to. So it must lead to a folder of the same
+// name, to an installation, or to a file that is a program or no secret.
+bool is_what_its_name_says(const std::string& path, const std::string& real) {
+  const auto name_of = [](const std::string& text) {
+    const size_t end = text.find_last_not_of('/') + 1;
+    const size_t start = text.find_first_not_of('.', text.rfind('/', end - 1) + 1);
+    return start < end ? text.substr(start, end - start) : "";
+  };
+  struct stat status{};
+  if (stat(real.c_str(), &status) == 0 && S_ISREG(status.st_mode)) return (status.st_mode & (S_IXUSR | S_IROTH)) != 0;
+  return name_of(path) == name_of(real) || is_installation(real);
+}
+
 void check_directory(const std::string& directory, const std::vector<std::string>& homes) {
   const auto refuse = [&](std::string_view why) {
     throw Error("--isolate makes the working directory writable, and {} {}; start in a project's own folder", directory,
@@ -111,13 +124,14 @@ std::string Isolation::named_path(const std::string& path, std::string_view flag
   const std::string real = real_path(path);
   if (real == "/" || real == "/run")
     throw Error("--isolate cannot show all of {}; give {} what lies below it", real, flag);
-  for (const std::string& step : steps_to(path)) {
+  const std::vector<std::string> steps = steps_to(path);
+  for (const std::string& step : steps) {
     const auto leads_out = [&](const std::string& folder) {
-      return is_within(step, folder) && !is_within(real, folder);
+      return is_within(step, folder) && !is_within(real.empty() ? steps.back() : real, folder);
     };
     if (link_at(AT_FDCWD, step).empty() || std::ranges::none_of(writable_, leads_out)) continue;
     throw Error("{} {} leads to {} through {}, a link that a sandbox may have made; if you mean that, name it directly",
-                flag, path, printable(real), printable(step));
+                flag, path, printable(steps.back()), printable(step));
   }
   return path_from(directory_, path);
 }
@@ -140,6 +154,7 @@ void Isolation::show(const std::string& path, SandboxSpec& spec) const {
   if (real.empty()) return;
   const auto covers_it = [&](const Place& place) { return place.kind == Place::kEmpty && is_within(real, place.path); };
   const bool is_system = is_within_any(real, system_folders()) && std::ranges::none_of(spec.places, covers_it);
+  if (!is_system && real != path && !is_what_its_name_says(path, real)) return;
   if (!is_system || !is_within_any(path, system_folders()))
     spec.places.push_back({path, is_system ? Place::kSystem : Place::kReadable});
 }
@@ -187,6 +202,10 @@ void Isolation::add_project(SandboxSpec& spec) {
   std::ranges::copy_if(project.sockets, std::back_inserter(spec.hide),
                        [&](const std::string& path) { return std::ranges::count(named, path) == 0; });
   std::ranges::copy(project.pointers, std::back_inserter(spec.read_only));
+  for (const std::string& path : project.guarded_configs) {
+    if (const auto text = read_at(AT_FDCWD, path, bound::kSettingsBytes))
+      spec.files.push_back({path, config_for_sandbox(*text, false)});
+  }
 }
 
 std::optional<std::string> Isolation::public_part(const std::string& path, SettingsFormat format,
@@ -275,10 +294,14 @@ void Isolation::await_end() const {
 }
 
 std::string Isolation::reminder() const {
+  std::string top = directory_;  // of the repository
+  while (!top.empty() && type_of(top + "/.git") == 0) top = parent_of(top);
+  const bool lacks_git = !trusted(top).empty();
   return fmt::format(
       "--isolate hid the home folder, /tmp, the host's sockets and {} variables, and left only {} writable; "
-      "if the command needs more, add --expose PATH, --write PATH or --env NAME",
-      withheld_, writable_.size() == 1 ? "the working directory" : "the working directory and --write's paths");
+      "if the command needs more, add --expose PATH, --write PATH or --env NAME{}",
+      withheld_, writable_.size() == 1 ? "the working directory" : "the working directory and --write's paths",
+      lacks_git ? "; git needs --write " + printable(top) : "");
 }
 
 }  // namespace ng

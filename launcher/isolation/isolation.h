@@ -19,6 +19,8 @@ class Isolation {
   Isolation(const std::vector<std::string>& write, const std::vector<std::string>& env);
 
   const Variables& variables() const { return variables_; }
+  // The absolute form of a flag's path. Throws Error if a link in a writable folder leads it out of there.
+  std::string named_path(const std::string& path, std::string_view flag) const;
   // Adds the places and the user's settings to a spec that is otherwise whole. Throws Error.
   void apply(SandboxSpec& spec);
 
@@ -28,7 +30,6 @@ class Isolation {
   std::string reminder() const;
 
  private:
-  std::string named_path(const std::string& path, std::string_view flag) const;
   std::string trusted(const std::string& path) const;
   void add_system(SandboxSpec& spec) const;
   void add_project(SandboxSpec& spec);

@@ -23,6 +23,8 @@ bool is_served(int folder, const std::string& name) {
          errno != ECONNREFUSED;
 }
 
+bool is_below_dot_git(const std::string& path) { return (path + "/").find("/.git/") != std::string::npos; }
+
 }  // namespace
 
 Project::Project(std::vector<std::string> writable, const std::vector<std::string>& guarded)
@@ -30,9 +32,10 @@ Project::Project(std::vector<std::string> writable, const std::vector<std::strin
   std::erase_if(roots_, [](const std::string& path) { return type_of(path) != S_IFDIR; });
   for (const std::string& folder : roots_) {
     std::optional<Repository> found = find_repository(folder, roots_);
-    if (!found || is_within_any(found->path, guarded)) continue;
+    if (!found) continue;
+    if (is_within_any(found->path + "/config", guarded)) guarded_configs.push_back(found->path + "/config");
+    if (is_within_any(found->path, guarded)) continue;
     if (!found->pointer.empty()) pointers.push_back(found->pointer);
-    for (const std::string& path : found->runs) add_watched(path, runs_unasked_);
     if (is_within_any(found->path, mirrored_)) continue;
     found->apart = guarded;
     std::ranges::copy_if(roots_, std::back_inserter(found->apart),
@@ -46,7 +49,13 @@ Project::Project(std::vector<std::string> writable, const std::vector<std::strin
     if (!is_within_any(root, roots_)) roots_.push_back(root);
   }
   walk([&](const Sighting& sighting) { note(sighting); });
-  for (Repository& repository : repositories) std::ranges::copy(shared, std::back_inserter(repository.apart));
+  for (Repository& repository : repositories) {
+    for (const std::string& path : repository.runs) add_watched(path, runs_unasked_);
+    for (const std::string& path : shared) {
+      repository.apart.push_back(path);
+      if (path.ends_with("/objects")) repository.frozen.push_back(parent_of(path) + "/hooks");  // a submodule's too
+    }
+  }
   std::erase_if(shared, [&](const std::string& path) { return is_within_any(path, guarded); });
 }
 
@@ -76,6 +85,11 @@ void Project::note(const Sighting& sighting) {
   const FileState& state = git_files_[sighting.path] = {sighting.folder, sighting.name,
                                                         kept_bytes_ < bound::kWatchedBytes ? bound::kSettingsBytes : 0};
   kept_bytes_ += state.bytes ? state.bytes->size() : 0;
+  const GitFile kind = kind_of_git_file(sighting.in_git);
+  if (S_ISREG(state.mode) && state.bytes && is_below_dot_git(sighting.path) &&
+      (kind == GitFile::kConfig || kind == GitFile::kRuns)) {
+    movable_.emplace(sighting.in_git, *state.bytes);
+  }
   // `git status` goes into a submodule unasked.
   const std::string target =
       sighting.kind == Sighting::kGitPointer ? real_path(pointed_to(sighting.path, state.bytes.value_or(""))) : "";
@@ -109,7 +123,11 @@ void Project::add_watched(const std::string& path, Files& into, size_t depth) co
 bool Project::is_checked_git_folder(const std::string& written) const {
   const std::string real = real_path(written);
   if (real.empty() || !is_within_any(real, roots_)) return false;
-  if ((real + "/").find("/.git/") == std::string::npos && !is_within_any(real, mirrored_)) return false;
+  const auto mirror =
+      std::ranges::find_if(mirrored_, [&](const std::string& folder) { return is_within(real, folder); });
+  if (mirror == mirrored_.end() ? !is_below_dot_git(real)
+                                : !is_one_of("/ /modules/* /worktrees/*", real.substr(mirror->size()) + "/"))
+    return false;
   const std::vector<std::string> steps = steps_to(written);
   if (std::ranges::any_of(steps, [](const std::string& step) { return !link_at(AT_FDCWD, step).empty(); }))
     return false;
@@ -126,9 +144,7 @@ void Project::disarm(const Sighting& sighting, Findings& findings) const {
 
   const GitFile kind = sighting.kind == Sighting::kGitPointer ? GitFile::kCommonDir : kind_of_git_file(sighting.in_git);
   const bool is_text = S_ISREG(state.mode) && state.bytes;
-  if (is_text && kind == GitFile::kChecked &&
-      (lower(sighting.in_git) == "head" || is_harmless(sighting.in_git, *state.bytes)))
-    return;
+  if (is_text && (lower(sighting.in_git) == "head" || movable_.contains({sighting.in_git, *state.bytes}))) return;
   if (is_text && kind == GitFile::kCommonDir) {
     const std::string_view down = std::string_view(*state.bytes).substr(state.bytes->starts_with("gitdir: ") ? 8 : 0);
     const bool goes_up_first = down.find("..", down.find_first_not_of("./")) == std::string_view::npos;
@@ -139,8 +155,10 @@ void Project::disarm(const Sighting& sighting, Findings& findings) const {
     const bool was_text = before != git_files_.end() && S_ISREG(before->second.mode);
     merged.text = was_text ? before->second.bytes.value_or("") : "";
     if (is_text) merged = merge_git_config(merged.text, merged.text, merged.text, *state.bytes);
-    if (is_text && merged.text == *state.bytes) return;
+  } else if (kind == GitFile::kChecked && is_text) {
+    merged.text = harmless_part(sighting.in_git, *state.bytes).value_or("");
   }
+  if (is_text && merged.text == *state.bytes) return;
 
   if (struct stat status{}; fstat(folder, &status) == 0 && (status.st_mode & S_IWUSR) == 0)
     fchmod(folder, status.st_mode | S_IWUSR);

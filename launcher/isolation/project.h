@@ -18,9 +18,10 @@ class Project {
   Project(std::vector<std::string> writable, const std::vector<std::string>& guarded);
 
   std::vector<Repository> repositories;
-  std::vector<std::string> shared;    // the folders of those that the sandbox has as they are
-  std::vector<std::string> pointers;  // the .git files that lead to those, and must stay so
-  std::vector<std::string> sockets;   // that someone serves, and folders that could have such unseen
+  std::vector<std::string> shared;           // the folders of those that the sandbox has as they are
+  std::vector<std::string> pointers;         // the .git files that lead to those, and must stay so
+  std::vector<std::string> guarded_configs;  // of git folders, which no mirror takes the credentials out of
+  std::vector<std::string> sockets;          // that someone serves, and folders that could have such unseen
 
   // Once the sandbox is gone: makes harmless what it has left for git outside the mirrors, such as a repository of its
   // own, and lists the other changes that a tool would act on.
@@ -38,6 +39,7 @@ class Project {
   std::vector<std::string> roots_;
   std::vector<std::string> mirrored_;
   Files git_files_;
+  std::set<std::pair<std::string, std::string>> movable_;  // the user's own hooks and settings, by name and content
   Files runs_unasked_;
   mutable size_t kept_bytes_ = 0;
 };

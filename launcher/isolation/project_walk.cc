@@ -90,8 +90,12 @@ class ProjectWalk {
   void look_into(Folder folder) {
     const Fd opened = open_to_list(folder.path);
     const std::vector<FolderEntry> entries = entries_of(opened.get());
-    if (is_git_folder(std::string_view(folder.path).substr(folder.path.rfind('/') + 1), entries))
+    if (is_git_folder(std::string_view(folder.path).substr(folder.path.rfind('/') + 1), entries)) {
+      // What a mirror takes for data, such as its logs, may have been made into a git folder too.
+      folder.is_mirrored &= folder.git_folders.empty() ||
+                            is_one_of("/modules/* /worktrees/*", folder.path.substr(folder.git_folders.back()));
       folder.git_folders.push_back(folder.path.size());
+    }
     folder.is_mirrored |= std::ranges::count(mirrored_, folder.path) != 0;
     for (const auto& [name, type] : entries) {
       const auto sight = [&, &name = name](Sighting::Kind kind, std::string in_git = "") {

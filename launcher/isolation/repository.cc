@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "common/limits.h"
 #include "common/text.h"
 #include "formats/git_config.h"
@@ -57,9 +59,7 @@ std::optional<Repository> find_repository(const std::string& folder, const std::
       repository.frozen = {common + "/HEAD", common + "/index", common + "/logs/HEAD"};
   }
   if (repository.path == folder) return std::nullopt;
-  for (const std::string& other : matches(repository.path, "/worktrees/*")) {
-    if (!is_within_any(followed(other + "/gitdir"), writable)) repository.frozen.push_back(other);
-  }
+  repository.writable = writable;
   for (const GitSetting& setting : settings_of(repository.path)) {
     const std::string value = setting.value.value_or("");
     if (setting.name() == "extensions.objectformat" && value == "sha256") repository.hash_size = 32;
@@ -70,6 +70,11 @@ std::optional<Repository> find_repository(const std::string& folder, const std::
   for (const std::string& hook : matches(repository.path, "/hooks/*")) {
     if (!hook.ends_with(".sample") && !is_within(real_path(hook), repository.path))
       repository.runs.push_back(real_path(hook));
+  }
+  for (const std::string& path : repository.runs) {
+    const std::string normal = std::filesystem::path(path).lexically_normal();
+    if (is_within(normal, repository.path))
+      repository.frozen.push_back(normal.substr(0, normal.find_last_not_of('/') + 1));
   }
   return repository;
 }

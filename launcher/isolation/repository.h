@@ -9,9 +9,10 @@ namespace ng {
 // The git folder of a writable folder. The sandbox gets a mirror of it: see git_mirror.h.
 struct Repository {
   std::string path;
-  std::string pointer;              // the .git file or link that leads there, if there is one
-  std::vector<std::string> apart;   // what is not mirrored: shared with the host, or the subject of a flag
-  std::vector<std::string> frozen;  // what belongs to a work tree that the sandbox lacks, and so is only copied in
+  std::string pointer;                // the .git file or link that leads there, if there is one
+  std::vector<std::string> apart;     // what is not mirrored: shared with the host, or the subject of a flag
+  std::vector<std::string> frozen;    // what is only copied in, such as the files of a work tree that the sandbox lacks
+  std::vector<std::string> writable;  // the sandbox's folders
   size_t hash_size = 20;
   std::vector<std::string> runs;  // the hooks and included files that it names, wherever they are
 };

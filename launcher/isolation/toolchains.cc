@@ -73,6 +73,10 @@ std::vector<std::string> expanded(std::string_view list, const Variables& variab
 
 }  // namespace
 
+bool is_installation(const std::string& folder) {
+  return std::ranges::any_of(kSignsOfAnInstallation, [&](const char* sign) { return type_of(folder + sign) != 0; });
+}
+
 Toolchains::Toolchains(const Variables& variables, const std::string& home)
     : programs(expanded(kOtherPrograms, variables, home)), scratch(expanded(kScratch, variables, home)) {
   for (const std::string& root : expanded(kInstallations, variables, home)) add_installation(root);
@@ -83,8 +87,7 @@ Toolchains::Toolchains(const Variables& variables, const std::string& home)
         is_one_of("/bin /sbin /usr/bin /usr/sbin /usr/local/bin /usr/local/sbin", std::string(entry)))
       continue;
     const std::string root = parent_of(programs.emplace_back(entry));
-    const auto is_there = [&](const char* sign) { return type_of(root + sign) != 0; };
-    if (!root.ends_with("/.local") && std::ranges::any_of(kSignsOfAnInstallation, is_there)) add_installation(root);
+    if (!root.ends_with("/.local") && is_installation(root)) add_installation(root);
     programs.push_back(root + "/lib/node_modules");  // of `npm install --global`
   }
   for (const auto& [format, list] : kSettingsFiles) {

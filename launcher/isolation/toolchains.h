@@ -8,6 +8,8 @@
 
 namespace ng {
 
+bool is_installation(const std::string& folder);  // of Python, conda, Go, Java or Node
+
 // Where the user's own tools and their settings may be. The paths need not exist.
 struct Toolchains {
   Toolchains(const Variables& variables, const std::string& home);

@@ -152,9 +152,20 @@ def test_a_link_in_the_project_opens_nothing_outside_it(project: Project) -> Non
         (project.dir / name).symlink_to(key.parent)
     env = {"PATH": f"{project.dir}/bin:{project.home}:{project.world.env['PATH']}", "VIRTUAL_ENV": f"{project.dir}/bin"}
     project.run(f"! cat {key} bin/key", env=env).ok()
-    for flag in ("--write", "--expose"):
-        refused = project.run("echo ran", options=[flag, "dist"])
-        assert (refused.status, refused.stdout) == (125, "") and f"leads to {key.parent} through" in refused.stderr
+    (project.dir / "log").symlink_to(key.with_name("new"))
+    for option in ("--write=dist", "--expose=dist", "--log=log"):
+        refused = project.run("echo ran", options=[option], log=False)
+        assert (refused.status, refused.stdout) == (125, "") and f"leads to {key.parent}" in refused.stderr
+
+
+def test_a_link_from_an_earlier_sandbox_is_followed_only_to_a_toolchain(project: Project) -> None:
+    key, tool = project.write("../.ssh/key", "private", 0o600), project.write("../disk/nvm/nvm.sh", "tool")
+    project.write("../.cache/file")
+    (project.home / ".cache/puppeteer").symlink_to("../.ssh")
+    (project.home / ".cache/bundle").symlink_to(key)
+    (project.home / ".nvm").symlink_to(tool.parent)
+    env = {"SSL_CERT_FILE": f"{project.home}/.cache/bundle"}
+    assert project.run(f"cat ~/.nvm/nvm.sh {key} || true", env=env).ok() == "tool"
 
 
 @pytest.mark.parametrize("cwd, options, advice", [
@@ -178,10 +189,9 @@ def test_a_folder_as_a_standard_stream_runs_nothing(world: World) -> None:
 
 
 def test_nothing_runs_if_a_folder_cannot_be_shown_safely(world: World) -> None:
-    project, opt = Project(world), "/opt"
-    project.system_folder(opt)
+    project = Project(world)
     # The kernel stacks two overlays at most.
-    stack = "cd /opt; mkdir a b c d; mount -t overlay -o lowerdir=a:b o c; mount -t overlay -o lowerdir=c:d o /opt"
+    stack = "mkdir a b c d; mount -t overlay -o lowerdir=a:b o c; mount -t overlay -o lowerdir=c:d o /opt"
     run = world.spawn("unshare", "-m", "sh", "-ec", f"{stack}; cd {project.dir}; namegate run --isolate -- id").wait()
     assert (run.status, run.stdout) == (125, "") and "cannot show /opt read-only" in run.stderr
 
@@ -335,6 +345,8 @@ def test_a_failure_gets_one_reminder(world: World) -> None:
     failed = project.run("exit 3")
     line, = failed.stderr.splitlines()
     assert failed.status == 3 and all(word in line for word in ("home folder", "--expose", "--write", "--env"))
+    project.write("part/file")
+    assert f"git needs --write {project.dir}\n" in project.commit().run("git log", cwd=project.dir / "part").stderr
     assert project.run("true").stderr == project.run("exit 3", options=["--quiet"]).stderr == ""
 
 
@@ -345,7 +357,7 @@ def test_the_gate_its_log_and_its_doors_are_as_without_the_flag(project: Project
     box = project.sandbox(policy=policy, log=project.dir / "log", options=["--control-socket", control, "--publish=3000"])
     assert box.run("curl", "-s", "https://app.example.test/").returncode == 6 and not reaches(box, control)
     assert box.run("sh", "-c", "echo >>log || echo >>namegate.toml || mv log old").returncode != 0
-    world.namegate("allow", "--socket", control, "run", "app.example.test").ok()
+    world.namegate("allow", "--socket", control, "run", "app.example.test", "--for=1m").ok()
     assert box.run("curl", "-s", "https://app.example.test/").stdout == "hello from app.example.test\n"
     box.python("server = socket.create_server(('127.0.0.1', 3000))")
     world.host.connect("127.0.0.1", 3000).sendall(b"in")

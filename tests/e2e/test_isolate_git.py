@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from isolated import Project
-from world import World, eventually
+from world import Sandbox, World, eventually, stopped
 from world.registries import GitServer
 
 # For the command: `program PATH` writes one that leaves a mark, and `repository PATH` a git folder that runs it.
@@ -36,6 +36,8 @@ TRAPS = {
     "submodule in a closed folder": f"{GITLINK}a/sub; repository a/sub/.git; chmod 555 a/sub/.git; chmod 111 a",
     "submodule by a file": f"{GITLINK}sub; repository .git/modules/a/b; mkdir sub; echo gitdir: ../.git/modules/a/b >sub/.git",
     "submodule among the objects": f"{GITLINK}sub; repository .git/objects/x; mkdir sub; ln -s ../.git/objects/x sub/.git",
+    "submodule among the logs": f"{GITLINK}sub; repository .git/logs/x; mkdir sub; echo gitdir: ../.git/logs/x >sub/.git",
+    "link to the logs": "repository .git/info/x; git config -f .git/info/x/config core.worktree $PWD; ln -s .git/info/x sub",
     "hooks that look like a repository": "git init -q sub; git init -q --bare sub/.git/hooks; program sub/.git/hooks/pre-commit",
     "rebase": "git commit -q --allow-empty -m a; GIT_SEQUENCE_EDITOR='printf \"break\\nexec ./run\\n\" >' git rebase -i HEAD~",
     "remote": "git init -q --bare far; program far/hooks/pre-receive; git remote add origin far; git config push.default current",
@@ -50,6 +52,11 @@ LATER = """set +e; git status; git rebase --continue; git commit --allow-empty -
 def project(world: World) -> Project:
     world.user = True  # whom a folder's mode can stop
     return Project(world).commit()
+
+
+def keeper_of(box: Sandbox) -> int:
+    keeper, = (path for path in box.process.own_processes() if (path / "comm").read_text() == "namegate-keeper\n")
+    return int(keeper.name)
 
 
 def has_run(project: Project) -> bool:
@@ -73,7 +80,7 @@ def test_nor_while_the_command_runs_or_once_namegate_is_killed(project: Project,
     box.run("sh", "-c", f"{TOOLS}{TRAPS[trap]}; echo last > .git/description")
     eventually(lambda: (project.dir / ".git/description").read_text() == "last\n")
     project.shell("git status")
-    keeper, = (path for path in box.process.own_processes() if (path / "comm").read_text() == "namegate-keeper\n")
+    keeper = Path(f"/proc/{keeper_of(box)}")
     os.killpg(box.process.pid, signal.SIGKILL)
     eventually(lambda: not keeper.exists())
     assert not has_run(project)
@@ -81,8 +88,7 @@ def test_nor_while_the_command_runs_or_once_namegate_is_killed(project: Project,
 
 def test_a_killed_keeper_fails_the_run_and_the_project_is_checked_all_the_same(project: Project) -> None:
     box = project.sandbox()
-    keeper, = (path for path in box.process.own_processes() if (path / "comm").read_text() == "namegate-keeper\n")
-    os.kill(int(keeper.name), signal.SIGKILL)
+    os.kill(keeper_of(box), signal.SIGKILL)
     box.run("sh", "-c", TOOLS + "repository sub/.git")
     assert box.finish().status == 125 and "was killed" in box.process.stderr and not has_run(project)
 
@@ -141,7 +147,7 @@ def test_the_hosts_own_settings_and_hooks_stay_its_to_change(project: Project) -
 def test_what_a_lock_on_the_host_holds_back_is_saved_beside_it(project: Project) -> None:
     project.write(".git/index.lock")
     run = project.run("touch new; git add new")
-    assert "the other version is in: .git/index.from-sandbox" in run.stderr
+    assert "rename it over the file: .git/index.from-sandbox" in run.stderr
     assert project.shell("GIT_INDEX_FILE=.git/index.from-sandbox git ls-files") == "README\nnew\n"
 
 
@@ -154,13 +160,62 @@ def test_a_remote_stays_where_it_was_and_keeps_its_token(project: Project) -> No
 
 
 def test_a_linked_work_tree_commits_and_leaves_the_others_alone(project: Project) -> None:
-    project.shell("git worktree add -q ../mine; git worktree add -q ../other")
+    project.shell("git worktree add -q ../mine; git worktree add -q --detach ../other")
+    project.shell("git commit -q --allow-empty -m Other", cwd=project.home / "other")
     project.run(TOOLS + f"""git commit -q --allow-empty -m Mine; test ! -e ../project/README || exit 1
-        git worktree prune; echo ref: refs/heads/mine > {project.dir}/.git/HEAD; program {project.dir}/.git/hooks/pre-commit
+        git worktree prune; git gc --prune=now; echo ref: refs/heads/mine > {project.dir}/.git/HEAD; program {project.dir}/.git/hooks/pre-commit
         repository new; echo $PWD/new > $(git rev-parse --git-dir)/commondir; echo gitdir: new > .git; true""",
                 cwd=project.home / "mine").ok()
     assert project.shell("git branch --show-current; git -C ../other status -s; git log -1 --format=%s mine") == "main\nMine\n"
     project.shell("git -C ../mine commit -q --allow-empty -m Later")
+    assert not has_run(project)
+
+
+def test_a_work_tree_that_the_host_adds_meanwhile_is_not_pruned(project: Project) -> None:
+    box = project.sandbox()
+    project.shell("git worktree add -q ../late")
+    eventually(lambda: "late" in box.run("git", "worktree", "list").stdout)
+    box.run("git", "worktree", "prune")
+    assert box.finish().stderr == "" and project.shell("git -C ../late status -sb") == "## late\n"
+
+
+def test_a_status_in_the_sandbox_undoes_nothing_that_the_host_stages(project: Project) -> None:
+    box = project.sandbox()
+    with stopped(keeper_of(box)):
+        project.shell("touch new; git add new")
+        box.run("sh", "-c", "touch -d 2001-01-01 README; git status")
+    eventually(lambda: box.run("git", "ls-files").stdout == "README\nnew\n")
+    with stopped(keeper_of(box)):
+        project.shell("touch theirs; git add theirs")
+        box.run("sh", "-c", "touch ours; git add ours")
+    assert "rename it over the file: .git/index.from-host" in box.finish().stderr
+    staged = project.shell("git ls-files; GIT_INDEX_FILE=.git/index.from-host git ls-files").split()
+    assert staged == ["README", "new", "ours", "README", "new", "theirs"]
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_the_host_cannot_commit_while_an_index_with_a_new_submodule_waits(project: Project, version: int) -> None:
+    project.shell(f"git config index.threads true; git update-index --index-version {version}")
+    box = project.sandbox()
+    box.run("sh", "-c", "touch READY; git add READY")
+    eventually(lambda: "READY" in project.shell("git ls-files"))
+    box.run("sh", "-c", f"{GITLINK}sub; git commit -qm Inside")
+    eventually((project.dir / ".git/index.lock").exists)
+    project.shell("! git commit --allow-empty -m Host; ! git ls-files | grep sub")
+    assert box.finish().stderr == "" and project.shell("git diff --cached; git commit -q --allow-empty -m Host") == ""
+
+
+def test_a_rebase_with_commands_can_be_carried_on_without_them(project: Project) -> None:
+    project.shell("git commit -q --allow-empty -m a; git commit -q --allow-empty -m b")
+    assert "not kept: .git/rebase-merge/git-rebase-todo" in project.run("! git rebase -x false HEAD~2").stderr
+    assert project.shell("git rebase --continue; git log --format=%s").split() == ["b", "a", "First"]
+
+
+def test_a_file_that_the_user_includes_from_the_git_folder_stays_as_it_is(project: Project) -> None:
+    project.write(".git/info/own")
+    project.shell("git config include.path info/own")
+    assert project.run("true").stderr == ""
+    project.run(TOOLS + "git config -f .git/info/own core.fsmonitor ./run").ok()
     assert not has_run(project)
 
 
@@ -169,15 +224,17 @@ def test_a_project_cannot_name_another_repository_as_its_own(project: Project) -
     assert project.run("git log", cwd=folder).status == 128
 
 
-def test_submodules_work_and_are_guarded(world: World) -> None:
+@pytest.mark.parametrize("name", ["sub", "tools/hooks", "config"])
+def test_submodules_work_and_are_guarded(world: World, name: str) -> None:
     project, server = Project(world).commit(), GitServer(world)
     server.add("lib", {"README": "lib"})
-    added = project.run(f"git submodule -q add https://{server.name}/lib.git sub; git commit -qm Lib", allow=[server.name])
+    added = project.run(f"git submodule -q add https://{server.name}/lib.git {name}; git commit -qm Lib", allow=[server.name])
     added.ok()
+    project.shell(f"[ -e sub ] || {{ ln -s {name} sub; echo /sub >> .git/info/exclude; }}")
     assert "set aside" not in added.stderr and project.shell("git status -s; git -C sub fsck; git -C sub status -s") == ""
-    for cwd, git in ((project.dir, "git -C sub"), (project.dir / "sub", "git")):
+    for cwd, git in ((project.dir, "git -C sub"), (project.dir / name, "git")):
         project.run(f"""{TOOLS} {git} commit -q --allow-empty -m Inside; {git} config core.fsmonitor $PWD/run
-            repository new; echo gitdir: $PWD/new > {project.dir}/sub/.git; true""", cwd=cwd).ok()
+            repository new; echo gitdir: $PWD/new > {project.dir}/{name}/.git; true""", cwd=cwd).ok()
     assert project.shell("git -C sub log --format=%s").split() == ["Inside", "Inside", "First"] and not has_run(project)
 
 
@@ -188,6 +245,7 @@ def test_a_new_clone_works_and_what_could_run_is_set_aside(world: World) -> None
     project.shell("git -C sub config alias.own '!true'")
     run = project.run(TOOLS + "program sub/.git/hooks/pre-commit; git -C sub config core.fsmonitor $PWD/run")
     assert "through them: sub/.git/config.untrusted, sub/.git/hooks/pre-commit.untrusted\n" in run.stderr
+    assert project.run("mv sub moved").stderr == project.run("mv moved sub").stderr == ""
     assert project.shell("git -C sub own; git -C sub status -sb") == "## main...origin/main\n" and not has_run(project)
 
 
@@ -197,7 +255,10 @@ def test_other_flags_hold_in_the_git_folder(project: Project) -> None:
     run = project.run("""! git branch new; ! echo > .git/description; ! grep -rs private .git/info
         echo true > .git/hooks/wanted""", options=options, log=project.dir / ".git/log")
     assert run.ok() == "" and project.shell("git branch; cat .git/hooks/wanted .git/info/private") == "* main\ntrue\nprivate"
+    project.shell("git config http.extraHeader private")
     assert project.run("git log --format=%s; ! git branch new", options=["--read-only=.git"]).ok() == "First\n"
+    for path in (".", ".git/config"):
+        assert project.run("git config http.extraHeader || git config core.bare", options=["--read-only", path]).ok() == "false\n"
     assert project.run("ls -A .git", options=["--hide=.git"]).ok() == ""
 
 

@@ -90,7 +90,7 @@ class Image:
         self._links |= {f"/usr/bin/{name}": str(path) for name, path in programs.items() if path.parent != Path("/usr/bin")}
         self._links |= {"/usr/lib/ssl/cert.pem": _BUNDLE, "/usr/lib/ssl/certs": "/etc/ssl/certs", f"{git}/git": "/usr/bin/git",
                         "/usr/bin/env": "/bin/busybox", "/usr/share/.keep": "."}
-        self._megabytes = 2048
+        self._megabytes = 2048; print(sorted(((p.stat().st_size>>20, n) for n, p in self.files.items() if isinstance(p, Path)), reverse=True)[:14])
         return self.add_programs("git", "nginx", "bwrap", "mount", "umount", "unshare")
 
     def copy_to(self, root: Path) -> Path:
