@@ -19,6 +19,9 @@ inputs:
   fail-on-widening:
     description: Fail, and run nothing, if the checked-out policy allows more than the base commit's (true or false)
     default: "false"
+  isolate:
+    description: Show the script only the system, toolchains and its working directory, and few variables (true or false)
+    default: "false"
   base:
     description: The full id of the commit that the policy is read from
     default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.sha }}

@@ -40,7 +40,8 @@ class InitCommand : public Command {
     if (!survey.from_repository.empty())
       said += "Files inside the repository chose these hosts. Check that you trust them:\n";
     for (const std::string& host : survey.from_repository) said += fmt::format("  {}\n", readable(host));
-    if (output_ != "-") said += fmt::format("Wrote {0}. Next: namegate run --policy {0} -- COMMAND\n", output_);
+    if (output_ != "-")
+      said += fmt::format("Wrote {0}. Next: namegate run --isolate --policy {0} -- COMMAND\n", output_);
     fmt::print(stderr, "{}", said);
     return 0;
   }

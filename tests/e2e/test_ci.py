@@ -176,6 +176,25 @@ def test_what_other_actions_left_works_and_credentials_stay_hidden(world: World,
     assert re.fullmatch(r"## namegate report\n.*\n<!-- ours\n", change.summary.read_text(), re.DOTALL)
 
 
+@pytest.mark.parametrize("user", [False, True], ids=["root", "user"])
+def test_an_isolated_step_has_its_checkout_and_its_outputs_and_no_more(world: World, user: bool) -> None:
+    change = PullRequest(world, NARROW, NARROW)
+    world.write(".aws/credentials", "private")
+    world.write(f"{change.temp}/.npmrc", "registry=https://api.example.test/\n//api.example.test/:_authToken=private\n")
+    change.env |= {"NPM_CONFIG_USERCONFIG": change.temp / ".npmrc", "KEY": "private", "WANTED": "yes", "GITHUB_SHA": "c0",
+                   "GITHUB_EVENT_PATH": world.write(f"{change.temp}/_github_workflow/event.json", "{}\n")}
+    if user and has_other_users():
+        change.shell(f"chown -R {NOBODY} .")
+    step = change.step(f"""{FETCH_BOTH}; npm config get registry; echo $WANTED $GITHUB_SHA; cat $GITHUB_EVENT_PATH
+        echo version=1.2 >> "$GITHUB_OUTPUT"; echo ours >> "$GITHUB_STEP_SUMMARY"; touch "$RUNNER_TEMP/left" built
+        grep -rs privat[e] ~ || env | grep privat[e] || true""", user=user, phase="install", isolate="true",
+                       options="--env=WANTED")
+    assert step.ok() == "hello from api.example.test\nhttps://api.example.test/\nyes c0\n{}\n"
+    assert change.output.read_text() == "version=1.2\n" and change.summary.read_text().endswith("\nours\n")
+    assert (change.checkout / "built").exists() and not (change.temp / "left").exists()
+    assert change.step("true", isolate="yes").status == 125
+
+
 def test_a_token_in_the_checkout_is_pointed_out(world: World) -> None:
     change = PullRequest(world, NARROW, NARROW)
     change.shell("git -C checkout config http.https://code.example.test/.extraheader private")

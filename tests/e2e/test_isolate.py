@@ -305,7 +305,7 @@ def test_not_even_root_can_undo_it_or_set_the_kernel(world: World) -> None:
     for attempt in [writable, "mount -o remount,rw /usr", "umount -l /usr", "umount -l ~", "umount -l .git",
                     "mount -o remount,rw,bind /sys", "umount /proc/sys", "mount -o remount,rw,bind /proc/sys",
                     "chmod 666 /dev/null", "mknod /tmp/disk b 254 0", "ls /proc/1/root/",
-                    f"unshare -pf --mount-proc {writable}",
+                    f"unshare -pf --mount-proc sh -c '{writable}'",
                     "unshare -pf --mount-proc sh -c 'umount /proc/sys || mount -o remount,rw,bind /proc/sys'",
                     "unshare -pf --mount-proc sh -c 'mkdir /tmp/p; mount --bind /proc /tmp/p'"]:
         assert box.run("sh", "-c", attempt).returncode != 0, attempt

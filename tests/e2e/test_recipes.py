@@ -27,9 +27,9 @@ def test_every_recipe_is_run_here() -> None:
 def test_install_then_test_offline(world: World) -> None:
     world.site("evil.example.test", P2)
     NpmRegistry(world, "npm.example.com").add("thief", scripts={"postinstall": "curl -s evil.example.test || true"})
-    world.write("package.json", json.dumps({"dependencies": {"thief": "1.0.0"}, "scripts": {
+    world.write("app/package.json", json.dumps({"dependencies": {"thief": "1.0.0"}, "scripts": {
         "test": "test -e node_modules/thief/index.js && ! curl -s https://npm.example.com/thief && echo passed"}}))
-    done = follow(world, "Install, then test offline")
+    done = follow(world, "Install, then test offline", world.dir / "app")
     assert done.status == 77 and done.stdout.endswith("passed\n")
     assert "evil.example.test" in done.stderr and "npm.example.com" in done.stderr
     assert world.witness.reached() == {(P1, 443)}
@@ -68,8 +68,8 @@ def test_a_coding_agent_pushes_to_one_repository_and_never_holds_a_key(world: Wo
 
 def test_a_private_mirror(world: World) -> None:
     PipRegistry(world, "mirror.corp.example", "mirror.corp.example", INTERNAL).add("requests")
-    follow(world, "A private mirror").ok()
-    assert (world.dir / "requests-1.0-py3-none-any.whl").exists()
+    follow(world, "A private mirror", world.write("app/README", "").parent).ok()
+    assert (world.dir / "app/requests-1.0-py3-none-any.whl").exists()
     assert world.witness.reached() == {(INTERNAL, 443)}
 
 
@@ -85,6 +85,6 @@ def test_bubblewrap_inside_confines_files_too(world: World, anyone: None) -> Non
         """)
     script.chmod(0o755)
     script.parent.chmod(0o777)
-    assert follow(world, "Around bubblewrap, for file isolation", script.parent).ok() == ""
+    assert follow(world, "Around bubblewrap, for a view of your own", script.parent).ok() == ""
     assert (script.parent / "fetched").read_text() == "hello from api.example.com\n"
     assert not (world.dir / "planted").exists() and world.witness.reached() == {(P1, 443)}

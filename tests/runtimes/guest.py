@@ -84,14 +84,18 @@ class Image:
                     "node": found("node")}
         self.add(*programs.values(), *standard.glob("lib*.r[lm]*"), *go_tools, go / "VERSION", go / "src/unsafe",
                  *go.glob("go.env"), npm.parents[1], git / "git-remote-https", git / "git-http-backend",
-                 Path("/usr/lib/python3/dist-packages/pip"), Path("/usr/lib/ssl/openssl.cnf"))
+                 Path("/usr/lib/python3/dist-packages/pip"), Path("/usr/lib/ssl/openssl.cnf"),
+                 Path("/usr/share/git-core"))
         if npm.is_relative_to("/usr/share"):  # Debian's has its libraries apart
             self.add(Path("/usr/share/nodejs"))
         self._links |= {f"/usr/bin/{name}": str(path) for name, path in programs.items() if path.parent != Path("/usr/bin")}
         self._links |= {"/usr/lib/ssl/cert.pem": _BUNDLE, "/usr/lib/ssl/certs": "/etc/ssl/certs", f"{git}/git": "/usr/bin/git",
-                        "/usr/bin/env": "/bin/busybox", "/usr/share/.keep": "."}
-        self._megabytes = 2048; print(sorted(((p.stat().st_size>>20, n) for n, p in self.files.items() if isinstance(p, Path)), reverse=True)[:14])
-        return self.add_programs("git", "nginx", "bwrap", "mount", "umount", "unshare")
+                        "/usr/bin/env": "/bin/busybox", "/usr/bin/sh": "dash", "/usr/bin/git-upload-pack": "git"}
+        home = f"{Path.home()}/"  # which the guest's other user could not enter
+        self.files = {re.sub(f"^{re.escape(home)}", "/opt/", name): file for name, file in self.files.items()}
+        self._links = {name: re.sub(f"^{re.escape(home)}", "/opt/", path) for name, path in self._links.items()}
+        self._megabytes = 3000
+        return self.add_programs("dash", "git", "nginx", "bwrap", "mount", "umount", "unshare")
 
     def copy_to(self, root: Path) -> Path:
         """As a folder, for a container."""
