@@ -172,7 +172,9 @@ inline constexpr auto kGitLockWait = 2s;           // at the end, for the host's
 inline constexpr size_t kWatchedFiles = 100000;    // that git or another tool runs unasked
 inline constexpr size_t kWatchedBytes = 64 << 20;  // of those, kept to tell a change from a rewrite
 inline constexpr size_t kWatchedDepth = 8;         // of such a folder
-inline constexpr size_t kNamedFiles = 40;          // in one line of the summary
+inline constexpr size_t kWalkedAlone = 128;  // folders of a project that wait to be listed, before more threads help
+inline constexpr size_t kWalkThreads = 8;
+inline constexpr size_t kNamedFiles = 40;  // in one line of the summary
 
 // Reporting
 inline constexpr auto kLogWait = 2s;    // at the end of a run, for each of the worker and the launcher

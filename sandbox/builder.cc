@@ -8,6 +8,7 @@
 
 #include <climits>
 #include <csignal>
+#include <future>
 
 #include "common/socket.h"
 #include "common/text.h"
@@ -77,21 +78,6 @@ bool is_on_path(const std::string& program) {
   execute(plan.spec);
 }
 
-// In a process of its own, beside the making of the network. It answers with the mirrors.
-Channel start_staging(const View& view) {
-  auto [to_stager, to_builder] = Channel::pair();
-  if (must(fork(), "start the process that mounts the sandbox's root") > 0) return std::move(to_stager);
-  try {
-    const std::vector<Fd> mirrors = stage_root(view.root);
-    std::vector<int> fds;
-    for (const Fd& mirror : mirrors) fds.push_back(mirror.get());
-    to_builder.tell(fds);
-  } catch (const std::exception& error) {
-    to_builder.fail(error.what());
-  }
-  _exit(0);
-}
-
 std::vector<Fd*> sockets_of(GateSockets::OfFamily& family) {
   return {&family.dns_udp, &family.dns_tcp, &family.relay_udp, &family.relay_tcp, &family.raw_udp};
 }
@@ -143,7 +129,9 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
   // Ordered so that the two processes work side by side.
   const Fd gate = own_network();
   const bool is_isolated = plan.view.is_isolated();
-  const Channel stager = is_isolated ? start_staging(plan.view) : Channel();
+  std::future<std::vector<Fd>> staged;
+  if (is_isolated)
+    staged = std::async(std::launch::async | std::launch::deferred, stage_root, std::cref(plan.view.root));
   MountedView mounted = is_isolated ? MountedView() : mount_view(plan.view);
   prepare_gate();
   send_sockets(launcher, open_gate_sockets());
@@ -155,7 +143,7 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
   if (!is_isolated) let_command_go_on();
   const int network = from_command.at(0).get();
   add_veth(network, {.tap = plan.spec.tap, .tap_owner = geteuid()});
-  const std::vector<Fd> mirrors = is_isolated ? stager.await() : std::vector<Fd>();
+  const std::vector<Fd> mirrors = is_isolated ? staged.get() : std::vector<Fd>();
   if (is_isolated) {  // only now, since the network is set up through the host's /proc
     enter_root();
     mounted = mount_view(plan.view);

@@ -1,7 +1,6 @@
 #include "sandbox/root.h"
 
 #include <fcntl.h>
-#include <grp.h>
 #include <mntent.h>
 #include <sys/fsuid.h>
 #include <sys/mount.h>
@@ -36,7 +35,7 @@ bool is_read_only(Place::Kind kind) {
 class ReadingAsNobody {
  public:
   ReadingAsNobody() {
-    setgroups(0, nullptr);
+    syscall(SYS_setgroups, 0, nullptr);  // of this thread alone, as the next two are
     setfsgid(kNobody);
     setfsuid(kNobody);
   }
@@ -245,6 +244,11 @@ const Place* Root::place_of(const std::string& path) const {
 bool Root::shows(const std::string& path) const {
   const Place* place = place_of(path);
   return places.empty() || (place && (place->kind == Place::kWritable || is_read_only(place->kind)));
+}
+
+bool Root::is_writable(const std::string& path) const {
+  const Place* place = place_of(path);
+  return places.empty() || (place && place->kind == Place::kWritable);
 }
 
 std::vector<Fd> stage_root(const Root& root) {

@@ -22,6 +22,7 @@ struct Root {
 
   const Place* place_of(const std::string& path) const;  // the innermost that holds a real path, if any
   bool shows(const std::string& path) const;             // whether the host's file is what the sandbox has there
+  bool is_writable(const std::string& path) const;       // and with no mount in the way of writing to it
 };
 
 // Where the root is put together. It is a folder that every system has, and in which no place lies.

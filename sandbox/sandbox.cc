@@ -79,8 +79,9 @@ struct Sandbox::State {
 Sandbox::Sandbox(const SandboxSpec& spec) : state_(std::make_unique<State>()) {
   if (spec.command.empty()) throw Error("there is no command to run; put one after --");
   check_for_loops(spec.publish, spec.host_ports);
-  if (spec.places.empty()) state_->daemon_folders.emplace(spec);
-  SandboxPlan plan{spec, plan_view(spec), state_->alone, open_doors(spec.publish, "--publish")};
+  Root root(spec.places);
+  state_->daemon_folders.emplace(spec, root);
+  SandboxPlan plan{spec, plan_view(spec, std::move(root)), state_->alone, open_doors(spec.publish, "--publish")};
   Channel published;
   if (!spec.publish.empty()) {
     auto [for_worker, for_init] = Channel::pair();

@@ -108,8 +108,11 @@ bool can_connect(const std::string& real, const View& view) {
 
 }  // namespace
 
-std::vector<std::string> side_doors(const SandboxSpec& spec) {
+std::vector<std::string> side_doors(const SandboxSpec& spec, const Root& root) {
   std::vector<std::string> doors;
+  for (const std::string& path : root.places.empty() ? std::set<std::string>{} : served_paths()) {
+    if (root.is_writable(path) && type_of(path) == S_IFSOCK) doors.push_back(path);
+  }
   const auto add_folder = [&](const std::string& path) {
     // Anyone can leave a link in /tmp.
     if (real_parent_path(path) == real_path(path) && type_of(path) == S_IFDIR) doors.push_back(path);
@@ -118,7 +121,7 @@ std::vector<std::string> side_doors(const SandboxSpec& spec) {
     std::ranges::move(sockets_in(spec.variable(name)), std::back_inserter(doors));
   for (const auto& [name, fallback, pattern] : kSocketLocations) {
     const std::string folder = fallback ? fallback : spec.variable(name);
-    if (folder.empty() || is_within(folder, "/run")) continue;
+    if (folder.empty() || is_within(folder, "/run") || !root.is_writable(folder)) continue;
     for (const std::string& path : matches(folder, pattern)) {
       if (path.ends_with('/')) {
         add_folder(path.substr(0, path.size() - 1));
@@ -128,9 +131,9 @@ std::vector<std::string> side_doors(const SandboxSpec& spec) {
     }
   }
   std::ranges::for_each(daemon_folders_at_home(spec), add_folder);
-  std::erase_if(doors, [](const std::string& path) {
+  std::erase_if(doors, [&](const std::string& path) {
     const std::string real = real_path(path);
-    return real.empty() || is_within(real, "/run");
+    return real.empty() || is_within(real, "/run") || !root.is_writable(real);
   });
   return doors;
 }
@@ -170,7 +173,7 @@ std::vector<std::string> exposed_engines(const SandboxSpec& spec, const View& vi
   return {engines.begin(), engines.end()};
 }
 
-DaemonFolders::DaemonFolders(const SandboxSpec& spec) {
+DaemonFolders::DaemonFolders(const SandboxSpec& spec, const Root& root) {
   std::vector<std::string> paths = daemon_folders_at_home(spec);
   std::erase_if(paths, [](const std::string& path) {  // as after sudo -E: the agent could not use one of ours
     struct stat status{};
@@ -179,6 +182,7 @@ DaemonFolders::DaemonFolders(const SandboxSpec& spec) {
   paths.insert(paths.end(), {fmt::format("/tmp/cc-daemon-{}", geteuid()), "/tmp/cc-socks",
                              fmt::format("/tmp/codex-daemon-{}", geteuid())});
   for (const std::string& path : paths) {
+    if (!root.is_writable(path)) continue;
     constexpr int kTries = 8;  // a run that is ending may be removing it
     for (int tries = 1; !hold(path) && tries < kTries; ++tries) usleep(1000);
   }

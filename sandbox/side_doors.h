@@ -8,8 +8,9 @@
 // Sockets of programs that would act for the sandbox outside it.
 namespace ng {
 
-// The well-known ones outside /run, or their folders.
-std::vector<std::string> side_doors(const SandboxSpec& spec);
+// The well-known ones outside /run, or their folders. Of an isolated sandbox, those and all that the kernel lists, as
+// far as they are in its writable folders.
+std::vector<std::string> side_doors(const SandboxSpec& spec, const Root& root);
 
 // The host's servers that the command can connect to, though no --expose asks for it. The kernel lists those of one
 // network namespace, by the name that they were bound to, so there may be more.
@@ -22,7 +23,7 @@ std::vector<std::string> exposed_engines(const SandboxSpec& spec, const View& vi
 // They are dated 1970 until something uses them, and the last run to hold an unused one removes it.
 class DaemonFolders {
  public:
-  explicit DaemonFolders(const SandboxSpec& spec);
+  DaemonFolders(const SandboxSpec& spec, const Root& root);
   DaemonFolders(const DaemonFolders&) = delete;
   ~DaemonFolders();
 

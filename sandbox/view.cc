@@ -80,8 +80,7 @@ bool lies_under(View::Change::Kind kind, const std::string& path, const View& vi
 void check_cannot_be_made(const std::string& path, const View& view) {
   if (path.empty()) return;
   const std::string folder = real_path(nearest_existing(steps_to(path).back()));
-  const Place* place = view.root.place_of(folder);
-  if (view.is_isolated() && (!place || place->kind != Place::kWritable)) return;
+  if (!view.root.is_writable(folder)) return;
   const bool is_exposed = lies_under(View::Change::kExpose, folder, view);
   if (lies_under(View::Change::kReadOnly, folder, view) && !is_exposed) return;
   if (access(folder.c_str(), W_OK) != 0 && (errno == EROFS || !is_ours(folder))) return;
@@ -150,19 +149,20 @@ std::string with_plain_host_lookups(std::string_view nsswitch) {
   return out + "hosts: files dns\n";
 }
 
-View plan_view(const SandboxSpec& spec) {
+View plan_view(const SandboxSpec& spec, Root root) {
   using Change = View::Change;
-  View view{.root = Root(spec.places), .files = name_service_files(spec), .folders = {"/run/lock"}};
+  View view{.root = std::move(root), .files = name_service_files(spec), .folders = {"/run/lock"}};
   const auto add = [&](const std::string& path, Change::Kind kind) {
     if (!path.empty()) view.changes.push_back({path, kind});
   };
 
-  std::vector<std::string> sockets = side_doors(spec);
-  std::erase_if(sockets, [&](const std::string& socket) { return !view.root.shows(real_path(socket)); });
+  std::vector<std::string> sockets = side_doors(spec, view.root);
   for (const std::string& path : spec.expose) {
     const std::string real = is_absent(path, "expose") ? "" : named_path(path);
     if (real.empty()) continue;
-    std::erase_if(sockets, [&](const std::string& socket) { return is_within(real_path(socket), real); });
+    std::erase_if(sockets, [&](const std::string& socket) {
+      return view.is_isolated() ? real_path(socket) == real : is_within(real_path(socket), real);
+    });
     if (view.is_isolated()) continue;
     if (is_within("/run", real)) {  // /run itself stays ours, to hold the generated files
       for (const std::string& entry : matches("/run", "/*")) {

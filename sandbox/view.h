@@ -34,7 +34,7 @@ struct View {
 };
 
 // Looks at the host's files and changes none. Throws Error.
-View plan_view(const SandboxSpec& spec);
+View plan_view(const SandboxSpec& spec, Root root = {});
 
 // The path itself if it exists, or else the nearest folder above it that does.
 std::string nearest_existing(std::string path);

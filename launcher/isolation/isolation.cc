@@ -4,6 +4,8 @@
 #include <pwd.h>
 #include <sys/stat.h>
 
+#include <future>
+
 #include "common/error.h"
 #include "common/text.h"
 #include "io/file.h"
@@ -172,13 +174,10 @@ void Isolation::add_system(SandboxSpec& spec) const {
   }
 }
 
-void Isolation::add_project(SandboxSpec& spec) {
-  std::vector<std::string> guarded = real_paths(spec.read_only);
+void Isolation::add_project(SandboxSpec& spec) const {
+  const Project& project = *project_;
+  const std::vector<std::string> read_only = real_paths(spec.read_only);
   for (const std::string& path : write_) spec.places.push_back({path, Place::kWritable});
-  const std::vector<std::string> read_only = guarded;
-  std::ranges::move(real_paths(spec.hide), std::back_inserter(guarded));
-  const Project& project = project_.emplace(writable_, guarded);
-
   std::vector<std::string> mirrored;
   for (const Repository& repository : project.repositories) {
     mirrored.push_back(repository.path);
@@ -272,9 +271,13 @@ void Isolation::add_toolchains(SandboxSpec& spec) {
 }
 
 void Isolation::apply(SandboxSpec& spec) {
+  std::vector<std::string> guarded = real_paths(spec.read_only);
+  std::ranges::move(real_paths(spec.hide), std::back_inserter(guarded));
+  auto survey = std::async(std::launch::async | std::launch::deferred, [&] { project_.emplace(writable_, guarded); });
   add_system(spec);
-  add_project(spec);
   add_toolchains(spec);
+  survey.get();
+  add_project(spec);
 }
 
 void Isolation::keep(Sandbox& sandbox, bool quiet) {

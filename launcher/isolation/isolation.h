@@ -32,7 +32,7 @@ class Isolation {
  private:
   std::string trusted(const std::string& path) const;
   void add_system(SandboxSpec& spec) const;
-  void add_project(SandboxSpec& spec);
+  void add_project(SandboxSpec& spec) const;
   void add_toolchains(SandboxSpec& spec);
   void show(const std::string& path, SandboxSpec& spec) const;
   std::optional<std::string> public_part(const std::string& path, SettingsFormat format, SandboxSpec& spec);

@@ -28,7 +28,10 @@ bool is_below_dot_git(const std::string& path) { return (path + "/").find("/.git
 }  // namespace
 
 Project::Project(std::vector<std::string> writable, const std::vector<std::string>& guarded)
-    : roots_(std::move(writable)) {
+    : roots_(std::move(writable)), guarded_(guarded) {
+  std::erase_if(guarded_, [&](const std::string& path) {
+    return std::ranges::any_of(roots_, [&](const std::string& root) { return root != path && is_within(root, path); });
+  });
   std::erase_if(roots_, [](const std::string& path) { return type_of(path) != S_IFDIR; });
   for (const std::string& folder : roots_) {
     std::optional<Repository> found = find_repository(folder, roots_);
@@ -48,7 +51,7 @@ Project::Project(std::vector<std::string> writable, const std::vector<std::strin
   for (const std::string& root : std::exchange(roots_, {})) {
     if (!is_within_any(root, roots_)) roots_.push_back(root);
   }
-  walk([&](const Sighting& sighting) { note(sighting); });
+  walk(Walk::kQuick, [&](const Sighting& sighting) { note(sighting); });
   for (Repository& repository : repositories) {
     for (const std::string& path : repository.runs) add_watched(path, runs_unasked_);
     for (const std::string& path : shared) {
@@ -59,8 +62,8 @@ Project::Project(std::vector<std::string> writable, const std::vector<std::strin
   std::erase_if(shared, [&](const std::string& path) { return is_within_any(path, guarded); });
 }
 
-void Project::walk(const std::function<void(const Sighting&)>& visit) const {
-  for (const std::string& root : roots_) walk_project(root, mirrored_, visit);
+void Project::walk(Walk walk, const std::function<void(const Sighting&)>& visit) const {
+  for (const std::string& root : roots_) walk_project(root, mirrored_, walk, visit);
 }
 
 void Project::note(const Sighting& sighting) {
@@ -136,6 +139,7 @@ bool Project::is_checked_git_folder(const std::string& written) const {
 }
 
 void Project::disarm(const Sighting& sighting, Findings& findings) const {
+  if (is_within_any(sighting.path, guarded_)) return;  // whatever has changed there, the host did it
   const int folder = sighting.folder;
   const char* name = sighting.name.c_str();
   const FileState state(folder, sighting.name, bound::kSettingsBytes);
@@ -178,7 +182,7 @@ void Project::check(Findings& findings) const {
   for (const Repository& repository : repositories) {
     for (const std::string& path : repository.runs) add_watched(path, now);
   }
-  walk([&](const Sighting& sighting) {
+  walk(Walk::kWhole, [&](const Sighting& sighting) {
     if (sighting.kind == Sighting::kGitPointer || sighting.kind == Sighting::kGitFile) disarm(sighting, findings);
     if (sighting.kind == Sighting::kRunsUnasked && now.size() <= bound::kWatchedFiles) add_watched(sighting.path, now);
     const bool is_unseen = sighting.kind == Sighting::kUnlisted && std::ranges::count(sockets, sighting.path) == 0;

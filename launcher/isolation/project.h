@@ -34,9 +34,10 @@ class Project {
   void add_watched(const std::string& path, Files& into, size_t depth = 0) const;
   void disarm(const Sighting& sighting, Findings& findings) const;
   bool is_checked_git_folder(const std::string& written) const;
-  void walk(const std::function<void(const Sighting&)>& visit) const;
+  void walk(Walk walk, const std::function<void(const Sighting&)>& visit) const;
 
   std::vector<std::string> roots_;
+  std::vector<std::string> guarded_;  // with nothing writable in them
   std::vector<std::string> mirrored_;
   Files git_files_;
   std::set<std::pair<std::string, std::string>> movable_;  // the user's own hooks and settings, by name and content

@@ -3,11 +3,16 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <condition_variable>
+#include <future>
 #include <map>
+#include <mutex>
 #include <ranges>
+#include <thread>
 
 #include "common/error.h"
 #include "common/fd.h"
+#include "common/limits.h"
 #include "common/text.h"
 #include "io/path.h"
 
@@ -31,27 +36,33 @@ constexpr std::string_view kRunUnasked =
     ".husky .githooks .pre-commit-config.yaml lefthook.yml .lefthook.yml .gitmodules .npmrc .yarnrc .yarnrc.yml "
     ".pnpmfile.cjs .cargo/config .cargo/config.toml";
 // Packages bring such files along, and no tool reads them there.
-constexpr std::array<std::string_view, 3> kPackageFolders{"node_modules", "site-packages", "vendor"};
+constexpr std::array<std::string_view, 4> kPackageFolders{".git", "node_modules", "site-packages", "vendor"};
 
 class ProjectWalk {
  public:
-  ProjectWalk(const std::string& root, const std::vector<std::string>& mirrored,
+  ProjectWalk(const std::string& root, const std::vector<std::string>& mirrored, Walk walk,
               const std::function<void(const Sighting&)>& visit)
       : root_(root),
         top_(open_without_links(AT_FDCWD, root, O_PATH | O_DIRECTORY)),
         mirrored_(mirrored),
+        walk_(walk),
         visit_(visit) {
     for (const std::string_view path : split(kRunUnasked, ' '))
       run_unasked_.emplace(path.substr(0, path.find('/')), path);
   }
 
+  // Nearly all of the time goes to the kernel, so a large project gets more threads.
   void run() {
-    for (pending_ = {{root_}}; top_ && !pending_.empty();) {
-      Folder folder = std::move(pending_.back());
-      pending_.pop_back();
-      look_into(std::move(folder));
-    }
+    if (top_) pending_ = {{root_}};
+    work(bound::kWalkedAlone);
+    std::vector<std::future<void>> helpers(
+        pending_.empty() ? 0 : std::clamp<size_t>(std::thread::hardware_concurrency(), 1, bound::kWalkThreads) - 1);
+    for (auto& helper : helpers)
+      helper = std::async(std::launch::async | std::launch::deferred, [this] { work(SIZE_MAX); });
+    work(SIZE_MAX);
+    for (auto& helper : helpers) helper.get();
     for (const auto& [path, mode] : std::views::reverse(opened_)) change_mode(open_folder(path, O_PATH), mode);
+    if (error_) std::rethrow_exception(error_);
   }
 
  private:
@@ -61,6 +72,34 @@ class ProjectWalk {
     bool is_mirrored = false;
     bool is_packages = false;
   };
+
+  // Until no folder is left, or `most` are waiting.
+  void work(size_t most) {
+    for (std::unique_lock lock(mutex_);; changed_.notify_all()) {
+      changed_.wait(lock, [&] { return !pending_.empty() || busy_ == 0; });
+      if (pending_.empty() || pending_.size() >= most || error_) return;
+      Folder folder = std::move(pending_.back());
+      pending_.pop_back();
+      ++busy_;
+      lock.unlock();
+      std::vector<Folder> below;
+      std::exception_ptr error;
+      try {
+        below = look_into(std::move(folder));
+      } catch (const std::exception&) {
+        error = std::current_exception();
+      }
+      lock.lock();
+      --busy_;
+      if (error) error_ = error;
+      std::ranges::move(below, std::back_inserter(pending_));
+    }
+  }
+
+  void visit(const Sighting& sighting) {
+    const std::scoped_lock lock(mutex_);
+    visit_(sighting);
+  }
 
   Fd open_folder(const std::string& path, int flags) const {
     if (path == root_) return Fd(open_without_links(AT_FDCWD, root_, flags | O_DIRECTORY));
@@ -76,18 +115,20 @@ class ProjectWalk {
     if (!folder && (errno == ENOENT || errno == ENAMETOOLONG)) return folder;  // git cannot go that deep either
     const Fd handle = folder ? Fd() : open_folder(path, O_PATH);
     struct stat status{};
-    if (fstat((folder ? folder : handle).get(), &status) == 0 && status.st_uid == geteuid() && geteuid() != 0 &&
+    if (user_ != 0 && fstat((folder ? folder : handle).get(), &status) == 0 && status.st_uid == user_ &&
         (status.st_mode & 0500) != 0500) {
+      const std::scoped_lock lock(mutex_);
       opened_.emplace_back(path, status.st_mode & 07777);
       change_mode(folder ? folder : handle, status.st_mode | 0500);
       folder = open_folder(path, O_RDONLY);
     }
     if (!folder && (handle ? faccessat(handle.get(), ".", X_OK, 0) == 0 : errno != EACCES))
-      visit_({Sighting::kUnlisted, -1, "", path});
+      visit({Sighting::kUnlisted, -1, "", path});
     return folder;
   }
 
-  void look_into(Folder folder) {
+  std::vector<Folder> look_into(Folder folder) {
+    std::vector<Folder> below;
     const Fd opened = open_to_list(folder.path);
     const std::vector<FolderEntry> entries = entries_of(opened.get());
     if (is_git_folder(std::string_view(folder.path).substr(folder.path.rfind('/') + 1), entries)) {
@@ -97,19 +138,22 @@ class ProjectWalk {
       folder.git_folders.push_back(folder.path.size());
     }
     folder.is_mirrored |= std::ranges::count(mirrored_, folder.path) != 0;
+    const bool skips_objects = walk_ == Walk::kQuick && !folder.git_folders.empty() &&
+                               folder.path.substr(folder.git_folders.back()) == "/objects";
     for (const auto& [name, type] : entries) {
       const auto sight = [&, &name = name](Sighting::Kind kind, std::string in_git = "") {
-        visit_({kind, opened.get(), name, folder.path + "/" + name, std::move(in_git)});
+        visit({kind, opened.get(), name, folder.path + "/" + name, std::move(in_git)});
       };
       if (type == DT_SOCK) sight(Sighting::kSocket);
-      if (!folder.is_packages && folder.git_folders.size() <= (folder.path == root_ ? 1U : 0U)) {
+      if (!folder.is_packages && !folder.is_mirrored) {
         const auto [first, last] = run_unasked_.equal_range(name);
         for (const auto& [start, path] : std::ranges::subrange(first, last))
-          visit_({Sighting::kRunsUnasked, -1, "", fmt::format("{}/{}", folder.path, path)});
+          visit({Sighting::kRunsUnasked, -1, "", fmt::format("{}/{}", folder.path, path)});
         if (name.ends_with(".code-workspace")) sight(Sighting::kRunsUnasked);
       }
       if (type == DT_DIR) {
-        Folder& inner = pending_.emplace_back(folder);
+        if (skips_objects && name.size() == 2) continue;
+        Folder& inner = below.emplace_back(folder);
         inner.path += "/" + name;
         inner.is_packages |= std::ranges::count(kPackageFolders, name) != 0;
         if (!folder.is_mirrored || folder.git_folders.empty() ||
@@ -124,6 +168,7 @@ class ProjectWalk {
           sight(Sighting::kGitFile, std::move(path));
       }
     }
+    return below;
   }
 
   // Its path from a git folder to which it is that. The command can make any folder, such as hooks, look like one.
@@ -142,17 +187,23 @@ class ProjectWalk {
   const std::string& root_;
   Fd top_;
   const std::vector<std::string>& mirrored_;
+  Walk walk_;
   const std::function<void(const Sighting&)>& visit_;
   std::multimap<std::string_view, std::string_view> run_unasked_;  // by the first name in each
+  uid_t user_ = geteuid();
+  std::mutex mutex_;  // for the rest, and for each visit
+  std::condition_variable changed_;
+  size_t busy_ = 0;
+  std::exception_ptr error_;
   std::vector<Folder> pending_;
   std::vector<std::pair<std::string, mode_t>> opened_;
 };
 
 }  // namespace
 
-void walk_project(const std::string& root, const std::vector<std::string>& mirrored,
+void walk_project(const std::string& root, const std::vector<std::string>& mirrored, Walk walk,
                   const std::function<void(const Sighting&)>& visit) {
-  ProjectWalk(root, mirrored, visit).run();
+  ProjectWalk(root, mirrored, walk, visit).run();
 }
 
 }  // namespace ng

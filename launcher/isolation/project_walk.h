@@ -25,8 +25,14 @@ struct Sighting {
   std::string in_git;  // of a kGitFile, its path from the git folder
 };
 
+enum class Walk : uint8_t {
+  kWhole,
+  kQuick,  // without git's loose objects, whose 256 folders take as long as the rest of a small project's start
+};
+
 // Looks at every folder below a real path, and follows no link. One that its owner has closed is opened meanwhile.
-void walk_project(const std::string& root, const std::vector<std::string>& mirrored,
+// Visits come one at a time, from any thread and in no order.
+void walk_project(const std::string& root, const std::vector<std::string>& mirrored, Walk walk,
                   const std::function<void(const Sighting&)>& visit);
 
 }  // namespace ng

@@ -110,13 +110,14 @@ def test_a_named_pipe_in_a_readable_folder_leads_nowhere(project: Project) -> No
 def test_a_socket_that_was_in_the_project_is_shut_however_it_came_there(project: Project) -> None:
     world = project.world
     project.write("deep/er/file")
-    project.write("closed/file")
+    project.commit().write("closed/file")
     moved = listener(world, project.home / "elsewhere").rename(project.dir / "deep/er/moved")
     other_network = world.hosts.socket(socket.AF_UNIX)
     other_network.bind(str(project.dir / "container"))
     other_network.listen()
     (project.dir / "container").chmod(0o777)
-    doors = [moved, project.dir / "container", listener(world, project.dir / "closed/door")]
+    doors = [moved, project.dir / "container", *(listener(world, project.dir / name) for name in (
+        "closed/door", ".git/fsmonitor--daemon.ipc", ".git/objects/00/door"))]
     (project.dir / "closed").chmod(0o111)
     wanted, outside = listener(world, project.dir / "wanted"), listener(world, "/run/agent/wanted")
     with socket.socket(socket.AF_UNIX) as stale:
@@ -131,6 +132,12 @@ def test_a_socket_that_was_in_the_project_is_shut_however_it_came_there(project:
     for path in ("stale", "/tmp/own", project.home / "own"):
         box.python(f"servers += [socket.socket(socket.AF_UNIX)]; servers[-1].bind({str(path)!r}); servers[-1].listen()")
         assert reaches(box, path)
+
+
+def test_an_agents_daemon_stays_out_of_reach_in_a_folder_given_for_writing(project: Project) -> None:
+    project.write("../.codex/config.toml")
+    box = project.sandbox(options=["--write=../.codex"])
+    assert not reaches(box, listener(project.world, project.home / ".codex/app-server-control/app-server-control.sock"))
 
 
 def test_expose_is_for_reading_and_write_for_writing(project: Project) -> None:
