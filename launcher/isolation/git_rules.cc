@@ -155,8 +155,9 @@ MergedConfig merge_git_config(std::string_view original, const std::string& host
   for (const auto& [name, settings] : before) after.try_emplace(name);
   for (const auto& [name, settings] : after) {
     if (std::ranges::equal(settings, before[name], {}, &GitSetting::value, &GitSetting::value)) continue;
-    const bool is_unregistered = settings.empty() && before[name].front().pattern() == "submodule.*.url";
-    if (is_unregistered || std::ranges::all_of(settings.empty() ? before[name] : settings, may_change)) {
+    const std::string removed = settings.empty() ? before[name].front().pattern() : "";
+    if (removed == "submodule.*.url" || is_one_of(kChoicesOfRemote, removed) ||
+        std::ranges::all_of(settings.empty() ? before[name] : settings, may_change)) {
       replaced.insert(name);
     } else {
       merged.refused.push_back(name);
