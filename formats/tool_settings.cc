@@ -166,6 +166,8 @@ class SettingsFilter {
                          setting.value.value_or(""))) {
         continue;
       }
+      if (setting.value && setting.value->find('\r') != kNowhere)
+        throw Error("{} has lines that end in CR alone, which git reads as one; save it with LF", path);
       if (setting.subsection) setting.subsection = without_logins(*setting.subsection);
       if (setting.value) setting.value = without_logins(*setting.value);
       kept.push_back(std::move(setting));

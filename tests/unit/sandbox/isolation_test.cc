@@ -121,7 +121,9 @@ TEST(ToolSettings, OnlyKnownKeysCarryOverHoweverTheFileWasSaved) {
       EXPECT_TRUE(may_hold_credentials(saved) || text.find("private@") == std::string::npos) << text;
     }
   }
-  EXPECT_THROW(public_settings(kGit, "[broken", "file", {}), Error);
+  for (const char* text : {"[broken", "[user]\rname = a\r[github]\rtoken = private"}) {
+    EXPECT_THROW(public_settings(kGit, text, "file", {}), Error);
+  }
 }
 
 }  // namespace
