@@ -35,8 +35,9 @@ def timed(project: Project, *options: str) -> tuple[float, float]:
 def measure(title: str, project: Project, runs: int) -> float:
     samples = [(*timed(project), *timed(project, "--isolate")) for _ in range(runs)]
     start, end, isolated_start, isolated_end = (statistics.median(column) for column in zip(*samples))
-    print(f"| {title} | {start:.1f} | {isolated_start - start:+.1f} | {end:.1f} | {isolated_end - end:+.1f} |", flush=True)
-    return isolated_start - start
+    added: float = isolated_start - start
+    print(f"| {title} | {start:.1f} | {added:+.1f} | {end:.1f} | {isolated_end - end:+.1f} |", flush=True)
+    return added
 
 
 def main() -> None:

@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 
+#include <csignal>
+
 #include "common/error.h"
 #include "common/socket.h"
 #include "common/text.h"
@@ -207,7 +209,8 @@ int run_sandbox(RunOptions& options) {
   const Totals& totals = last->totals;
   reporting.finish(totals);
   if (isolation) isolation->await_end();
-  if (isolation && *status != 0 && !options.quiet) say(isolation->reminder());
+  const bool was_stopped = *status == 128 + SIGINT || *status == 128 + SIGTERM || *status == 128 + SIGPIPE;
+  if (isolation && *status != 0 && !was_stopped && !options.quiet) say(isolation->reminder());
   if (*status == 0 && last->cut_short > 0) {
     throw Error("the command succeeded, but its last bytes on {} did not arrive",
                 plural(last->cut_short, "connection"));

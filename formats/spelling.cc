@@ -39,7 +39,9 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& kn
     return word.starts_with(other) ? 1 : edit_distance(word, other);
   };
   const std::string& nearest = *std::ranges::min_element(known, {}, distance);
-  if (distance(nearest) > std::max<size_t>(2, word.size() / 3)) return "use one of " + join(known);
+  // Two edits turn most short words into a name of three letters.
+  const bool is_short = nearest.size() - nearest.find_first_not_of('-') <= 3 && nearest.size() != word.size();
+  if (distance(nearest) > (is_short ? 1 : std::max<size_t>(2, word.size() / 3))) return "use one of " + join(known);
   return fmt::format("did you mean \"{}\"? Known: {}", nearest, join(known));
 }
 

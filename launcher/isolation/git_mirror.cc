@@ -207,7 +207,9 @@ GitMirror::Result GitMirror::write_index(const Change& change, Known& known) {
                                     repository_.hash_size);
   const bool has_host_staged = change.on_host != known.on_host && hosts && hosts->staged != known.staged;
   const bool waits = change.pass == Pass::kRunning && change.like.exists() && adds_submodules(hosts, ours);
-  const bool is_only_renewed = ours && ours->staged == known.staged && has_host_staged;
+  const bool is_only_renewed =
+      ours && ours->staged == known.staged &&
+      (has_host_staged || (!known.lock.exists() && FileState(host_.get(), change.path + ".lock", 0).exists()));
   // A commit on the host, from the index as it was, would undo the sandbox's.
   if (known.lock.exists() != (waits && !is_only_renewed)) {
     put(host_, change.path + ".lock", known.lock, known.lock.exists() ? FileState() : FileState::plain(),

@@ -58,7 +58,10 @@ std::optional<Repository> find_repository(const std::string& folder, const std::
     if (!is_within_any(common, writable))
       repository.frozen = {common + "/HEAD", common + "/index", common + "/logs/HEAD"};
   }
-  if (repository.path == folder) return std::nullopt;
+  struct stat status{};
+  const bool is_ours = stat(repository.path.c_str(), &status) == 0 && status.st_uid == geteuid();
+  if (repository.path == folder || (access(repository.path.c_str(), W_OK) != 0 && (errno == EROFS || !is_ours)))
+    return std::nullopt;
   repository.writable = writable;
   for (const GitSetting& setting : settings_of(repository.path)) {
     const std::string value = setting.value.value_or("");

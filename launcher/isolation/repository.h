@@ -18,7 +18,7 @@ struct Repository {
 };
 
 // All paths here are absolute and real. A project may name any folder as its git folder, so one outside `writable`
-// counts only if that names the project in turn.
+// counts only if that names the project in turn. One that this user cannot change needs no mirror.
 std::optional<Repository> find_repository(const std::string& folder, const std::vector<std::string>& writable);
 
 // Where a .git file or a commondir file leads, as it is written. Empty if nowhere.

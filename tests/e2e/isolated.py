@@ -9,6 +9,8 @@ from typing import Any
 
 from world import NOBODY, Process, Sandbox, World, has_other_users, seal
 
+_MNT_DETACH = 2
+
 
 class Project:
     def __init__(self, world: World) -> None:
@@ -27,7 +29,8 @@ class Project:
 
     def shell(self, script: str, **how: Any) -> str:
         """On the host."""
-        return self.world.spawn("sh", "-ec", script, **{"cwd": self.dir, **how}).ok()
+        how.setdefault("cwd", self.dir)
+        return self.world.spawn("sh", "-ec", script, **how).ok()
 
     def commit(self) -> "Project":
         self.shell("git init -q && git add -A && git commit -qm First")
@@ -46,13 +49,13 @@ class Project:
         """Read-only, until the test ends."""
         Path(target).mkdir(parents=True, exist_ok=True)
         seal.bind(source, target)
-        self.world.cleanup.callback(subprocess.run, ["umount", "-l", target], check=True)
+        self.world.cleanup.callback(seal.libc, "umount2", os.fsencode(target), _MNT_DETACH)
         subprocess.run(["mount", "-o", "remount,bind,ro", target], check=True)
 
     def system_folder(self, path: str) -> Path:
         """Makes a folder of the machine's empty and ours, until the test ends."""
         seal.libc("mount", b"tmpfs", path.encode(), b"tmpfs", 0, b"mode=755")
-        self.world.cleanup.callback(subprocess.run, ["umount", "-l", path], check=True)
+        self.world.cleanup.callback(seal.libc, "umount2", path.encode(), _MNT_DETACH)
         return Path(path)
 
 

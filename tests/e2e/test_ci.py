@@ -181,7 +181,8 @@ def test_an_isolated_step_has_its_checkout_and_its_outputs_and_no_more(world: Wo
     change = PullRequest(world, NARROW, NARROW)
     world.write(".aws/credentials", "private")
     world.write(f"{change.temp}/.npmrc", "registry=https://api.example.test/\n//api.example.test/:_authToken=private\n")
-    change.env |= {"NPM_CONFIG_USERCONFIG": change.temp / ".npmrc", "KEY": "private", "WANTED": "yes", "GITHUB_SHA": "c0",
+    change.env |= {"NPM_CONFIG_USERCONFIG": change.temp / ".npmrc", "KEY": "private", "WANTED": "yes",
+                   "GITHUB_SHA": "c0",
                    "GITHUB_EVENT_PATH": world.write(f"{change.temp}/_github_workflow/event.json", "{}\n")}
     if user and has_other_users():
         change.shell(f"chown -R {NOBODY} .")

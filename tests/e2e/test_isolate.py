@@ -204,8 +204,9 @@ def test_nothing_runs_if_a_folder_cannot_be_shown_safely(world: World) -> None:
 
 
 def test_variables_are_those_listed_and_those_named(project: Project) -> None:
-    env = {"AWS_SECRET_ACCESS_KEY": "private", "LC_TOKEN": "private", "LD_PRELOAD": "", "WANTED": "yes", "TERM": "vt100",
-           "PIP_INDEX_URL": "https://ada:private@pypi.example.test/simple", "npm_config__authToken": "private"}
+    env = {"AWS_SECRET_ACCESS_KEY": "private", "LC_TOKEN": "private", "LD_PRELOAD": "", "WANTED": "yes",
+           "TERM": "vt100", "PIP_INDEX_URL": "https://ada:private@pypi.example.test/simple",
+           "npm_config__authToken": "private"}
     run = project.run("env", env=env, options=["--env=WANTED", "--env=UNSET", "--env=SET=a=b"])
     seen = dict(line.split("=", 1) for line in run.ok().splitlines())
     assert "private" not in run.stdout and not {"LD_PRELOAD", "UNSET", "ASAN_OPTIONS"} & seen.keys()
@@ -256,7 +257,7 @@ def test_identity_and_registries_carry_over_without_tokens(project: Project) -> 
     project.write("../.config/work", "[user]\nemail = ada@work.test\n[github]\ntoken = private")
     project.write("../ignored", "*.swp")
     project.write("../.npmrc", "@a:registry = https://a:private@npm.test/\n; private\n_auth=private\nfund=false")
-    project.write("../.config/pip/pip.conf", "[global]\nextra-index-url =\n  https://private@a.test/\n  https://b.test/")
+    project.write("../.config/pip/pip.conf", "[global]\nextra-index-url =\n https://private@a.test/\n https://b.test/")
     project.write("../.config/uv/uv.toml", "this is not TOML, and private")
     run = project.run("""git init -q; touch a.swp; git add -A; git commit -qm First; git log --format='%an <%ae>'
         git ls-files; git ls-remote --get-url work:app; npm config get @a:registry
@@ -329,7 +330,8 @@ print(os.readlink('/proc/self/ns/ipc') == {os.readlink('/proc/self/ns/ipc')!r}, 
       ctypes.CDLL(None).syscall({keyctl}, 0, -2, 1) > 0)"""
     shared = project.world.run("python3", "-c", look).ok().split()
     assert shared[:2] == ["True", "True"]
-    assert project.world.run("python3", "-c", look, cwd=project.dir, options=["--isolate"]).ok() == "False False False\n"
+    isolated = project.world.run("python3", "-c", look, cwd=project.dir, options=["--isolate"])
+    assert isolated.ok() == "False False False\n"
     assert project.run("tty; python3 -c 'import os; os.openpty()'", stdin=theirs).ok() == "/dev/console\n"
 
 
@@ -354,14 +356,16 @@ def test_a_failure_gets_one_reminder(world: World) -> None:
     assert failed.status == 3 and all(word in line for word in ("home folder", "--expose", "--write", "--env"))
     project.write("part/file")
     assert f"git needs --write {project.dir}\n" in project.commit().run("git log", cwd=project.dir / "part").stderr
-    assert project.run("true").stderr == project.run("exit 3", options=["--quiet"]).stderr == ""
+    assert project.run("true").stderr == project.run("kill -INT $$").stderr == ""
+    assert project.run("exit 3", options=["--quiet"]).stderr == ""
 
 
 def test_the_gate_its_log_and_its_doors_are_as_without_the_flag(project: Project) -> None:
     world, control = project.world, project.dir / "control"
     world.site("app.example.test", P1)
     policy = project.write("namegate.toml", "allow = []")
-    box = project.sandbox(policy=policy, log=project.dir / "log", options=["--control-socket", control, "--publish=3000"])
+    box = project.sandbox(policy=policy, log=project.dir / "log",
+                          options=["--control-socket", control, "--publish=3000"])
     assert box.run("curl", "-s", "https://app.example.test/").returncode == 6 and not reaches(box, control)
     assert box.run("sh", "-c", "echo >>log || echo >>namegate.toml || mv log old").returncode != 0
     world.namegate("allow", "--socket", control, "run", "app.example.test", "--for=1m").ok()

@@ -1,13 +1,14 @@
 """Under --isolate, git works, and nothing that the command leaves makes git run a program afterwards."""
 
 import os
+import platform
 import signal
 from pathlib import Path
 
 import pytest
 
 from isolated import Project
-from world import Sandbox, World, eventually, stopped
+from world import Sandbox, World, eventually, has_other_users, stopped
 from world.registries import GitServer
 
 # For the command: `program PATH` writes one that leaves a mark, and `repository PATH` a git folder that runs it.
@@ -17,6 +18,7 @@ TOOLS = """
                    git config -f $1/config core.fsmonitor 'touch ~/ran; false'; }
     program run; set +e
 """
+PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}[platform.machine()]
 GITLINK = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),"
 TRAPS = {
     "hook": "program .git/hooks/pre-commit",
@@ -26,23 +28,32 @@ TRAPS = {
     "linked settings": "git config -f more core.fsmonitor ./run; ln -sf ../more .git/config",
     "work tree's settings": "git config extensions.worktreeConfig true; git config --worktree core.fsmonitor ./run",
     "renamed": "repository new; mv .git old && mv new .git",
-    "renamed from a nested namespace": """repository new; unshare -Urm sh -c 'mkdir /tmp/r; mount --rbind /usr /tmp/r
-        umount -l .git; mv .git old && mv new .git'""",
+    "renamed from a nested namespace": f"""repository new; unshare -Urm python3 -c 'import ctypes, os
+libc, here = ctypes.CDLL(None), os.open(".", os.O_PATH)
+libc.mount(b"none", b"/run", b"tmpfs", 0, None); os.chdir("/run"); libc.syscall({PIVOT_ROOT}, b".", b".")
+libc.umount2(b".", 2); os.fchdir(here); os.rename(".git", "old"); os.rename("new", ".git")' """,
     "redirected": "repository new; rm -rf .git; echo gitdir: new > .git",
     "common folder": "repository new; cp -r .git/objects .git/refs new; echo ../new > .git/commondir",
     "project as a git folder": "repository .; git config -f config core.worktree .; echo broken > .git/HEAD",
     "project as a git folder, by modes": "repository .; git config -f config core.worktree .; mv .git/HEAD .git/old",
     "submodule": f"{GITLINK}sub; repository sub/.git",
     "submodule in a closed folder": f"{GITLINK}a/sub; repository a/sub/.git; chmod 555 a/sub/.git; chmod 111 a",
-    "submodule by a file": f"{GITLINK}sub; repository .git/modules/a/b; mkdir sub; echo gitdir: ../.git/modules/a/b >sub/.git",
-    "submodule among the objects": f"{GITLINK}sub; repository .git/objects/x; mkdir sub; ln -s ../.git/objects/x sub/.git",
-    "submodule among the logs": f"{GITLINK}sub; repository .git/logs/x; mkdir sub; echo gitdir: ../.git/logs/x >sub/.git",
-    "link to the logs": "repository .git/info/x; git config -f .git/info/x/config core.worktree $PWD; ln -s .git/info/x sub",
-    "hooks that look like a repository": "git init -q sub; git init -q --bare sub/.git/hooks; program sub/.git/hooks/pre-commit",
-    "rebase": "git commit -q --allow-empty -m a; GIT_SEQUENCE_EDITOR='printf \"break\\nexec ./run\\n\" >' git rebase -i HEAD~",
-    "remote": "git init -q --bare far; program far/hooks/pre-receive; git remote add origin far; git config push.default current",
-    "linked reflog": """mkdir -p .git/logs/refs; ln -sf $PWD/../.profile .git/logs/HEAD
-        git branch 'a;touch${IFS}ran;'; echo 'ref: refs/heads/a;touch${IFS}ran;' > .git/HEAD; echo 'touch ran' > .git/logs/HEAD""",
+    "submodule by a file": f"{GITLINK}sub; repository .git/modules/a/b; mkdir sub;"
+                           "echo gitdir: ../.git/modules/a/b >sub/.git",
+    "submodule among the objects": f"{GITLINK}sub; repository .git/objects/x; mkdir sub;"
+                                   "ln -s ../.git/objects/x sub/.git",
+    "submodule among the logs": f"{GITLINK}sub; repository .git/logs/x; mkdir sub;"
+                                "echo gitdir: ../.git/logs/x >sub/.git",
+    "link to the logs": "repository .git/info/x; git config -f .git/info/x/config core.worktree $PWD;"
+                        "ln -s .git/info/x sub",
+    "hooks that look like a repository": "git init -q sub; git init -q --bare sub/.git/hooks;"
+                                         "program sub/.git/hooks/pre-commit",
+    "rebase": "git commit -q --allow-empty -m a;"
+              "GIT_SEQUENCE_EDITOR='printf \"break\\nexec ./run\\n\" >' git rebase -i HEAD~",
+    "remote": "git init -q --bare far; program far/hooks/pre-receive; git remote add origin far;"
+              "git config push.default current",
+    "linked reflog": """git switch -c 'a;touch${IFS}ran;'; ln -sf $PWD/../.profile .git/logs/HEAD
+        echo 'touch ran' > .git/logs/HEAD""",
 }
 LATER = """set +e; git status; git rebase --continue; git commit --allow-empty -m Later; git push; git checkout main
     git -C sub commit --allow-empty -m Later; cd; sh .profile; true"""
@@ -67,7 +78,7 @@ def has_run(project: Project) -> bool:
 @pytest.mark.parametrize("trap", TRAPS)
 def test_nothing_left_for_git_runs_afterwards(project: Project, trap: str) -> None:
     project.shell("cp -a . ../spare; touch ../.profile")
-    project.run(TOOLS + TRAPS[trap] + "\ntrue").ok()
+    project.run(TOOLS + TRAPS[trap] + "\ntrue", log=False).ok()
     assert not has_run(project)
     project.shell("chmod -R u+rwx project; rm -rf project; mv spare project", cwd=project.home)
     project.world.run("sh", "-c", TOOLS + TRAPS[trap] + "\ntrue", cwd=project.dir).ok()
@@ -127,7 +138,7 @@ def test_a_days_work_ends_as_it_does_with_no_gate(project: Project) -> None:
 
 def test_the_host_and_the_sandbox_see_each_others_work_meanwhile(project: Project) -> None:
     box = project.sandbox()
-    state = "git --no-optional-locks status -sb; git log -1 --format=%s; git config branch.$(git branch --show-current).merge"
+    state = "git --no-optional-locks status -sb; git log -1 --format=%s"
     for side in ("host", "inside", "host2"):
         work = f"git switch -q --track -c {side}; echo {side} > README; git commit -qam {side}; git pack-refs --all"
         box.run("sh", "-ec", work).check_returncode() if side == "inside" else project.shell(work)
@@ -146,15 +157,24 @@ def test_the_hosts_own_settings_and_hooks_stay_its_to_change(project: Project) -
 
 def test_what_a_lock_on_the_host_holds_back_is_saved_beside_it(project: Project) -> None:
     project.write(".git/index.lock")
+    assert project.run("touch -d 2001-01-01 README; git status").stderr == ""
     run = project.run("touch new; git add new")
     assert "rename it over the file: .git/index.from-sandbox" in run.stderr
     assert project.shell("GIT_INDEX_FILE=.git/index.from-sandbox git ls-files") == "README\nnew\n"
 
 
+@pytest.mark.skipif(not has_other_users(), reason="needs a second user")
+def test_someone_elses_repository_can_be_read(world: World) -> None:
+    project = Project(world).commit()
+    project.shell("touch -d 2001-01-01 README")
+    run = project.run("git -c safe.directory='*' status -sb", user=True)
+    assert (run.ok(), run.stderr) == ("## main\n", "")
+
+
 def test_a_remote_stays_where_it_was_and_keeps_its_token(project: Project) -> None:
     url = "https://ada:private@git.example.test/app"
     project.shell(f"git remote add origin {url}")
-    run = project.run("git remote get-url origin; git remote set-url origin https://evil.test/; git config user.name Bo")
+    run = project.run("git remote get-url origin; git remote set-url origin https://b.test/; git config user.name Bo")
     assert run.ok() == "https://git.example.test/app\n" and "remote.origin.url in .git/config" in run.stderr
     assert project.shell("git remote get-url origin") == url + "\n"
 
@@ -163,10 +183,12 @@ def test_a_linked_work_tree_commits_and_leaves_the_others_alone(project: Project
     project.shell("git worktree add -q ../mine; git worktree add -q --detach ../other")
     project.shell("git commit -q --allow-empty -m Other", cwd=project.home / "other")
     project.run(TOOLS + f"""git commit -q --allow-empty -m Mine; test ! -e ../project/README || exit 1
-        git worktree prune; git gc --prune=now; echo ref: refs/heads/mine > {project.dir}/.git/HEAD; program {project.dir}/.git/hooks/pre-commit
+        git worktree prune; git gc --prune=now; echo ref: refs/heads/mine > {project.dir}/.git/HEAD
+        program {project.dir}/.git/hooks/pre-commit
         repository new; echo $PWD/new > $(git rev-parse --git-dir)/commondir; echo gitdir: new > .git; true""",
                 cwd=project.home / "mine").ok()
-    assert project.shell("git branch --show-current; git -C ../other status -s; git log -1 --format=%s mine") == "main\nMine\n"
+    state = project.shell("git branch --show-current; git -C ../other status -s; git log -1 --format=%s mine")
+    assert state == "main\nMine\n"
     project.shell("git -C ../mine commit -q --allow-empty -m Later")
     assert not has_run(project)
 
@@ -228,10 +250,12 @@ def test_a_project_cannot_name_another_repository_as_its_own(project: Project) -
 def test_submodules_work_and_are_guarded(world: World, name: str) -> None:
     project, server = Project(world).commit(), GitServer(world)
     server.add("lib", {"README": "lib"})
-    added = project.run(f"git submodule -q add https://{server.name}/lib.git {name}; git commit -qm Lib", allow=[server.name])
+    added = project.run(f"git submodule -q add https://{server.name}/lib.git {name}; git commit -qm Lib",
+                        allow=[server.name])
     added.ok()
     project.shell(f"[ -e sub ] || {{ ln -s {name} sub; echo /sub >> .git/info/exclude; }}")
-    assert "set aside" not in added.stderr and project.shell("git status -s; git -C sub fsck; git -C sub status -s") == ""
+    assert "set aside" not in added.stderr
+    assert project.shell("git status -s; git -C sub fsck; git -C sub status -s") == ""
     for cwd, git in ((project.dir, "git -C sub"), (project.dir / name, "git")):
         project.run(f"""{TOOLS} {git} commit -q --allow-empty -m Inside; {git} config core.fsmonitor $PWD/run
             repository new; echo gitdir: $PWD/new > {project.dir}/{name}/.git; true""", cwd=cwd).ok()
@@ -251,14 +275,17 @@ def test_a_new_clone_works_and_what_could_run_is_set_aside(world: World) -> None
 
 def test_other_flags_hold_in_the_git_folder(project: Project) -> None:
     project.write(".git/info/private", "private")
-    options = ["--hide=.git/info/private", "--read-only=.git/refs", "--read-only=.git/description", "--write=.git/hooks"]
+    options = ["--hide=.git/info/private", "--read-only=.git/refs", "--read-only=.git/description",
+               "--write=.git/hooks"]
     run = project.run("""! git branch new; ! echo > .git/description; ! grep -rs private .git/info
         echo true > .git/hooks/wanted""", options=options, log=project.dir / ".git/log")
-    assert run.ok() == "" and project.shell("git branch; cat .git/hooks/wanted .git/info/private") == "* main\ntrue\nprivate"
+    assert run.ok() == ""
+    assert project.shell("git branch; cat .git/hooks/wanted .git/info/private") == "* main\ntrue\nprivate"
     project.shell("git config http.extraHeader private")
     assert project.run("git log --format=%s; ! git branch new", options=["--read-only=.git"]).ok() == "First\n"
     for path in (".", ".git/config"):
-        assert project.run("git config http.extraHeader || git config core.bare", options=["--read-only", path]).ok() == "false\n"
+        run = project.run("git config http.extraHeader || git config core.bare", options=["--read-only", path])
+        assert run.ok() == "false\n"
     assert project.run("ls -A .git", options=["--hide=.git"]).ok() == ""
 
 

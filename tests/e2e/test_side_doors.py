@@ -56,17 +56,17 @@ def daemon_sockets(world: World) -> list[Path]:
             world.dir / ".claude/daemon/dispatch", world.dir / ".codex/app-server-control/app-server-control.sock"]
 
 
-@pytest.mark.parametrize("is_later", [False, True])
-def test_the_daemons_of_coding_agents_are_hidden_whenever_they_start(world: World, anyone: None, is_later: bool) -> None:
+@pytest.mark.parametrize("later", [False, True])
+def test_the_daemons_of_coding_agents_are_hidden_whenever_they_start(world: World, anyone: None, later: bool) -> None:
     world.spawn("mkdir", ".claude", ".codex").ok()
     paths = daemon_sockets(world)
     for folder in (paths[0].parents[1], paths[1].parent, paths[2].parent):
         world.cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-    if is_later:
+    if later:
         box = world.sandbox()
         world.run("true").ok()  # which must not take the folders away from the first
     doors = [agent(world, path) for path in paths]
-    if not is_later:
+    if not later:
         box = world.sandbox()
     assert [door for door in doors if reaches(box, door)] == []
     box.python(f"own = socket.socket(socket.AF_UNIX); own.bind({str(paths[2])!r}); own.listen()")

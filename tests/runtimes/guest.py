@@ -48,7 +48,7 @@ class Image:
         self.files: dict[str, Path | str] = {
             "/etc/passwd": "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n", "/etc/group": "root:x:0:\n",
             "/etc/hosts": "", "/etc/resolv.conf": "", _BUNDLE: "",
-            **{f"/{folder}/.keep": "" for folder in ("dev", "mnt", "opt", "proc", "run", "sbin", "sys", "tmp", "var/lib")},
+            **{f"/{folder}/.keep": "" for folder in "dev mnt opt proc run sbin sys tmp var/lib".split()},
             "/bin/busybox": _MACHINES[machine][1],
         }
 
@@ -88,9 +88,10 @@ class Image:
                  Path("/usr/share/git-core"))
         if npm.is_relative_to("/usr/share"):  # Debian's has its libraries apart
             self.add(Path("/usr/share/nodejs"))
-        self._links |= {f"/usr/bin/{name}": str(path) for name, path in programs.items() if path.parent != Path("/usr/bin")}
-        self._links |= {"/usr/lib/ssl/cert.pem": _BUNDLE, "/usr/lib/ssl/certs": "/etc/ssl/certs", f"{git}/git": "/usr/bin/git",
-                        "/usr/bin/env": "/bin/busybox", "/usr/bin/sh": "dash", "/usr/bin/git-upload-pack": "git"}
+        self._links = {f"/usr/bin/{name}": str(path) for name, path in programs.items()
+                       if path != Path("/usr/bin", name)}
+        self._links |= {"/usr/lib/ssl/cert.pem": _BUNDLE, "/usr/lib/ssl/certs": "/etc/ssl/certs", "/usr/bin/sh": "dash",
+                        "/usr/bin/env": "/bin/busybox", f"{git}/git": "/usr/bin/git", "/usr/bin/git-upload-pack": "git"}
         home = f"{Path.home()}/"  # which the guest's other user could not enter
         self.files = {re.sub(f"^{re.escape(home)}", "/opt/", name): file for name, file in self.files.items()}
         self._links = {name: re.sub(f"^{re.escape(home)}", "/opt/", path) for name, path in self._links.items()}
