@@ -70,8 +70,9 @@ void GitMirror::list(const Fd& side, const std::string& folder, Listing& into) {
   if (has_head && watched_.size() < bound::kWatchedGitFolders && !watched_.contains({side.get(), folder})) {
     fcntl(opened.get(), F_NOTIFY, DN_CREATE | DN_DELETE | DN_RENAME | DN_MODIFY | DN_MULTISHOT);
     watched_[{side.get(), folder}] = std::move(opened);
+  } else {
+    opened.reset();
   }
-  opened.reset();
   for (const std::string& path : below) list(side, path, into);
 }
 

@@ -16,7 +16,7 @@
 namespace ng {
 namespace {
 
-void close_all_but(std::set<int> kept) {
+void close_all_but(const std::set<int>& kept) {
   unsigned next = 0;
   for (const unsigned fd : kept) {
     if (fd > next) close_range(next, fd - 1, 0);
