@@ -138,7 +138,7 @@ def test_a_days_work_ends_as_it_does_with_no_gate(project: Project) -> None:
 
 def test_the_host_and_the_sandbox_see_each_others_work_meanwhile(project: Project) -> None:
     box = project.sandbox()
-    state = "git --no-optional-locks status -sb; git log -1 --format=%s"
+    state = "git --no-optional-locks status -sb; git log -1 --format=%s; cat .git/packed-refs; git config -l | grep ^b"
     for side in ("host", "inside", "host2"):
         work = f"git switch -q --track -c {side}; echo {side} > README; git commit -qam {side}; git pack-refs --all"
         box.run("sh", "-ec", work).check_returncode() if side == "inside" else project.shell(work)
