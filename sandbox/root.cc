@@ -118,8 +118,8 @@ class Stage {
                                        {"/dev/ptmx", "pts/ptmx"}}) {
       must(symlink(target, staged(name).c_str()), "make the sandbox's /dev");
     }
-    make_read_only(Fd(open(staged("/dev").c_str(), O_PATH | O_CLOEXEC)).get(),
-                   "/dev");                              // or root could change their modes
+    // Or root could change their modes.
+    make_read_only(Fd(open(staged("/dev").c_str(), O_PATH | O_CLOEXEC)).get(), "/dev");
     mount_attr writable{.attr_clr = MOUNT_ATTR_RDONLY};  // the folder itself, for the places in it
     must(mount_setattr(AT_FDCWD, staged("/dev").c_str(), 0, &writable, sizeof writable), "make the sandbox's /dev");
     mkdir(staged("/dev/pts").c_str(), 0755);
