@@ -159,6 +159,8 @@ class ProjectWalk {
         if (!folder.is_mirrored || folder.git_folders.empty() ||
             !is_shared_git_folder(inner.path.substr(folder.git_folders.back() + 1)))
           continue;
+        // A linked work tree has few refs of its own, and a mount there would keep git from removing it.
+        if (parent_of(folder.path.substr(0, folder.git_folders.back())).ends_with("/worktrees")) continue;
         inner.is_mirrored = false;
         sight(Sighting::kSharedFolder);
       } else if (strcasecmp(name.c_str(), ".git") == 0) {

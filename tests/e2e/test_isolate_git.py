@@ -123,6 +123,7 @@ WORK = ["git switch -qc topic; echo topic > README; git commit -qam Topic; git s
         "echo both > README; git add README; git -c core.editor=true rebase --continue",
         "echo later > README; git stash -q; git gc -q; git branch -qD hooks/config; git switch -q main",
         "git worktree add -q ./tree feature; git -C tree commit -q --allow-empty -m Tree; git stash drop -q",
+        "git -C tree update-ref refs/worktree/own HEAD",
         "git worktree remove tree; git sparse-checkout set docs; git config pull.rebase true"]
 STATE = "git status -sb; git log --all --format='%s %D'; git worktree list | wc -l; git config -l --local; git fsck"
 
