@@ -39,6 +39,8 @@ Wording wording(Reason reason) {
     case kBadCertificate: return {"bad_certificate", "the server's certificate could not be verified"};
     case kUntrustedByClient: return {"untrusted_by_client", "the client does not trust the sandbox's CA"};
     case kBadResponse: return {"bad_response", "the server's response could not be passed on safely"};
+    case kNotInLock: return {"not_in_lock", "it is not in the lock file"};
+    case kHashMismatch: return {"hash_mismatch", "its bytes do not have the hash that the lock file lists"};
     case kPinLimit: return {"pin_limit", "the sandbox has too many pins"};
     case kConnectionLimit: return {"connection_limit", "the sandbox has too many connections, or opens them too fast"};
     case kWildcardLimit: return {"wildcard_limit", "the sandbox asked for too many new names under wildcards"};
@@ -46,6 +48,7 @@ Wording wording(Reason reason) {
     case kUploadLimit: return {"upload_limit", "the rule's max_upload is spent"};
     case kDoor: return {"door", "the operator opened this port"};
     case kGranted: return {"granted", "the operator allowed it for a while"};
+    case kFetched: return {"fetched", "the lock file lists it"};
     case kNote: return {"note", "it is allowed, but may not work as it would with no gate"};
     case kCutShort: return {"cut_short", "the server did not take all that was sent to it"};
     case kSearchMiss: return {"search_miss", "it was refused, but was only a step along a search list"};
@@ -68,7 +71,7 @@ std::string_view meaning(Reason reason) { return wording(reason).meaning; }
 bool is_block(Reason reason) {
   using enum Reason;
   return reason != kAllowed && reason != kDoor && reason != kGranted && reason != kDialFailed && reason != kNote &&
-         reason != kCutShort && reason != kSearchMiss && reason != kRecordsLost;
+         reason != kFetched && reason != kCutShort && reason != kSearchMiss && reason != kRecordsLost;
 }
 
 }  // namespace ng

@@ -44,6 +44,9 @@ enum class Reason : uint8_t {
   kBadCertificate,
   kUntrustedByClient,
   kBadResponse,
+  // --lock
+  kNotInLock,
+  kHashMismatch,
   // Limits
   kPinLimit,
   kConnectionLimit,
@@ -54,6 +57,7 @@ enum class Reason : uint8_t {
   kDoor,
   kGranted,
   // No decisions
+  kFetched,      // a locked package's file or metadata has crossed
   kNote,         // allowed traffic will not work as it would with no gate; `detail` says why, and what would help
   kCutShort,     // a flow was ended with bytes that its server had not taken
   kSearchMiss,   // a refused lookup that was only a step along a search list
@@ -80,6 +84,18 @@ struct Event {
   std::optional<Port> client;  // the port in the sandbox that it came from
   std::string program;         // that had that port. The reporter fills in this and the next
   bool quiet = false;          // a block that the policy's `quiet` covers
+
+  std::string package;  // under --lock, as a package URL: "pkg:npm/left-pad@1.3.0"
+
+  struct Download {
+    bool metadata = false;
+    bool whole = false;
+    std::string digest;  // the lock file's, if the bytes matched it: "sha512:HEX"
+    uint64_t bytes = 0;
+
+    bool operator==(const Download&) const = default;
+  };
+  std::optional<Download> download;  // with kFetched
 
   struct Traffic {
     uint64_t sent = 0;

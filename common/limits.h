@@ -40,6 +40,20 @@ inline constexpr size_t kReviewSteps = 200000000;  // for check and diff, in one
 inline constexpr size_t kLogLineBytes = 64 << 10;
 inline constexpr size_t kReportRows = 100000;
 
+// --lock
+inline constexpr size_t kLockFiles = 256;
+inline constexpr size_t kLockBytes = 256 << 20;    // of one lock file
+inline constexpr size_t kLockedPackages = 250000;  // in one lock file, and in all together
+inline constexpr size_t kLockedFiles = 1000000;    // the same
+inline constexpr size_t kLockExtras = 1024;
+inline constexpr size_t kLockedRegistries = 256;
+inline constexpr size_t kPackageNameBytes = 512;       // also of a version
+inline constexpr size_t kLinkBytes = 8 << 10;          // of a URL in a lock file, an index or a redirect
+inline constexpr size_t kLearnedLinkBytes = 32 << 20;  // from indexes and redirects, and as much again of older ones
+inline constexpr size_t kUserNameBytes = 128;          // beside a secret, in HTTP Basic to a locked registry
+inline constexpr size_t kAdvisoryFiles = 2000000;
+inline constexpr size_t kAdvisoryBytes = 256 << 20;  // of each
+
 // The loop
 inline constexpr int kWorkPerTurn = 64;     // packets taken from one socket before others get a turn
 inline constexpr int kAcceptsPerTurn = 16;  // the same for connections, which cost several times as much

@@ -117,6 +117,13 @@ std::string log_line(const Event& event, std::string_view sandbox, uint64_t coun
   text("method", event.method);
   text("path", event.path);
   text("secret", event.secret);
+  text("package", event.package);
+  if (const auto& download = event.download) {
+    text("content", download->metadata ? "metadata" : "file");
+    line += fmt::format(R"(,"whole":{},"verified":{})", download->whole, !download->digest.empty());
+    text("digest", download->digest);
+    number("size", download->bytes);
+  }
   text("program", event.program);
   text("detail", event.detail);
   if (event.quiet) line += R"(,"quiet":true)";
