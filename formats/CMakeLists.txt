@@ -9,6 +9,21 @@ namegate_library(formats
     import_lines.cc
     import_squid.cc
     import_yaml.cc
+    lock/advisories.cc
+    lock/bun.cc
+    lock/cargo.cc
+    lock/entries.cc
+    lock/go_sum.cc
+    lock/lock_file.cc
+    lock/npm.cc
+    lock/npm_entry.cc
+    lock/osv.cc
+    lock/pnpm.cc
+    lock/python.cc
+    lock/requirements.cc
+    lock/tree.cc
+    lock/versions.cc
+    lock/yarn.cc
     policy_file.cc
     preset.cc
     private_flag.cc
