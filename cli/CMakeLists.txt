@@ -22,13 +22,16 @@ namegate_library(cli
     policy/report.cc
     policy/report_fixes.cc
     policy/report_page.cc
+    policy/report_tables.cc
     policy/table.cc
     run.cc
     run_command.cc
   LINKS daemon review)
 
 add_executable(namegate main.cc)
-target_compile_definitions(namegate PRIVATE NAMEGATE_VERSION="${PROJECT_VERSION}")
+foreach(target cli namegate)
+  target_compile_definitions(${target} PRIVATE NAMEGATE_VERSION="${PROJECT_VERSION}")
+endforeach()
 target_link_libraries(namegate PRIVATE cli)
 if(NAMEGATE_LINK STREQUAL static)
   target_compile_definitions(namegate PRIVATE NAMEGATE_STATIC)

@@ -24,6 +24,7 @@ namegate_library(formats
     lock/tree.cc
     lock/versions.cc
     lock/yarn.cc
+    package_url.cc
     policy_file.cc
     preset.cc
     private_flag.cc

@@ -33,6 +33,33 @@ std::optional<uint64_t> log_number(const nlohmann::json& object, const char* key
   return std::min(found->get<uint64_t>(), kLargestNumber);
 }
 
+// Whole if the gate wrote it, and otherwise marked as cut, so that no rule or flag is made from a part.
+std::string log_text_or_cut(const nlohmann::json& object, const char* key, size_t most, const char* mark) {
+  std::string text = log_text(object, key, bound::kLogLineBytes);
+  if (text.size() > most) text.replace(most, std::string::npos, mark);
+  return text;
+}
+
+bool log_flag(const nlohmann::json& object, const char* key) { return object.contains(key) && object[key] == true; }
+
+bool is_log_digest(std::string_view text) {
+  for (const auto& [prefix, digits] :
+       {std::pair<std::string_view, size_t>("sha1:", 40), {"sha256:", 64}, {"sha384:", 96}, {"sha512:", 128}}) {
+    if (text.starts_with(prefix) && text.size() == prefix.size() + digits)
+      return text.find_first_not_of("0123456789abcdef", prefix.size()) == std::string_view::npos;
+  }
+  return false;
+}
+
+Event::Download log_download(const nlohmann::json& object) {
+  const bool whole = log_flag(object, "whole");
+  const std::string digest = log_text(object, "digest");
+  return {.metadata = log_text(object, "content") == "metadata",
+          .whole = whole,
+          .digest = whole && log_flag(object, "verified") && is_log_digest(digest) ? digest : "",
+          .bytes = log_number(object, "size").value_or(0)};
+}
+
 // RFC 3339. namegate writes UTC, and a log shipper may have rewritten it.
 std::optional<int64_t> log_time(const std::string& text) {
   tm parts{};
@@ -63,11 +90,9 @@ std::optional<LogRecord> LogRecord::parse(std::string_view line) {
                                   {"secret", &record.secret}}) {
     *into = log_text(object, key);
   }
-  record.path = log_text(object, "path", bound::kLogLineBytes);
-  // Whole if the gate wrote it, and otherwise marked as cut, so that no rule is made from a part.
-  if (constexpr size_t kMost = 4 * bound::kShownPathBytes; record.path.size() > kMost)
-    record.path.replace(kMost, std::string::npos, "...");
-  record.quiet = object.contains("quiet") && object["quiet"] == true;
+  record.path = log_text_or_cut(object, "path", 4 * bound::kShownPathBytes, "...");
+  record.package = log_text_or_cut(object, "package", 8 * bound::kPackageNameBytes, " ...");
+  record.quiet = log_flag(object, "quiet");
   const std::string verdict = log_text(object, "verdict");
   if (verdict != "allow" && verdict != "deny" && !record.is_gap()) return std::nullopt;
   record.allowed = verdict == "allow";
@@ -85,12 +110,19 @@ std::optional<LogRecord> LogRecord::parse(std::string_view line) {
   record.ends_flow = object.contains("bytes_sent");
   record.sent = log_number(object, "bytes_sent").value_or(0);
   record.received = log_number(object, "bytes_received").value_or(0);
+  if (record.allowed && record.reason == "fetched") record.download = log_download(object);
   return record;
 }
 
 std::optional<Event> LogRecord::event() const {
-  Event event{
-      .name = name, .address = address, .port = port, .rule = rule, .detail = detail, .method = method, .path = path};
+  Event event{.name = name,
+              .address = address,
+              .port = port,
+              .rule = rule,
+              .detail = detail,
+              .method = method,
+              .path = path,
+              .package = package};
   for (const Layer each : {Layer::kDns, Layer::kTls, Layer::kHttp}) {
     if (text_of(each) == layer) event.layer = each;
   }

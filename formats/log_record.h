@@ -14,7 +14,7 @@ namespace ng {
 struct LogRecord {
   int64_t time = 0;  // seconds since 1970
   bool allowed = false;
-  std::string sandbox, layer, reason, name, rule, detail, method, path, secret, program;
+  std::string sandbox, layer, reason, name, rule, detail, method, path, secret, program, package;
   std::optional<Address> address;
   std::optional<Port> port;
   bool quiet = false;
@@ -22,6 +22,7 @@ struct LogRecord {
   bool ends_flow = false;
   uint64_t sent = 0;
   uint64_t received = 0;
+  std::optional<Event::Download> download;  // if the reason is `fetched`. Its digest is well-formed, or empty
 
   static std::optional<LogRecord> parse(std::string_view line);
 

@@ -1,11 +1,13 @@
 #include "formats/log_record.h"
 
 #include "common/text.h"
+#include "formats/package_url.h"
 #include "formats/policy_file.h"
 #include "formats/syntax.h"
 #include "fuzz/fuzz.h"
 #include "policies/remedy.h"
 #include "review/learn.h"
+#include "review/sbom.h"
 #include "review/summary.h"
 
 void ng::fuzz(std::string_view input) {
@@ -15,7 +17,7 @@ void ng::fuzz(std::string_view input) {
     const auto record = LogRecord::parse(line);
     if (!record) continue;
     for (const char c : record->name + record->path + record->method + record->reason + record->layer + record->secret +
-                            record->program) {
+                            record->program + record->package) {
       expect(c >= ' ' && c <= '~');
     }
     // A pattern that is offered reads back as itself, and has no star.
@@ -23,10 +25,17 @@ void ng::fuzz(std::string_view input) {
       const std::string text = text_of(*pattern);
       expect(parse_pattern(text) == *pattern && text.find('*') == std::string::npos);
     }
+    // A flag that is offered has one word for its value, in which a shell finds nothing to do.
+    if (const auto package = PackageUrl::parse(record->package); package && !package->extra_flag().empty()) {
+      const std::string word = package->text();
+      expect(word.find_first_of(" \t\n\"'`$\\;&|<>(){}[]*?#") == std::string::npos);
+      expect(package->extra_flag() == "--lock-extra '" + word + "'" || word.find_first_of("~!") == std::string::npos);
+    }
     summary.add(*record);
     learner.add(*record);
   }
   expect(summary.timeline.size() <= 121);
+  for (const char c : sbom_of(summary, {.random = std::string(16, 'r')})) expect(c == '\n' || (c >= ' ' && c <= '~'));
   // Whatever the log says, what is learned from it is a valid policy of exact names.
   const Policy learned = read_policy({.text = learner.lesson().text});
   for (const Rule& rule : learned.rules) {

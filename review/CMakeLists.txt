@@ -8,6 +8,7 @@ namegate_library(review
     lint.cc
     preset_risks.cc
     regions.cc
+    sbom.cc
     summary.cc
     ways_out.cc
   LINKS PkgConfig::psl formats)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "formats/package_url.h"
 #include "formats/policy_file.h"
 #include "formats/preset.h"
 #include "formats/private_flag.h"
@@ -80,6 +81,7 @@ void Learner::add(const LogRecord& record) {
     missed_.insert("some records were lost, so the policy may lack hosts: learn again with --policy");
     return;
   }
+  if (record.download) return;  // its request has a record of its own
   const bool is_lookup = record.layer == "dns" || !record.port;
   const auto name = Name::parse(record.name);
   // As it would be refused once the policy is enforced.
@@ -88,6 +90,8 @@ void Learner::add(const LogRecord& record) {
                     .port = is_lookup ? std::nullopt : record.port};
   if (record.quiet || !matcher_.quieting(block).empty()) return;
   if (record.reason == "note") return miss(record, record.detail);
+  if (const auto package = PackageUrl::parse(record.package); package && !record.allowed)
+    return miss(record, record.reason + ": " + package->text());
   const bool is_name =
       name && record.name.find_first_not_of("0123456789.", record.name.rfind('.') + 1) != std::string::npos;
   if (is_name && !is_lookup && add_request(*name, record)) return;

@@ -10,7 +10,17 @@ namespace {
 
 constexpr int64_t kTimelineSteps = 120;
 
-void add_up(uint64_t& total, uint64_t more) { total += std::min(more, UINT64_MAX - total); }
+void add_download(Summary::Amount& amount, const LogRecord& record) {
+  add_up(amount.count, record.count);
+  uint64_t bytes = 0;
+  add_up(amount.bytes, __builtin_mul_overflow(record.count, record.download->bytes, &bytes) ? UINT64_MAX : bytes);
+}
+
+Summary::Incidents& incidents_like(Summary& summary, const LogRecord& record) {
+  if (record.allowed) return record.is_note() ? summary.notes : summary.failures;
+  if (record.reason == "hash_mismatch") return summary.mismatches;
+  return record.quiet ? summary.quiet_blocks : summary.blocks;
+}
 
 void add_to_timeline(Summary& summary, const LogRecord& record) {
   summary.first = std::min(summary.first, record.time);
@@ -24,7 +34,8 @@ void add_to_timeline(Summary& summary, const LogRecord& record) {
     }
   }
   Summary::Moment& moment = summary.timeline[record.time - (record.time % summary.step)];
-  if (!record.quiet && !record.is_note()) add_up(record.allowed ? moment.allowed : moment.blocked, record.count);
+  if (record.quiet || record.is_note() || record.download) return;
+  add_up(record.allowed ? moment.allowed : moment.blocked, record.count);
 }
 
 }  // namespace
@@ -40,13 +51,25 @@ void Summary::add(const LogRecord& record) {
     return fits ? &table[key] : nullptr;
   };
   const Destination destination{record.host(), record.layer == "dns" ? std::nullopt : record.port};
+  is_locked = is_locked || record.download || record.reason == "not_in_lock" || record.reason == "hash_mismatch";
+  if (const auto& download = record.download) {  // its request has a record of its own
+    if (download->metadata) return;
+    const Download file{record.package, destination, record.path, download->whole, download->digest};
+    if (Amount* amount = row(downloads, file)) add_download(*amount, record);
+    return;
+  }
   if (!record.allowed || record.is_note() || record.reason == "dial_failed") {
-    Incidents& kind = !record.allowed ? (record.quiet ? quiet_blocks : blocks) : record.is_note() ? notes : failures;
-    const Incident incident{destination,    record.method.empty() ? "" : record.method + " " + record.path,
-                            record.layer,   record.reason,
-                            record.program, record.is_note() ? record.detail : ""};
+    Incidents& kind = incidents_like(*this, record);
+    const Incident incident{.destination = destination,
+                            .request = record.method.empty() ? "" : record.method + " " + record.path,
+                            .layer = record.layer,
+                            .reason = record.reason,
+                            .program = record.program,
+                            .detail = record.is_note() ? record.detail : "",
+                            .package = record.package};
     if (Tally* tally = row(kind, incident)) {
-      if (!tally->first && !record.allowed) tally->first = record.event();
+      if (&kind == &mismatches) mismatched.insert(record.package);
+      if (!tally->first) tally->first = record.event();
       add_up(tally->count, record.count);
     }
     if (!record.ends_flow) return;
@@ -60,6 +83,21 @@ void Summary::add(const LogRecord& record) {
   for (const std::string_view name : split(record.secret, ',')) {
     if (uint64_t* count = row(secrets, std::pair(std::string(name), destination.host))) add_up(*count, record.count);
   }
+}
+
+std::string Summary::Destination::text() const {
+  if (!port) return host;
+  return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + Ports(*port).text();
+}
+
+Summary::Check Summary::check_of(const Download& download) const {
+  if (!download.whole) return mismatched.contains(download.package) ? Check::kMismatch : Check::kCutOff;
+  return download.digest.empty() ? Check::kUnverified : Check::kVerified;
+}
+
+std::string_view text_of(Summary::Check check) {
+  constexpr std::array<std::string_view, 4> kWords{"hash mismatch", "cut off", "not verified", "verified"};
+  return kWords.at(static_cast<size_t>(check));
 }
 
 std::vector<Match> unused_targets(const Summary& summary, const Policy& policy) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
@@ -16,6 +17,7 @@ struct Summary {
     std::string host;
     std::optional<Port> port;  // none for its lookups
 
+    std::string text() const;  // "example.com:443"
     auto operator<=>(const Destination&) const = default;
   };
   struct Use {
@@ -30,6 +32,7 @@ struct Summary {
     std::string reason;
     std::string program;
     std::string detail;  // of a note
+    std::string package;
 
     auto operator<=>(const Incident&) const = default;
   };
@@ -38,12 +41,30 @@ struct Summary {
     std::optional<Event> first;
   };
   using Incidents = std::map<Incident, Tally>;
+  // A package's file, as it arrived.
+  struct Download {
+    std::string package;
+    Destination from;
+    std::string path;
+    bool whole = false;
+    std::string digest;  // if it was verified
+
+    auto operator<=>(const Download&) const = default;
+  };
+  struct Amount {
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+  };
+  enum class Check : uint8_t { kMismatch, kCutOff, kUnverified, kVerified };  // the worst first
   struct Moment {
     uint64_t allowed = 0;
     uint64_t blocked = 0;
   };
 
   std::map<Destination, Use> uses;
+  std::map<Download, Amount> downloads;
+  Incidents mismatches;              // apart from the other blocks, so that no flood of those leaves one out
+  std::set<std::string> mismatched;  // their packages
   Incidents blocks;
   Incidents quiet_blocks;
   Incidents notes;                                                  // with the flows that were cut short
@@ -54,11 +75,19 @@ struct Summary {
   int64_t first = INT64_MAX;
   int64_t last = 0;
   uint64_t records = 0;
-  uint64_t lost = 0;      // by the writer
-  uint64_t left_out = 0;  // here, past bound::kReportRows
+  uint64_t lost = 0;        // by the writer
+  uint64_t left_out = 0;    // here, past bound::kReportRows
+  uint64_t unreadable = 0;  // lines that were no records
+  bool is_locked = false;   // some record is of --lock
 
   void add(const LogRecord& record);
+  Check check_of(const Download& download) const;
 };
+
+std::string_view text_of(Summary::Check check);
+
+// Stops at the largest number.
+inline void add_up(uint64_t& total, uint64_t more) { total += std::min(more, UINT64_MAX - total); }
 
 // The `allow` entries that let nothing of the summary through, in any phase.
 std::vector<Match> unused_targets(const Summary& summary, const Policy& policy);

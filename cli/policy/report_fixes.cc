@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "formats/package_url.h"
 #include "formats/spelling.h"
 #include "gate/wording.h"
 #include "policies/remedy.h"
@@ -13,6 +14,10 @@ namespace ng {
 namespace {
 
 constexpr size_t kFixedRows = 500;  // as many as a table shows
+constexpr std::string_view kToAllow = "to allow it: ";
+constexpr std::string_view kAllowedNow = "the policy allows it now";
+constexpr std::string_view kOnlyLocked = "only downloads of locked packages pass";
+constexpr std::string_view kNoFix = "none: find out why the file and the lock file differ";
 
 Verdict verdict_on(const Event& block, const Matcher& matcher) {
   const Name name = Name::parse(block.name).value_or(Name());
@@ -25,6 +30,19 @@ bool passes_now(const Event& block, const Matcher& matcher) {
   const auto covers = [&](const RequestPattern* each) { return pattern && each->covers(*pattern); };
   return verdict.allowed() &&
          (block.method.empty() || !verdict.limits_requests() || std::ranges::any_of(patterns_of(verdict), covers));
+}
+
+std::string lock_fix(const Event& block) {
+  const auto package = PackageUrl::parse(block.package);
+  const std::string flag = package && (block.method == "GET" || block.method == "HEAD") ? package->extra_flag() : "";
+  return flag.empty() ? std::string(kOnlyLocked) : std::string(kToAllow) + flag;
+}
+
+// The hints for addresses put the name and the rule's ports into a flag as they are.
+bool is_safe_to_paste(const Event& block) {
+  const size_t ports = std::min(block.rule.find(':'), block.rule.size());
+  return block.name.empty() ||
+         (Name::parse(block.name) && block.rule.find_first_not_of(":0123456789,-*/tcpud", ports) == std::string::npos);
 }
 
 }  // namespace
@@ -56,9 +74,12 @@ Fixes::Fixes(const Policy& policy, const Summary::Incidents& blocks) {
 }
 
 std::string Fixes::fix(const Event& block, const Matcher& matcher, bool knows_the_rule) {
+  if (block.reason == Reason::kNotInLock) return lock_fix(block);
+  if ((block.reason == Reason::kPrivateAddress || block.reason == Reason::kNotPinned) && !is_safe_to_paste(block))
+    return "";
   const bool is_request = block.reason == Reason::kRequestNotAllowed;
   const bool by_rules = is_request || block.reason == Reason::kNotAllowed || block.reason == Reason::kWrongPort;
-  if (by_rules && passes_now(block, matcher)) return "the policy allows it now";
+  if (by_rules && passes_now(block, matcher)) return std::string(kAllowedNow);
   Fix fix = fix_for(block, matcher);
   // A new port, or a new rule that takes a wildcard's place, would have none of the unknown rule's conditions.
   if (!knows_the_rule && block.reason == Reason::kWrongPort) {
@@ -72,10 +93,28 @@ std::string Fixes::fix(const Event& block, const Matcher& matcher, bool knows_th
 }
 
 std::string Fixes::words_for(const Summary::Incident& block) const {
+  if (block.reason == text_of(Reason::kHashMismatch)) return std::string(kNoFix);
   const auto found = words_.find(block);
   return found == words_.end() ? "" : found->second;
 }
 
-std::string Fixes::rules() const { return join({rules_.begin(), rules_.end()}, "\n"); }
+Cell Fixes::cell_for(const Summary::Incident& block) const {
+  const std::string words = words_for(block);
+  for (const std::string_view opening :
+       {kToAllow, kAllowedNow, kOnlyLocked, kNoFix, std::string_view("to allow it, add "),
+        std::string_view("connect by an allowed name, or add ")}) {
+    if (words.starts_with(opening)) return Cell::prose(opening, words.substr(opening.size()));
+  }
+  return words;
+}
+
+std::string Fixes::rules(size_t most_bytes) const {
+  std::string text;
+  for (const std::string& rule : rules_) {
+    if (text.size() + rule.size() > most_bytes) return text + "\n# And more; --json has all.\n";
+    text += (text.empty() ? "" : "\n") + rule;
+  }
+  return text;
+}
 
 }  // namespace ng

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "cli/policy/table.h"
 #include "review/summary.h"
 
 namespace ng {
@@ -14,7 +15,8 @@ class Fixes {
   Fixes(const Policy& policy, const Summary::Incidents& blocks);  // the policy may be empty
 
   std::string words_for(const Summary::Incident& block) const;
-  std::string rules() const;  // TOML
+  Cell cell_for(const Summary::Incident& block) const;    // with what is to be pasted set apart
+  std::string rules(size_t most_bytes = SIZE_MAX) const;  // TOML
 
  private:
   std::string fix(const Event& block, const Matcher& matcher, bool knows_the_rule);

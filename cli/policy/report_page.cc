@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ctime>
+#include <array>
 
 namespace ng {
 namespace {
@@ -13,15 +13,31 @@ constexpr std::string_view kPageHead = R"(<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>namegate report</title>
 <style>
-:root { color-scheme: light dark; --line: #8884; --allowed: #3b82c4; --blocked: #d9480f }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.5rem } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem } p { margin: .2rem 0 }
+:root { color-scheme: light dark; --line: #8884; --faint: #59636e; --allowed: #3b82c4; --blocked: #c2410c;
+  --clear: #1a7f37; --alarm: #cf222e }
+@media (prefers-color-scheme: dark) { :root { --faint: #9ba3ad; --blocked: #f0883e; --clear: #3fb950; --alarm: #ff7b72 } }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1rem; color: var(--faint) } h2 { font-size: 1.15rem; margin: 2.2rem 0 .4rem }
+h3 { font-size: 1rem; margin: 1.2rem 0 .4rem } p { margin: .2rem 0 }
+header { border-left: 5px solid var(--mood); background: #8881; padding: .7rem 1rem; border-radius: 4px }
+header b { font-size: 1.25rem; color: var(--mood) } strong { color: var(--alarm) }
+summary { cursor: pointer; margin-bottom: .3rem }
 table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; vertical-align: top; padding: .3rem .8rem .3rem 0; border-bottom: 1px solid var(--line) }
-td { font: 13px/1.5 ui-monospace, monospace; white-space: nowrap }
-.n { text-align: right } .long { white-space: normal; overflow-wrap: anywhere; min-width: 12em }
-svg { width: 100%; height: 9rem; display: block; border-bottom: 1px solid var(--line) }
-.axis { display: flex; justify-content: space-between; font-size: 13px }
+th, td { text-align: left; vertical-align: baseline; padding: .4rem 1rem .4rem 0; border-bottom: 1px solid var(--line) }
+th, .axis, td::before { font-size: 13px; font-weight: normal; color: var(--faint) }
+code, pre { font: 13px/1.5 ui-monospace, monospace; overflow-wrap: anywhere; white-space: pre-wrap }
+td code { display: inline-flex; min-width: 5em; max-width: 36em }
+pre { background: #8881; padding: .7rem 1rem; border-radius: 4px; margin: 0 }
+.n { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
+@media (max-width: 44rem) {
+  thead, td:empty { display: none } table, tbody { display: block }
+  tr { display: flex; flex-wrap: wrap; gap: 0 1rem; padding: .5rem 0; border-bottom: 1px solid var(--line) }
+  td { padding: 0; border: 0 } td code { min-width: 0 }
+  td:first-child { width: 100% } td:first-child code { font-weight: bold }
+  td + td::before { content: attr(data-label) " " }
+}
+svg { width: 100%; height: 6rem; display: block; border-bottom: 1px solid var(--line) }
+.axis { display: flex; justify-content: space-between }
 .allowed { fill: var(--allowed); color: var(--allowed) } .blocked { fill: var(--blocked); color: var(--blocked) }
 </style></head><body><h1>namegate report</h1>
 )";
@@ -60,21 +76,17 @@ std::string timeline_chart(const Summary& summary) {
 
 }  // namespace
 
-std::string utc_text(int64_t time) {
-  const time_t value = time;
-  tm parts{};
-  std::array<char, 64> out{};
-  return {out.data(), strftime(out.data(), out.size(), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&value, &parts))};
-}
-
-std::string report_page(const Summary& summary, const std::vector<std::string>& lines, const std::vector<Table>& tables,
-                        const std::string& rules) {
+std::string report_page(const Report& report, const Summary& summary) {
+  constexpr std::array kMoods{"clear", "blocked", "alarm"};
   std::string page(kPageHead);
-  for (const std::string& line : lines) page += "<p>" + html_escaped(line) + "</p>\n";
-  page += timeline_chart(summary);
-  for (const Table& table : tables) page += table.html();
-  if (!rules.empty()) page += fmt::format("<h2>{}</h2><pre>{}</pre>\n", kRulesTitle, html_escaped(rules));
-  return page + "</body></html>\n";
+  page += fmt::format("<header style=\"--mood: var(--{})\"><b>{}</b>\n", kMoods.at(static_cast<size_t>(report.mood)),
+                      html_escaped(report.verdict));
+  for (const std::string& line : report.totals) page += "<p>" + html_escaped(line) + "</p>\n";
+  if (!report.gaps.empty()) page += "<p><strong>" + html_escaped(report.gaps) + "</strong></p>\n";
+  page += "</header>\n" + report.blocks.html();
+  if (!report.rules.empty()) page += fmt::format("<h3>{}</h3><pre>{}</pre>\n", kRulesTitle, html_escaped(report.rules));
+  for (const Table& table : report.tables) page += table.html();
+  return page + timeline_chart(summary) + "</body></html>\n";
 }
 
 }  // namespace ng

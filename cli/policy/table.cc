@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kRowsShown = 500;
 constexpr size_t kItemsShown = 12;
 constexpr size_t kWidestPadding = 56;
-constexpr size_t kWidestUnwrapped = 28;
+constexpr size_t kRowsUnfolded = 12;
 
 // The length of the character at the start, or 0 if it is not one to show.
 size_t harmless_length(std::string_view bytes) {
@@ -35,7 +35,7 @@ size_t harmless_length(std::string_view bytes) {
 std::vector<size_t> filled_columns(const Table& table) {
   std::vector<size_t> filled;
   for (size_t i = 0; i < table.columns.size(); ++i) {
-    if (std::ranges::any_of(table.rows, [&](const auto& row) { return !row[i].text.empty(); })) filled.push_back(i);
+    if (std::ranges::any_of(table.rows, [&](const auto& row) { return !row[i].plain().empty(); })) filled.push_back(i);
   }
   return filled;
 }
@@ -44,9 +44,14 @@ std::span<const std::vector<Cell>> shown_rows(const Table& table) {
   return std::span(table.rows).first(std::min(table.rows.size(), kRowsShown));
 }
 
-std::string rows_left_out(const Table& table) {
-  return table.rows.size() > kRowsShown ? fmt::format("And {} more; --json has all.\n", table.rows.size() - kRowsShown)
-                                        : "";
+std::string rows_left_out(const Table& table, size_t shown = kRowsShown) {
+  return table.rows.size() > shown ? fmt::format("And {} more; --json has all.\n", table.rows.size() - shown) : "";
+}
+
+std::string under_totals(const Table& table, const std::string& body) {
+  if (table.totals.empty()) return body;
+  return fmt::format("<details{}><summary>{}</summary>\n\n{}</details>\n\n",
+                     table.rows.size() > kRowsUnfolded ? "" : " open", table.totals, body);
 }
 
 std::string heading(std::string key) {
@@ -60,6 +65,19 @@ std::string code_span(std::string_view text) {
   std::string out;
   for (const char c : text) out += c == '`' ? "'" : c == '|' ? "\\x7c" : std::string(1, c);
   return out.empty() ? "" : "`" + out + "`";
+}
+
+std::string markdown_of(const Cell& cell) {
+  if (cell.numeric) return cell.text;
+  const std::string text = std::string(cell.words) + code_span(cell.text);
+  return cell.alarming ? "**" + text + "**" : text;
+}
+
+std::string html_of(const Cell& cell) {
+  if (cell.numeric) return cell.text;
+  const std::string text =
+      html_escaped(cell.words) + (cell.text.empty() ? "" : "<code>" + html_escaped(cell.text) + "</code>");
+  return cell.alarming ? "<strong>" + text + "</strong>" : text;
 }
 
 }  // namespace
@@ -99,50 +117,64 @@ Cell Cell::size(uint64_t bytes) {
   return cell;
 }
 
+Cell Cell::prose(std::string_view words, std::string_view bytes) {
+  Cell cell(bytes);
+  cell.words = words;
+  cell.json = json_string(cell.plain());
+  return cell;
+}
+
 std::string Table::text() const {
   if (rows.empty()) return "";
   std::vector<std::string> lines(shown_rows(*this).size() + 1);
   for (const size_t i : filled_columns(*this)) {
     size_t width = columns[i].size();
     for (const auto& row : shown_rows(*this))
-      width = std::clamp(row[i].text.size(), width, std::max(width, kWidestPadding));
+      width = std::clamp(row[i].plain().size(), width, std::max(width, kWidestPadding));
     for (size_t line = 0; line < lines.size(); ++line) {
-      const std::string cell = line == 0 ? heading(columns[i]) : rows[line - 1][i].text;
+      const std::string cell = line == 0 ? heading(columns[i]) : rows[line - 1][i].plain();
       lines[line] += rows[0][i].numeric ? fmt::format("  {:>{}}", cell, width) : fmt::format("  {:<{}}", cell, width);
     }
   }
   for (std::string& line : lines) line.erase(line.find_last_not_of(' ') + 1);
-  return fmt::format("{}\n{}\n{}\n", title, join(lines, "\n"), rows_left_out(*this));
+  return fmt::format("{}{}\n{}\n{}\n", title, totals.empty() ? "" : ": " + totals, join(lines, "\n"),
+                     rows_left_out(*this));
 }
 
-std::string Table::markdown() const {
+std::string Table::markdown(size_t most_bytes) const {
   if (rows.empty()) return "";
   const std::vector<size_t> filled = filled_columns(*this);
-  std::string out = fmt::format("### {}\n\n|", title);
+  std::string out = "|";
   for (const size_t i : filled) out += fmt::format(" {} |", heading(columns[i]));
   out += "\n|";
   for (const size_t i : filled) out += rows[0][i].numeric ? "--:|" : "---|";
+  size_t shown = 0;
   for (const auto& row : shown_rows(*this)) {
-    out += "\n|";
-    for (const size_t i : filled) out += fmt::format(" {} |", row[i].numeric ? row[i].text : code_span(row[i].text));
+    std::string line = "\n|";
+    for (const size_t i : filled) line += fmt::format(" {} |", markdown_of(row[i]));
+    if (out.size() + line.size() > most_bytes) break;
+    out += line;
+    ++shown;
   }
-  return out + "\n\n" + rows_left_out(*this);
+  const std::string rest = rows_left_out(*this, shown);
+  return fmt::format("### {}\n\n{}", title, under_totals(*this, out + "\n\n" + rest + (rest.empty() ? "" : "\n")));
 }
 
 std::string Table::html() const {
   if (rows.empty()) return "";
   const std::vector<size_t> filled = filled_columns(*this);
   const auto style = [&](size_t i) { return rows[0][i].numeric ? " class=\"n\"" : ""; };
-  std::string out = fmt::format("<h2>{}</h2>\n<table><tr>", html_escaped(title));
+  std::string out = "<table><thead><tr>";
   for (const size_t i : filled) out += fmt::format("<th{}>{}</th>", style(i), heading(columns[i]));
+  out += "</tr></thead>\n";
   for (const auto& row : shown_rows(*this)) {
-    out += "</tr>\n<tr>";
-    for (const size_t i : filled) {
-      const bool wraps = row[i].text.size() > kWidestUnwrapped;
-      out += fmt::format("<td{}>{}</td>", wraps ? " class=\"long\"" : style(i), html_escaped(row[i].text));
-    }
+    out += "<tr>";
+    for (const size_t i : filled)
+      out += fmt::format(R"(<td{} data-label="{}">{}</td>)", style(i), heading(columns[i]), html_of(row[i]));
+    out += "</tr>\n";
   }
-  return out + "</tr></table>\n" + rows_left_out(*this);
+  return fmt::format("<h2>{}</h2>\n{}", html_escaped(title),
+                     under_totals(*this, out + "</table>\n" + rows_left_out(*this)));
 }
 
 std::string Table::json() const {

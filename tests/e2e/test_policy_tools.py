@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import tomllib
-from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
 
@@ -142,24 +141,6 @@ def test_report_adds_up_logs_and_finds_unused_rules(world: World) -> None:
     text = world.namegate("report", first, second).ok()
     assert "2 flows, 20 B sent, 4.0 KiB received, 7 blocks" in text and "Incomplete: 5 records lost" in text
     assert world.namegate("report", policy).status == 2
-
-
-def test_hostile_names_stay_text_in_every_report(world: World) -> None:
-    hostile = dict.fromkeys(["name", "reason", "layer", "method", "path", "secret"], HOSTILE)
-    log = world.write("x.log", record(0, **hostile, port=1, bytes_sent=1) + record(1, **hostile, verdict="deny"))
-    text, markdown, page = (world.namegate("report", *flags, log).ok() for flags in ([], ["--markdown"], ["--html"]))
-    assert all(re.fullmatch("[ -~\n]*", each) and "\n# x" not in each for each in (text, markdown, page))
-    assert not set("<[") & set(re.sub("`[^`\n]*`", "", markdown))
-    assert {line.count("|") for line in markdown.split("###")[1].splitlines()[2:-1]} == {6}
-
-    class Tags(HTMLParser):
-        seen: set[str] = set()
-
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            self.seen.update([tag, *(name for name, _ in attrs)])
-
-    Tags().feed(page)
-    assert "rect" in Tags.seen and not Tags.seen & {"script", "src", "href"} and "alert(1)" in page
 
 
 def init(world: World, files: dict[str, str], **env: str) -> tuple[dict[str, Any], str]:

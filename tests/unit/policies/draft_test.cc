@@ -3,6 +3,7 @@
 #include "formats/spelling.h"
 #include "formats/syntax.h"
 #include "review/learn.h"
+#include "review/sbom.h"
 #include "tests/unit/policies/reading.h"
 
 namespace ng {
@@ -187,6 +188,28 @@ TEST(Learn, ProposesNothingQuietAndNothingFromANote) {
                               {.text = "quiet = ['*.t.test', 'p.test:443']"});
   EXPECT_THAT(values_of(lesson.allow), ElementsAre("cut.test:443", "p.test:22"));
   EXPECT_THAT(lesson.missed, ElementsAre("noted.test:443 (why)"));
+}
+
+TEST(Learn, MakesNoRuleOfWhatALockFileRefused) {
+  LogRecord refused = flow("pypi.org", 443, "POST", "/simple/a/");
+  refused.allowed = false;
+  refused.reason = "not_in_lock";
+  LogRecord named = refused;
+  named.package = "pkg:pypi/a@1";
+  const auto lesson = learned({refused, named}, {.text = "presets = ['pypi']"});
+  EXPECT_EQ(lesson.text, "presets = ['pypi']");
+  EXPECT_THAT(lesson.missed, ElementsAre("POST pypi.org:443/simple/a/ (not_in_lock)",
+                                         "POST pypi.org:443/simple/a/ (not_in_lock: pypi:a@1)"));
+}
+
+TEST(Summary, KeepsAHashMismatchAfterAFloodOfOtherBlocks) {
+  Summary summary;
+  for (size_t i = 0; i < bound::kReportRows; ++i)
+    summary.blocks.emplace_hint(summary.blocks.end(), Summary::Incident{{fmt::format("{:06}", i)}}, Summary::Tally{});
+  summary.add({.reason = "not_allowed"});
+  summary.add({.reason = "hash_mismatch", .package = "pkg:npm/a@1"});
+  EXPECT_THAT(summary.mismatched, ElementsAre("pkg:npm/a@1"));
+  EXPECT_THAT(sbom_gaps(summary), ElementsAre("Records past this report's size: 1."));
 }
 
 TEST(Learn, LeavesTheConditionsOfAKnownHostInForce) {
