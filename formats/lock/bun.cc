@@ -6,7 +6,7 @@ namespace ng::lockfile {
 // ["name@location", {details}, …], which for a tarball may end in its integrity.
 void read_bun(std::string_view text, Packages& out) {
   const Tree tree(text, Syntax::kJson);
-  format_version(tree.root(), "lockfileVersion", 0, 2);
+  format_version(tree.root(), "lockfileVersion", 0, 3);
   for (const Value& entry : table_at(tree.root(), "packages")) {
     std::vector<std::string_view> texts;
     NpmEntry npm{.line = entry.line};

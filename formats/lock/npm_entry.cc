@@ -3,6 +3,8 @@
 #include <absl/strings/escaping.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "common/text.h"
 
 namespace ng::lockfile {
@@ -41,7 +43,12 @@ bool name_from_registry_url(std::string_view url, LockedPackage& package) {
 }
 
 bool is_git(std::string_view location) {
-  if (is_http(location)) return before(location, "#").ends_with(".git") || location.find("#commit=") != kNotFound;
+  if (is_http(location)) {
+    const std::string_view place = before(after(location, "://"), "#");
+    return place.ends_with(".git") || location.find("#commit=") != kNotFound ||
+           (starts_with_any(place, {"github.com/", "gitlab.com/", "bitbucket.org/"}) &&
+            std::ranges::count(place, '/') == 2);
+  }
   return starts_with_any(location, {"git+", "git:", "git@", "ssh:", "github:", "gitlab:", "bitbucket:"});
 }
 

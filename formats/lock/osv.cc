@@ -109,8 +109,8 @@ class Affected {
 MaliciousSearch::MaliciousSearch(std::span<const LockFile> locks) {
   for (const LockFile& lock : locks) {
     for (const LockedPackage& package : lock.packages) {
-      // Outside a registry a name is the author's own, and a listed one is as likely its impostor's.
-      if (package.source != Source::kRegistry) continue;
+      // A URL may be a registry's in a layout of its own. A repository's name and version are only its author's word.
+      if (package.source == Source::kGit || (package.source == Source::kUrl && package.version.empty())) continue;
       by_name_[package_key(lock.ecosystem, package.name)].push_back(locked_.size());
       locked_.push_back({&lock, &package, ""});
     }

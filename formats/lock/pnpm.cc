@@ -31,12 +31,14 @@ class PnpmDocument {
  private:
   std::string_view without_peers(std::string_view version) const { return before(version, major_ == 5 ? "_" : "("); }
 
-  // "/name/1.0.0_peers" in version 5, "/name@1.0.0(peers)" in 6, and "name@1.0.0" or "name@URL" in 9.
+  // "/name/1.0.0_peers" in version 5, "/name@1.0.0(peers)" in 6, and in 9 "name@1.0.0",
+  // "name@registry:1.0.0" or "name@URL".
   NameAndVersion parse_key(std::string_view key) const {
     if (key.starts_with('/')) key.remove_prefix(1);
     const size_t at = major_ == 5 ? key.rfind('/') : key.find('@', 1);
     if (at == kNotFound) return {key, {}};
-    const std::string_view version = without_peers(key.substr(at + 1));
+    std::string_view version = without_peers(key.substr(at + 1));
+    if (version.find('/') == kNotFound && !version.starts_with("file:")) version.remove_prefix(version.find(':') + 1);
     return {key.substr(0, at), starts_with_digit(version) ? version : ""};
   }
 
@@ -57,11 +59,14 @@ class PnpmDocument {
       if (type == "binary") add_archive(resolution);
       for (const Value& variant : resolution["variants"]) add_archive(variant["resolution"]);
       out.add(entry.line, std::move(runtime));
-    } else if (type != "directory") {
+    } else if (type.empty()) {
       std::string_view tarball = resolution["tarball"].text;
       if (tarball.empty() && !resolution["integrity"]) throw Fault(entry.line, "this entry has no `resolution`");
       if (tarball.find(':') == kNotFound) tarball = {};  // relative to the registry
       add_npm(out, {resolution.line, name, version, tarball, resolution["integrity"].text, true});
+    } else if (type != "directory") {
+      throw Fault(resolution.line, "the type " + shown(type) + " is unknown",
+                  "take it from a registry, a URL, git or a folder");
     }
   }
 

@@ -48,7 +48,8 @@ void add_uv(const Value& entry, Packages& out) {
   if (!package.files.empty() || is_http(source["registry"].text)) out.add(entry.line, std::move(package));
 }
 
-void add_pylock(const Value& entry, Packages& out) {
+// An entry may lack files, if none fits the locked platforms. For the last one, a cut is likelier.
+void add_pylock(const Value& entry, bool is_last, Packages& out) {
   LockedPackage package = python_package(entry);
   if (const Value& vcs = entry["vcs"]) {
     if (required(vcs, "type") != "git") throw Fault(vcs.line, "only git is known", "name an archive of the package");
@@ -56,20 +57,24 @@ void add_pylock(const Value& entry, Packages& out) {
     return;
   }
   if (entry["archive"] || package.version.empty()) package.source = Source::kUrl;
-  bool located = entry["directory"] || entry["wheels"] || entry["index"];
+  bool located = entry["directory"] || entry["wheels"];
   for (const std::string_view key : {"archive", "sdist", "wheels"}) {
     for_tables(entry, key, [&](const Value& file) {
       located = true;
       if (file["path"] && !file["url"]) return;
-      const std::string_view url = required(file, "url");
-      if (!is_http(url)) return;
+      // PDM may give only the file's name, and leave the rest to the index.
+      const bool by_index = package.source == Source::kRegistry && file["name"] && !file["url"];
+      const std::string_view url = by_index ? "" : required(file, "url");
+      if (!by_index && !is_http(url)) return;
+      package.indexed |= by_index;
       if (!file["hashes"]) {
         throw Fault(file.line, "`hashes` is missing here");
       }
       package.files.push_back({download_url(url), digest_in(file)});
     });
   }
-  if (!located) throw Fault(entry.line, shown(package.name) + " has no files, so the file is cut short or damaged");
+  if (is_last && !located)
+    throw Fault(entry.line, shown(package.name) + " has no files, so the file is cut short or damaged");
   if (!package.files.empty()) out.add(entry.line, std::move(package));
 }
 
@@ -117,7 +122,8 @@ void read_uv(std::string_view text, Packages& out) {
 void read_pylock(std::string_view text, Packages& out) {
   const Tree tree(text, Syntax::kToml);
   format_version(tree.root(), "lock-version", 1, 1);
-  for_tables(tree.root(), "packages", [&](const Value& entry) { add_pylock(entry, out); });
+  for_tables(tree.root(), "packages",
+             [&](const Value& entry) { add_pylock(entry, entry.end() == tree.root().end(), out); });
 }
 
 void read_poetry(std::string_view text, Packages& out) {
@@ -129,11 +135,15 @@ void read_poetry(std::string_view text, Packages& out) {
   // Version 1 lists all packages' files at the end.
   const bool files_at_end = format_version(metadata, "lock-version", 1, 2) == 1;
   Index places;
+  size_t values = 0;
   for (const Value& files : metadata["files"]) places[normal_name("pypi", files.key)] = &files;
   for_tables(tree.root(), "package", [&](const Value& entry) {
     if (!files_at_end || entry["files"]) return add_poetry(entry, entry["files"], out);
     const auto place = places.find(normal_name("pypi", required(entry, "name")));
     if (place == places.end()) refuse_missing(entry.line, "the list of files of " + std::string(entry["name"].text));
+    if ((values += place->second->extent) > bound::kLockedFiles) {  // versions of one name share a list
+      throw Fault(entry.line, "too many files", "is it the right file?");
+    }
     add_poetry(entry, *place->second, out);
   });
 }

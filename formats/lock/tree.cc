@@ -126,12 +126,18 @@ class Parser {
 
   // Strings
 
-  // After the backslash. Half of a surrogate pair becomes U+FFFD: no name, version or URL has one.
+  // After the backslash. YAML's odd spaces and halves of surrogate pairs, which no name or URL has, become U+FFFD.
   void unescape(std::string& out) {
+    constexpr std::string_view kReplacement = "\xef\xbf\xbd";
     constexpr std::string_view kNamed = "\"\\/ bfnrte";
     constexpr std::string_view kMeant = "\"\\/ \b\f\n\r\t\x1b";
     if (const size_t named = kNamed.find(peek()); named != std::string_view::npos) {
       out += kMeant[named];
+      ++at_;
+      return;
+    }
+    if (syntax_ == Syntax::kYaml && std::string_view("0avN_LP").find(peek()) != std::string_view::npos) {
+      out += kReplacement;
       ++at_;
       return;
     }
@@ -144,7 +150,7 @@ class Parser {
     at_ += hex.size();
     std::array<uint8_t, 6> bytes{};
     const int size = u8_uctomb(bytes.data(), character, bytes.size());
-    out += size > 0 ? std::string_view(reinterpret_cast<const char*>(bytes.data()), size) : "\xef\xbf\xbd";
+    out += size > 0 ? std::string_view(reinterpret_cast<const char*>(bytes.data()), size) : kReplacement;
   }
 
   std::string_view long_string(char quote) {

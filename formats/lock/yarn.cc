@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "common/text.h"
 #include "formats/lock/npm_entry.h"
 
 namespace ng::lockfile {
@@ -64,7 +65,7 @@ void read_yarn(std::string_view text, Packages& out) {
   const size_t metadata = text.find("__metadata");
   if (metadata == kNotFound || metadata > text.find('@')) {
     const std::string_view version = before(after(text, "# yarn lockfile v"), "\n");
-    if (!version.empty() && !version.starts_with("1")) {
+    if (!version.empty() && trim(version) != "1") {
       const auto line = std::count(text.data(), version.data(), '\n') + 1;
       throw Fault(line, "yarn lockfile v" + shown(version) + " is unknown",
                   "write the file with Yarn 1, or update namegate");

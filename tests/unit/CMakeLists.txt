@@ -11,6 +11,8 @@ namegate_sources(unit_tests
     core/resolver_test.cc
     daemon/frame_socket_test.cc
     daemon/pin_file_test.cc
+    lock/advisories_test.cc
+    lock/readers_test.cc
     model/comparison.cc
     model/model.cc
     model/model_test.cc
