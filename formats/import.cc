@@ -29,9 +29,14 @@ constexpr auto kFormats = std::to_array<std::pair<std::string_view, decltype(&re
     {"list", read_plain_list},
 });
 
+constexpr auto kExpressions = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"${{", "}}"}, {"{{", "}}"}, {"${", "}"}, {"$(", ")"}, {"{%", "%}"}, {"{#", "#}"}, {"<%", "%>"}});
+
 // Leaves the entry's targets in their plain form, or none.
 void settle(Imported& entry, const ImportOptions& options) {
   try {
+    if (!entry.targets.empty() && has_expression(entry.text))
+      throw Error("an expression that cannot be read; write what it stands for");
     for (std::string& text : entry.targets) {
       const Target target = parse_target(text);
       if (!entry.deny && target.kind == Target::Kind::kAddresses) validate_reachable(target.prefix);
@@ -118,10 +123,28 @@ Imported& Imported::mark(Fit other, std::string_view why) {
   return *this;
 }
 
+bool has_expression(std::string_view text) {
+  return text.find('$') != text.npos ||
+         std::ranges::any_of(kExpressions, [&](const auto& marks) { return text.find(marks.first) != text.npos; });
+}
+
+bool looks_like_a_host(std::string_view word) {
+  if (word.ends_with('.') || word.ends_with(':')) word.remove_suffix(1);
+  const size_t last = word.find_last_of(".:");
+  const bool abbreviated = last + 2 == word.size() && std::isalpha(static_cast<unsigned char>(word.back()));  // "e.g."
+  return last != word.npos && word.find_first_of(" \t") == word.npos &&
+         (!abbreviated || word.find_first_of(":/") != word.npos);
+}
+
 std::vector<std::string> words_of(std::string_view line, std::string_view separators) {
   std::vector<std::string> words;
   for (size_t at = line.find_first_not_of(separators); at != line.npos && line[at] != '#';) {
-    const size_t end = line.find_first_of(separators, at);
+    size_t end = at;
+    for (; end < line.size() && separators.find(line[end]) == line.npos; ++end) {
+      for (const auto& [open, close] : kExpressions) {
+        if (line.substr(end).starts_with(open)) end = std::min(line.find(close, end), line.size() - 1);
+      }
+    }
     words.emplace_back(line.substr(at, end - at));
     at = line.find_first_not_of(separators, end);
   }
@@ -142,7 +165,7 @@ Import import_allowlist(std::string_view bytes, const ImportOptions& options) {
     throw Error("\"{}\" is not a format; {}", printable(name), suggestion(name, import_formats()));
   std::string text = decode_text(bytes);
   for (size_t at = 0; (at = text.find("\xc2\xa0", at)) != std::string::npos;) text.replace(at, 2, "  ");  // no-break
-  Import result{format->second(text, options.path)};
+  Import result{format->second(text, options)};
   if (!options.group.empty()) {
     std::set<std::string> groups;
     for (const Imported& entry : result.entries) groups.insert(printable(entry.group));

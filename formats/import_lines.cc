@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "formats/import.h"
 #include "formats/spelling.h"
+#include "io/path.h"
 #include "policies/target.h"
 
 namespace ng {
@@ -41,13 +42,34 @@ Imported list_entry(int line, std::string word) {
   return entry;
 }
 
+// Markdown with front matter, YAML or JSON.
+bool is_structured(std::string_view text) {
+  const auto starts_one = [](std::string_view line) {
+    return line.starts_with("network:") || line.starts_with("on:") || line.starts_with("jobs:");
+  };
+  const std::string start(trim(text).substr(0, 4));
+  return is_one_of("--- ---[!-] { {[!{%#]*", start) || std::ranges::any_of(split(text, '\n'), starts_one);
+}
+
 }  // namespace
 
-std::vector<Imported> read_plain_list(std::string_view text, const std::string& /*path*/) {
+Imported with_subdomains(int line, const std::string& word, bool deny) {
+  Imported entry{.line = line, .text = word, .targets = {word}, .deny = deny};
+  const size_t host = word.find("://") == std::string::npos ? 0 : word.find("://") + 3;
+  const std::string bare = word.substr(host, word.find_first_of(":/", host) - host);
+  if (bare.find('*') == std::string::npos && !Address::parse(bare))
+    entry.targets.push_back(std::string(word).insert(host, "*."));
+  if (deny && bare.starts_with("*.")) entry.targets.push_back(std::string(word).erase(host, 2));
+  return entry;
+}
+
+std::vector<Imported> read_plain_list(std::string_view text, const ImportOptions& /*options*/) {
   std::vector<Imported> entries;
+  bool denying = false;
   int number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;
+    if (trim(line).starts_with(';')) continue;
     std::vector<std::string> words;
     for (const std::string& word : words_of(line, " \t,;\"'`|")) {
       const bool more_ports = !words.empty() && words.back().find(':') != std::string::npos &&
@@ -60,37 +82,49 @@ std::vector<Imported> read_plain_list(std::string_view text, const std::string& 
     }
     const auto is_prose = [](const std::string& word) {
       return word == "0.0.0.0" || word == "127.0.0.1" ||
-             (word != "*" && word.substr(0, word.size() - 1).find_first_of(".:") == std::string::npos);
+             (word != "*" && !has_expression(word) && !looks_like_a_host(word));
     };
     if (std::ranges::any_of(words, is_prose)) {
       entries.push_back({.line = number, .text = std::string(trim(line))});
       entries.back().mark(Imported::Fit::kSkipped, "a heading or other text, not hosts alone");
+      const auto has = [&](std::string_view patterns) {
+        return std::ranges::any_of(words, [&](const std::string& word) { return is_one_of(patterns, lower(word)); });
+      };
+      if (has("*: [[]*")) denying = has("deny* denied* disallow* block block: blocked* blocklist* blacklist*");
       continue;
     }
-    for (const std::string& word : words) entries.push_back(list_entry(number, word));
+    for (const std::string& word : words) {
+      entries.push_back(list_entry(number, word));
+      if (denying) entries.back().mark(Imported::Fit::kSkipped, "its heading speaks of denying");
+    }
   }
   return entries;
 }
 
-std::vector<Imported> read_gh_aw_firewall(std::string_view text, const std::string& /*path*/) {
+std::vector<Imported> read_gh_aw_firewall(std::string_view text, const ImportOptions& options) {
+  if (is_structured(text)) return read_gh_aw_settings(text, options);
   std::vector<Imported> entries;
   int number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;
-    for (const std::string_view part : split(line.substr(0, line.find('#')), ',')) {
-      const std::string word(trim(part));
-      if (word.empty()) continue;
-      Imported& entry = entries.emplace_back(Imported{.line = number, .text = word, .targets = {word}});
-      const size_t host = word.find("://") == std::string::npos ? 0 : word.find("://") + 3;
-      const std::string bare = word.substr(host, word.find_first_of(":/", host) - host);
-      if (bare.find('*') == std::string::npos && !Address::parse(bare))
-        entry.targets.push_back(std::string(word).insert(host, "*."));
+    std::vector<std::string> words;
+    for (const std::string& part : words_of(line.substr(0, line.find('#')), ",")) {
+      if (!trim(part).empty()) words.emplace_back(trim(part));
+    }
+    // A lone word, such as localhost, spoils only itself; a sentence spoils its line.
+    const bool is_sentence = std::ranges::any_of(words, [](const std::string& word) {
+      return !has_expression(word) && word.find_first_of(" \t") != std::string::npos;
+    });
+    if (is_sentence) words = {std::string(trim(line))};
+    for (const std::string& word : words) {
+      Imported& entry = entries.emplace_back(with_subdomains(number, word, false));
+      if (!has_expression(word) && !looks_like_a_host(word)) entry.mark(Imported::Fit::kSkipped, "text, not a host");
     }
   }
   return entries;
 }
 
-std::vector<Imported> read_dnsmasq(std::string_view text, const std::string& /*path*/) {
+std::vector<Imported> read_dnsmasq(std::string_view text, const ImportOptions& /*options*/) {
   using enum Imported::Fit;
   std::vector<Imported> entries;
   std::set<std::string> forwarded;
@@ -104,7 +138,13 @@ std::vector<Imported> read_dnsmasq(std::string_view text, const std::string& /*p
     const bool forwards = (key == "server" || key == "ipset" || key == "nftset") && !parts.back().empty();
     const bool blocks = !forwards && (key == "server" || key == "local" || key == "address");
     if ((!forwards && !blocks) || parts.size() < 3) {
-      entries.emplace_back(Imported{.line = number, .text = setting}).mark(kSkipped, "not a rule for a domain");
+      const bool includes = key == "conf-file" || key == "conf-dir" || key == "servers-file";
+      entries.emplace_back(Imported{.line = number, .text = setting})
+          .mark(kSkipped, includes ? "included files are not read; paste their lines in" : "not a rule for a domain");
+      continue;
+    }
+    if (has_expression(setting.substr(0, setting.rfind('/')))) {
+      entries.push_back({.line = number, .text = setting, .targets = {setting}, .deny = blocks});
       continue;
     }
     for (size_t i = 1; i + 1 < parts.size(); ++i) {

@@ -10,9 +10,25 @@
 #include "common/text.h"
 #include "formats/spelling.h"
 #include "io/file.h"
+#include "io/path.h"
 
 namespace ng {
 namespace {
+
+// A copy of a configuration has its lists beside it, and not where the server has them.
+std::vector<NamedFile> files_named(const std::string& pattern, const std::string& allowlist) {
+  const std::string folder = allowlist == "-" ? real_path(".") : parent_of(real_parent_path(allowlist));
+  std::vector<std::string> paths = matches(pattern.starts_with('/') ? "" : folder + "/", pattern);
+  if (paths.empty() && pattern.find_first_of("*?[") == std::string::npos)
+    paths = matches(folder, "/" + pattern.substr(pattern.rfind('/') + 1));
+  std::erase_if(paths, std::not_fn(is_regular_file));
+  if (paths.empty()) throw Error("there is no file {}; put it there, or paste its lines in", printable(pattern));
+  std::ranges::sort(paths);
+  std::vector<NamedFile> files;
+  size_t left = bound::kPolicyBytes;
+  for (const std::string& path : paths) left -= files.emplace_back(NamedFile{path, read_file(path, left)}).bytes.size();
+  return files;
+}
 
 class ImportCommand : public Command {
  public:
@@ -30,6 +46,7 @@ class ImportCommand : public Command {
 
   int run() override {
     const std::string bytes = read_file(options_.path == "-" ? "/dev/stdin" : options_.path, bound::kPolicyBytes);
+    options_.read_files = [&](const std::string& pattern) { return files_named(pattern, options_.path); };
     const Import result = import_allowlist(bytes, options_);
     constexpr std::array kFits{"same", "narrower", "wider", "skipped"};
     std::array<size_t, kFits.size()> counts{};

@@ -103,6 +103,83 @@ TEST(Import, KeepsAPathOfAPlainList) {
               ElementsAre("a.test:80,443", "b.test:443", "*.e.test", "c.test:443 * /org/**"));
 }
 
+// "ENTRY: NOTE" for each one that is skipped.
+Lines skipped(const std::string& format, const std::string& text) {
+  Lines lines;
+  for (const Imported& entry : import_allowlist(text, {.format = format}).entries) {
+    if (entry.fit == Imported::Fit::kSkipped) lines.push_back(entry.text + ": " + entry.note);
+  }
+  return lines;
+}
+
+TEST(Import, ReadsOnlyTheNetworkOfAnAgenticWorkflow) {
+  const std::string workflow = R"(---
+description: Does the build, test, and release
+network:
+  allowed: [defaults, a.test, "https://*.b.test"]
+  blocked: [no.a.test]
+imports: [shared/more.md]
+---
+# Task: look at c.test, io, security
+)";
+  EXPECT_THAT(imported("gh-aw-firewall", workflow),
+              ElementsAre("a.test", "*.a.test", "*.b.test:443", "deny no.a.test", "deny *.no.a.test"));
+  EXPECT_THAT(skipped("gh-aw-firewall", workflow), ElementsAre(HasSubstr("defaults: "), HasSubstr("shared/more.md")));
+  EXPECT_THAT(imported("gh-aw-firewall", R"({"network": {"allowDomains": ["a.test"], "blockDomains": ["*.n.test"]}})"),
+              ElementsAre("a.test", "*.a.test", "deny *.n.test", "deny n.test"));
+  const auto refusal = [](const std::string& text) { return error_of([&] { imported("gh-aw-firewall", text); }); };
+  EXPECT_THAT(refusal("on: push\nname: a.test, b.test"), HasSubstr("no `network` key"));
+  EXPECT_THAT(refusal("network: {allowed: [a.test], blocked: [python]}"), HasSubstr("cannot be carried over"));
+  EXPECT_THAT(imported("gh-aw-firewall", "network: {allowed: [a.test]}\nargs: [--allow-urls, x]"), IsEmpty());
+}
+
+TEST(Import, NeverMakesARuleOfProse) {
+  EXPECT_THAT(imported("gh-aw-firewall", "Does the build, test, and docs.test, README.md\nio, a.test\ne.g.\nsecurity."),
+              ElementsAre("a.test", "*.a.test"));
+  EXPECT_THAT(imported("list", "e.g.\n; old.test\nallow:\n- a.test\ndeny:\n- b.test\n[more]\nc.test"),
+              ElementsAre("a.test", "c.test"));
+  const std::string folded = "allowed-endpoints: >\n  a.test:443 TODO\n  # was old.test:443\n  b.test:443 #c.test\n";
+  EXPECT_THAT(imported("harden-runner", folded), ElementsAre("a.test:443", "b.test:443"));
+  EXPECT_THAT(skipped("harden-runner", folded),
+              ElementsAre("TODO: text, not a host", "old.test:443: it is in a comment", "c.test: it is in a comment"));
+}
+
+TEST(Import, ListsExpressionsAndMakesNoRuleOfThem) {
+  const std::vector<std::pair<std::string, std::string>> files{
+      {"harden-runner", "allowed-endpoints: a.test:80,443 ${{ vars.HOSTS || 'x.test' }}"},
+      {"list", "a.test {{ vars.hosts }}"},
+      {"list", "a.test\nhttps://b.test/$ORG/"},
+      {"gh-aw-firewall", "${{ join(vars.a, vars.b, vars.c) }}, https://a.test/x, http://a.test/y"},
+      {"squid", "acl a dstdomain a.test <%= node.hosts %>\nhttp_access allow a"},
+      {"dnsmasq", "server=/{{ a | join('/b.test/') }}/192.0.2.1"},
+      {"sandbox-runtime", R"({"allowedDomains": ["a.test", "${HOST}"]})"},
+      {"cilium", "spec: {egress: [{toFQDNs: [{matchName: a.test}, {matchName: {{ .Values.host }} }]}]}"},
+  };
+  for (const auto& [format, text] : files) {
+    const bool alone = format == "dnsmasq" || format == "gh-aw-firewall";
+    EXPECT_EQ(imported(format, text), alone ? Lines{} : Lines{"a.test"}) << text;
+    EXPECT_THAT(skipped(format, text).at(0), HasSubstr("an expression that cannot be read")) << text;
+  }
+  EXPECT_THAT(error_of([] { imported("harden-runner", "denied-endpoints: ${{ vars.NO }}"); }),
+              HasSubstr("cannot be carried over"));
+}
+
+TEST(Import, TakesClaudeCodesWebFetchRules) {
+  const std::string settings = R"json({"sandbox": {"network": {"allowedDomains": ["a.test"], "httpProxyPort": 1}},
+    "permissions": {"allow": ["Bash(ls)", "WebFetch(domain:*.b.test)", "WebFetch"],
+      "ask": ["WebFetch(domain:ask.b.test)"], "deny": ["WebFetch(domain:no.b.test)"]}})json";
+  EXPECT_THAT(imported("sandbox-runtime", settings),
+              ElementsAre("a.test", "*.b.test", "deny ask.b.test", "deny no.b.test"));
+  EXPECT_THAT(skipped("sandbox-runtime", settings), ElementsAre(HasSubstr("WebFetch: "), HasSubstr("httpProxyPort")));
+}
+
+TEST(Import, TakesNothingThatSquidAllowsOnlyUnderAnIf) {
+  EXPECT_THAT(imported("squid",
+                       "acl a dstdomain a.test\nacl b dstdomain b.test\nif ${process_number} = 1\nhttp_access allow "
+                       "b\nendif\nhttp_access allow a"),
+              ElementsAre("a.test"));
+}
+
 TEST(Import, RefusesHostileYaml) {
   std::string bomb = "a0: &a0 [x, x]\n";
   for (int i = 1; i < 25; ++i) bomb += fmt::format("a{0}: &a{0} [*a{1}, *a{1}, *a{1}]\n", i, i - 1);
