@@ -3,6 +3,7 @@
 #include "cli/run.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "formats/configuration.h"
 #include "formats/policy_file.h"
 #include "formats/text_file.h"
 #include "io/file.h"
@@ -52,6 +53,7 @@ class Run final : public Command {
                     actual, printable(sha256_));
       }
     }
+    source.presets = with_own_registries(source.presets);
     const bool offline =
         source.path.empty() && source.allow.empty() && source.presets.empty() && source.privates.empty();
     if (offline && !options_.quiet && is_regular_file("namegate.toml")) {

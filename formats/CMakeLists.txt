@@ -3,6 +3,8 @@ find_library(unistring unistring REQUIRED)
 namegate_find(idn2 libidn2)
 namegate_library(formats
   SOURCES
+    build_scripts.cc
+    configuration.cc
     git_config.cc
     git_index.cc
     import.cc
@@ -25,11 +27,13 @@ namegate_library(formats
     lock/versions.cc
     lock/yarn.cc
     package_url.cc
+    install_command.cc
     policy_file.cc
     preset.cc
     private_flag.cc
     project.cc
     quantity.cc
+    sources.cc
     spelling.cc
     syntax.cc
     text_file.cc

@@ -9,7 +9,19 @@ namespace ng {
 
 // What a project's files and the user's configuration say that an install needs.
 struct Survey {
+  // Requests to one host, for a dependency outside any registry.
+  struct Download {
+    Item target;
+    std::vector<std::string> requests;
+  };
+  struct Lock {
+    std::string path;     // from the project's folder
+    std::string install;  // the shell command that keeps to it
+  };
+
   std::vector<Item> presets;
+  std::vector<Download> downloads;
+  std::vector<Lock> locks;
   std::vector<Item> allow;                   // registries that are addresses
   std::vector<std::string> from_repository;  // "HOST (FILE)": whoever wrote the project chose these
   std::vector<std::string> notes;            // what was left out, and why

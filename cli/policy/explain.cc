@@ -7,6 +7,7 @@
 #include "cli/policy/table.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "formats/configuration.h"
 #include "formats/policy_file.h"
 #include "formats/spelling.h"
 #include "formats/syntax.h"
@@ -55,6 +56,7 @@ class ExplainCommand : public Command {
     if (file_.empty() && flags_.allow.empty() && flags_.presets.empty())
       throw Error("name a policy with --policy FILE");
     if (!file_.empty()) flags_.text = load_policy_file(flags_.path = file_).text;
+    flags_.presets = with_own_registries(flags_.presets);
     const Matcher matcher(read_policy(flags_), flags_.phase);
     if (!method_.empty()) words_.insert(words_.begin(), method_);
     if (words_.size() > 2 || (words_.size() == 2 && words_[1].find("://") == std::string::npos)) {

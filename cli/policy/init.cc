@@ -2,7 +2,9 @@
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
+#include "formats/install_command.h"
 #include "formats/project.h"
+#include "formats/spelling.h"
 
 namespace ng {
 namespace {
@@ -29,10 +31,17 @@ class InitCommand : public Command {
     for (const auto* items : {&survey.presets, &survey.allow}) {
       for (const Item& item : *items) found.rows.push_back({item.value, item.comment});
     }
+    for (const auto& [target, requests] : survey.downloads)
+      found.rows.push_back({target.value + " " + requests[0].substr(requests[0].find('/')), target.comment});
+    const std::string policy = output_ == "-" ? "namegate.toml" : output_;
+    std::vector<std::string> commands;
+    for (const auto& [path, install] : survey.locks)
+      commands.push_back(locked_command(policy, directory_ + "/" + path, install));
     if (json_) {
-      print_out(fmt::format("{{\"output\": {}, \"allowed\": {}, \"from_repository\": {}, \"notes\": {}}}\n",
-                            Cell(output_).json, found.json(), Cell(survey.from_repository).json,
-                            Cell(survey.notes).json));
+      print_out(
+          fmt::format("{{\"output\": {}, \"allowed\": {}, \"from_repository\": {}, \"notes\": {}, \"commands\": {}}}\n",
+                      Cell(output_).json, found.json(), Cell(survey.from_repository).json, Cell(survey.notes).json,
+                      Cell(commands).json));
       return 0;
     }
     std::string said = found.rows.empty() ? "No registry was found, so the policy allows nothing yet.\n" : found.text();
@@ -40,8 +49,9 @@ class InitCommand : public Command {
     if (!survey.from_repository.empty())
       said += "Files inside the repository chose these hosts. Check that you trust them:\n";
     for (const std::string& host : survey.from_repository) said += fmt::format("  {}\n", readable(host));
-    if (output_ != "-")
-      said += fmt::format("Wrote {0}. Next: namegate run --isolate --policy {0} -- COMMAND\n", output_);
+    if (commands.empty()) commands = {fmt::format("namegate run --policy {} --isolate -- COMMAND", shell_word(policy))};
+    said +=
+        fmt::format("{} {}. Next:\n  {}\n", output_ == "-" ? "Save this as" : "Wrote", policy, join(commands, "\n  "));
     fmt::print(stderr, "{}", said);
     return 0;
   }

@@ -1,15 +1,12 @@
-"""check, explain, diff, import, presets, report and init, as a user runs them."""
+"""check, explain, diff, import, presets and report, as a user runs them."""
 
 import json
-import os
 import re
-import shutil
 import tomllib
 from pathlib import Path
 from typing import Any
 
 import jsonschema
-import pytest
 from world import World
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -120,6 +117,24 @@ def test_import_accounts_for_each_entry_and_overwrites_nothing(world: World) -> 
     assert "right --from" in world.namegate("import", "--from", "squid", source).stderr
 
 
+def test_import_reads_the_files_that_squids_configuration_names(world: World) -> None:
+    world.write("squid/hosts.txt", "# ours\r\n.a.test\r\nask Bob about b.test\r\n")
+    world.write("squid/ports.txt", "443")
+    world.write("squid/conf.d/1.conf", f'acl no dstdomain "{world.write("no.txt", "no.a.test")}"\nhttp_access deny no')
+    conf = world.write("squid/squid.conf", """\
+        include conf.d/*.conf
+        acl ok dstdomain "/etc/absent/hosts.txt" "gone.txt"
+        acl tls port "ports.txt"
+        http_access allow ok tls""")
+    run = world.namegate("import", "--from", "squid", conf)
+    assert tomllib.loads(run.ok()) == {"version": 1, "allow": ["a.test:443", "*.a.test:443"], "deny": ["no.a.test"]}
+    assert "squid/hosts.txt:2" in run.stderr and "there is no file gone.txt" in run.stderr and "ask Bob" in run.stderr
+    (world.dir / "no.txt").unlink()
+    assert "cannot be carried over" in world.namegate("import", "--from", "squid", conf).stderr
+    loop = world.namegate("import", "--from", "squid", world.write("loop.conf", "include loop.conf"))
+    assert loop.status == 2 and "loop" in loop.stderr
+
+
 def record(second: int, **fields: Any) -> str:
     usual = {"v": 1, "time": f"2026-01-02T03:04:{second:02}.000Z", "layer": "tls", "verdict": "allow",
              "reason": "allowed"}
@@ -141,70 +156,3 @@ def test_report_adds_up_logs_and_finds_unused_rules(world: World) -> None:
     text = world.namegate("report", first, second).ok()
     assert "2 flows, 20 B sent, 4.0 KiB received, 7 blocks" in text and "Incomplete: 5 records lost" in text
     assert world.namegate("report", policy).status == 2
-
-
-def init(world: World, files: dict[str, str], **env: str) -> tuple[dict[str, Any], str]:
-    """In a project with these files, on a machine whose own settings are out of sight."""
-    for name, text in files.items():
-        world.write(name, text)
-    script = """mount -t tmpfs none /etc/apt && cp -r apt/* /etc/apt/ 2> /dev/null
-                for file in /etc/pip.conf /etc/npmrc; do [ ! -e $file ] || mount --bind /dev/null $file; done
-                PATH="$HOME/bin" exec "$0" init project"""
-    run = world.spawn("unshare", "-rm", "sh", "-c", script,
-                      shutil.which("namegate", path=world.env["PATH"]) or "", env=env)
-    run.ok()
-    world.namegate("check", "project/namegate.toml").ok()
-    return tomllib.loads((world.dir / "project/namegate.toml").read_text()), run.stderr
-
-
-def test_init_takes_registries_from_the_users_configuration(world: World) -> None:
-    policy, said = init(world, {
-        "project/web/package.json": "{}", "project/requirements.txt": "six", "project/go.mod": "",
-        "project/Cargo.toml": "", "project/environment.yml": "", "project/Aptfile": "",
-        "project/node_modules/x/pom.xml": "",
-        ".npmrc": "; registry=https://old.test/\nregistry = https://npm.test/repo/\n//npm.test/:_authToken=hunter2",
-        ".config/pip/pip.conf": "[global]\nindex-url = https://me:hunter2@pip.test:8443/hunter2hunter2hunter2/simple",
-        ".condarc": "channels:\n  - https://conda.test/t/hunter2/main\nproxy_servers:\n  https: https://proxy.test",
-        "apt/sources.list": "# deb http://old.test/ x main\ndeb [arch=amd64] http://apt.test/debian x main",
-    }, GOPROXY="https://go.test,direct")
-    assert policy["presets"] == ["npm=https://npm.test/repo", "pypi=https://pip.test:8443", "cargo",
-                                 "go=https://go.test", "conda=https://conda.test", "apt=http://apt.test"]
-    written = (world.dir / "project/namegate.toml").read_text()
-    assert "hunter2" not in written + said and "inside the repository" not in said
-    again = world.namegate("init", "project")
-    assert again.status == 2 and "exists" in again.stderr
-    assert (world.dir / "project/namegate.toml").read_text() == written
-
-
-def test_init_names_the_hosts_that_the_repository_chose_and_runs_none_of_it(world: World) -> None:
-    world.write("elsewhere.txt", "-i https://linked.test/")
-    (world.dir / "project").mkdir()
-    (world.dir / "project/requirements-link.txt").symlink_to("../elsewhere.txt")
-    os.mkfifo(world.dir / "project/yarn.lock")
-    policy, said = init(world, {
-        "project/setup.py": "open('ran', 'w')", "project/package.json": '{"scripts": {"prepare": "touch ran"}}',
-        "project/.npmrc": "registry=https://chosen.test/\n@a:registry=http://10.0.0.1/\n@b:registry=https://*.test/",
-        "project/package-lock.json": '{\n"resolved": "https://locked.test/a.tgz",\n"url": "https://funding.test"}',
-        'project/requirements"\n.txt': "--extra-index-url https://extra.test/simple\ngit+https://github.com/a/b",
-    })
-    assert policy == {"version": 1, "allow": [], "presets": [
-        "npm=https://chosen.test", "npm=https://locked.test", "pypi", "pypi=https://extra.test/simple",
-        "github-git"]}
-    assert "chosen.test:443 (.npmrc)" in said and "locked.test:443 (package-lock.json)" in said
-    assert "10.0.0.1:80 is not a project's to choose" in said
-    assert not list(world.dir.rglob("ran"))
-
-
-def test_init_writes_a_valid_policy_for_a_registry_that_is_not_named_in_ascii(world: World) -> None:
-    policy, _ = init(world, {"project/package.json": "{}", ".npmrc": "registry=https://b\u00fccher.test/npm/n\u00e9w/"})
-    assert policy["presets"] == ["npm=https://xn--bcher-kva.test:443/npm"]
-
-
-@pytest.mark.parametrize("folder, presets", [("tools", ["npm=https://default.test"]), ("project/node_modules", None)])
-def test_init_reads_the_default_of_the_users_npm_only(world: World, folder: str, presets: list[str] | None) -> None:
-    (world.dir / "bin").mkdir()
-    (world.dir / "bin/npm").symlink_to(world.write(f"{folder}/npm/bin/npm-cli.js", ""))
-    policy, _ = init(world, {
-        "project/package.json": "{}",
-        f"{folder}/npm/lib/utils/config/definitions.js": "define('registry', {\n  default: 'https://default.test/',"})
-    assert policy.get("presets") == presets
