@@ -11,6 +11,7 @@ namegate_library(formats
     import_lines.cc
     import_squid.cc
     import_yaml.cc
+    install_command.cc
     lock/advisories.cc
     lock/bun.cc
     lock/cargo.cc
@@ -27,7 +28,6 @@ namegate_library(formats
     lock/versions.cc
     lock/yarn.cc
     package_url.cc
-    install_command.cc
     policy_file.cc
     preset.cc
     private_flag.cc

@@ -74,7 +74,12 @@ std::string from_home(const std::string& path) {
 }
 
 std::vector<Source> url_from_marker(const std::string& path, std::string_view marker, const Source& shape) {
-  const std::string bytes = is_regular_file(path) && access(path.c_str(), R_OK) == 0 ? read_file(path, SIZE_MAX) : "";
+  std::string bytes;
+  try {
+    if (is_regular_file(path)) bytes = read_file(path, kSettingsBytes);
+  } catch (const Error&) {
+    return {};
+  }
   const std::string text = bytes.substr(std::min(bytes.find(marker), bytes.size()), 300);
   for (const Source& source : sources_in(text.substr(0, text.find('\0')), shape.kind))
     return {{source.kind, source.url, "", shape.place, shape.in_project}};
@@ -182,9 +187,10 @@ std::vector<Source> Configuration::look_up(const Setting& setting, std::string_v
   } else if (place.find_first_of("$~/<") == 0) {
     for (const std::string& path : own_files(place)) {
       if (!is_regular_file(path) || (setting.is_main && !sources.empty())) continue;
-      const std::string shown = place.starts_with('$')   ? std::string(place.substr(0, place.size() - 1))
-                                : place.starts_with('~') ? std::string(place)
-                                                         : path;
+      const std::string home = own_variable("HOME") + "/";
+      const std::string shown = place.starts_with('$')                  ? std::string(place.substr(0, place.size() - 1))
+                                : home != "/" && path.starts_with(home) ? "~/" + path.substr(home.size())
+                                                                        : path;
       const bool in_project = is_the_projects(path);
       if (in_project && !files_) notes.push_back(path + " was not read, since it lies in the project");
       if (!in_project || files_) add(in_file(setting, path, shown, in_project));

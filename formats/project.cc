@@ -88,8 +88,7 @@ class Surveyor {
       if (done.contains(tool.name) || done.contains(tool.unless)) continue;
       const auto found = std::ranges::find_if(files_, [&](const std::string& file) {
         return is_one_of(tool.manifests, fs::path(file).filename()) &&
-               (tool.holding.empty() ||
-                is_one_of(tool.holding, configuration_.file_text(root_ / file).substr(0, 16384)));
+               (tool.holding.empty() || is_one_of(tool.holding, configuration_.file_text(root_ / file)));
       });
       const bool asked = std::erase(wanted, tool.name) != 0;
       if (!asked && found == files_.end()) continue;
@@ -133,7 +132,8 @@ class Surveyor {
   void add_lock(const std::string& file) {
     const std::string name = fs::path(file).filename();
     if (name == "bun.lockb") note(file + " is binary; for --lock, run `bun install --save-text-lockfile`");
-    if (frozen_install(name, "--hash").empty()) return;
+    if (name == "go.work") note(file + " joins modules; give --lock for each one's go.sum, and for go.work.sum");
+    if (!is_lock_file_name(name)) return;
     try {
       const std::string install = frozen_install(name, configuration_.file_text(root_ / file));
       if (install.empty()) return;
@@ -178,7 +178,8 @@ class Surveyor {
     }
     for (const Source& source : sources) {
       if (survey_.presets.size() + survey_.allow.size() > kRegistries || survey_.downloads.size() > kDownloads)
-        throw Error("{} names more than {} sources; is it a project's file?", printable(source.place), kRegistries);
+        throw Error("{} names more than {} registries or {} other sources; is it a project's file?",
+                    printable(source.place), kRegistries, kDownloads);
       try {
         add_source(preset.name, source, reason);
       } catch (const Error& error) {
@@ -196,7 +197,8 @@ class Surveyor {
     if (!url.scheme.starts_with("http")) {
       // npm asks these for an archive before it tries the URL as written.
       if (preset != "npm" || !is_one_of("github.com gitlab.com bitbucket.org", url.host)) {
-        const Target target = parse_target(url.host, Ports(Port{uint16_t(url.scheme == "ssh" ? 22 : 9418)}));
+        const char* port = url.host.find(':') != std::string::npos ? "" : url.scheme == "ssh" ? ":22" : ":9418";
+        const Target target = parse_target(url.host + port);
         throw Error(R"(no rule can limit {} to downloads; add "{}" to `allow` if you trust it)", url.scheme,
                     target.text());
       }

@@ -22,7 +22,7 @@ inline constexpr auto kTools = std::to_array<Tool>({
     {"npm", "package-lock.json npm-shrinkwrap.json pnpm-lock.yaml bun.lock bun.lockb"},
     {"yarn", ".yarnrc.yml"},
     {"yarn", "yarn.lock", "*__metadata:*"},
-    {"yarn", "package.json", R"(*"packageManager"*"yarn@[2-9]*)"},
+    {"yarn", "package.json", R"(*"yarn@[2-9].*)"},
     {"npm", "package.json yarn.lock", "", "yarn"},
     {"pypi",
      "requirements*.txt pyproject.toml setup.py setup.cfg Pipfile Pipfile.lock poetry.lock uv.lock pylock*.toml"},

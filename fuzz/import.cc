@@ -7,14 +7,17 @@
 #include "fuzz/fuzz.h"
 #include "policies/policy.h"
 
-// The first byte picks the format.
+// The first byte picks the format. What follows a form feed is every file that the allowlist names.
 void ng::fuzz(std::string_view input) {
   if (input.empty()) return;
   const std::vector<std::string> formats = import_formats();
+  const std::string_view text = input.substr(1, input.find('\f', 1) - 1);
+  const std::string named(input.substr(std::min(text.size() + 2, input.size())));
   Import result;
   try {
-    result =
-        import_allowlist(input.substr(1), {.format = formats[static_cast<uint8_t>(input[0] - '0') % formats.size()]});
+    result = import_allowlist(
+        text, {.format = formats[static_cast<uint8_t>(input[0] - '0') % formats.size()],
+               .read_files = [&](const std::string&) { return std::vector<NamedFile>{{"named", named}}; }});
   } catch (const Error& error) {
     const std::string_view message = error.what();
     expect(!message.starts_with("the imported policy") || message.find("a policy can") != std::string_view::npos);
@@ -24,6 +27,7 @@ void ng::fuzz(std::string_view input) {
   std::set<std::string> accounted;
   for (const Imported& entry : result.entries) {
     expect(entry.fit != Imported::Fit::kWider && (entry.fit == Imported::Fit::kSame || !entry.note.empty()));
+    expect(entry.targets.empty() || !has_expression(entry.text));
     if (!entry.deny) accounted.insert(entry.targets.begin(), entry.targets.end());
   }
   const Policy policy = read_policy({.text = result.policy});

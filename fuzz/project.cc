@@ -12,6 +12,7 @@
 #include "common/text.h"
 #include "formats/policy_file.h"
 #include "fuzz/fuzz.h"
+#include "io/path.h"
 #include "policies/policy.h"
 
 namespace ng {
@@ -53,13 +54,17 @@ void fuzz(std::string_view input) {
   for (const Rule& rule : policy.rules) {
     expect(rule.private_ranges.empty());
     for (const Target& target : rule.targets) {
-      if (target.kind != Target::Kind::kAddresses) {
-        expect(rule.from_preset());
-        continue;
+      if (rule.from_preset()) continue;
+      if (target.kind == Target::Kind::kAddresses) {
+        expect(classify(target.prefix.first()) == AddressClass::kPublic &&
+               target.prefix.first() == target.prefix.last());
+      } else {
+        expect(target.kind == Target::Kind::kName && rule.requests.has_value());
       }
-      expect(classify(target.prefix.first()) == AddressClass::kPublic && target.prefix.first() == target.prefix.last());
+      const std::string shown =
+          is_one_of("*.github.com *.githubusercontent.com", target.name.text()) ? "" : target.text();
       expect(std::ranges::any_of(survey->from_repository,
-                                 [&](const std::string& chosen) { return chosen.starts_with(target.text()); }));
+                                 [&](const std::string& chosen) { return chosen.starts_with(shown); }));
     }
   }
 }

@@ -185,6 +185,7 @@ def test_init_prints_a_command_for_each_lock_file_and_allows_its_hosts(world: Wo
     digest = "sha256:" + "ab" * 32
     policy, said = init(world, {
         "project/uv.lock": f"""version = 1
+            requires-python = ">=3"
             [[package]]
             name = "a"
             version = "1"
@@ -214,8 +215,9 @@ def bare(world: World, preset: str, *hosts: str, **env: str) -> tuple[list[str],
     (world.dir / "project/web").mkdir(parents=True, exist_ok=True)
     (world.dir / "project/.git").mkdir(exist_ok=True)
     program = shutil.which("namegate", path=world.env["PATH"]) or ""
+    env = {"PATH": f"{world.dir}/bin", "PREFIX": "/absent", "npm_config_globalconfig": "", **env}
     runs = {host: world.spawn(program, "explain", "--preset", preset, f"https://{host}/a",
-                              cwd=world.dir / "project/web", env={"PATH": f"{world.dir}/bin", **env}) for host in hosts}
+                              cwd=world.dir / "project/web", env=env).wait() for host in hosts}
     return [host for host, run in runs.items() if run.status == 0], runs[hosts[0]]
 
 
@@ -251,7 +253,7 @@ def test_the_project_has_no_say_in_a_bare_preset(world: World, env: dict[str, st
     world.write("node_modules/.bin/npm", "")
     (world.dir / "link").symlink_to("project/.npmrc")
     places = {name: value.replace("HOME", str(world.dir)) for name, value in env.items()}
-    _, run = bare(world, "npm", "theirs.test", **{"npm_config_globalconfig": "/absent", "PREFIX": "/absent", **places})
+    _, run = bare(world, "npm", "theirs.test", **places)
     assert run.status == 2 and "write --preset npm=URL" in run.stderr
 
 

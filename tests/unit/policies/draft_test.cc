@@ -146,17 +146,17 @@ TEST(Import, NeverMakesARuleOfProse) {
 
 TEST(Import, ListsExpressionsAndMakesNoRuleOfThem) {
   const std::vector<std::pair<std::string, std::string>> files{
-      {"harden-runner", "allowed-endpoints: a.test:80,443 ${{ vars.HOSTS || 'x.test' }}"},
+      {"harden-runner", "allowed-endpoints: ${{ vars.HOSTS || 'x.test' }}"},
       {"list", "a.test {{ vars.hosts }}"},
       {"list", "a.test\nhttps://b.test/$ORG/"},
-      {"gh-aw-firewall", "${{ join(vars.a, vars.b, vars.c) }}, https://a.test/x, http://a.test/y"},
+      {"gh-aw-firewall", "${{ join(vars.a, vars.b, vars.c) }}"},
       {"squid", "acl a dstdomain a.test <%= node.hosts %>\nhttp_access allow a"},
       {"dnsmasq", "server=/{{ a | join('/b.test/') }}/192.0.2.1"},
       {"sandbox-runtime", R"({"allowedDomains": ["a.test", "${HOST}"]})"},
       {"cilium", "spec: {egress: [{toFQDNs: [{matchName: a.test}, {matchName: {{ .Values.host }} }]}]}"},
   };
   for (const auto& [format, text] : files) {
-    const bool alone = format == "dnsmasq" || format == "gh-aw-firewall";
+    const bool alone = text.find("a.test") == std::string::npos;
     EXPECT_EQ(imported(format, text), alone ? Lines{} : Lines{"a.test"}) << text;
     EXPECT_THAT(skipped(format, text).at(0), HasSubstr("an expression that cannot be read")) << text;
   }
