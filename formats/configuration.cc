@@ -262,6 +262,21 @@ std::vector<Source> Configuration::with_channels_placed(const std::vector<Source
   return placed;
 }
 
+// A file of the project sets the main registry only for the manifests beside and below it.
+bool Configuration::settles(const std::vector<Source>& mains, std::string_view tool) const {
+  std::vector<std::string> folders;
+  for (const Source& source : mains) {
+    if (!files_ || std::ranges::find(*files_, source.place) == files_->end()) return true;
+    if (source.kind != Source::Kind::kUnread) folders.push_back(parent_of("./" + source.place));
+  }
+  const auto is_left_out = [&](const std::string& file) {
+    return !is_within_any("./" + file, folders) && std::ranges::any_of(kTools, [&](const Tool& each) {
+      return each.name == tool && is_one_of(each.manifests, file.substr(file.rfind('/') + 1));
+    });
+  };
+  return !folders.empty() && std::ranges::none_of(*files_, is_left_out);
+}
+
 std::vector<Source> Configuration::sources(const std::string& tool) {
   std::vector<Source> all;
   bool has_main = false;
@@ -270,10 +285,8 @@ std::vector<Source> Configuration::sources(const std::string& tool) {
       if (setting.is_main != main || !is_one_of(setting.tools, tool)) continue;
       for (const std::string_view place : split(setting.places, ' ')) {
         if (main && has_main) break;
-        for (const Source& source : look_up(setting, place)) {
-          has_main |= main && !(source.in_project && source.kind == Source::Kind::kUnread);
-          all.push_back(source);
-        }
+        std::ranges::move(look_up(setting, place), std::back_inserter(all));
+        if (main) has_main = settles(all, tool);
       }
     }
     if (!main) break;

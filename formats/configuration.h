@@ -30,6 +30,7 @@ class Configuration {
   std::vector<Source> in_file(const Setting& setting, const std::string& path, const std::string& shown,
                               bool in_project);
   std::vector<Source> look_up(const Setting& setting, std::string_view place);
+  bool settles(const std::vector<Source>& mains, std::string_view tool) const;
   std::vector<Source> built_in(std::string_view name);
   std::vector<Source> with_channels_placed(const std::vector<Source>& sources);
 

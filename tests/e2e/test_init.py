@@ -95,6 +95,13 @@ def test_init_reads_the_default_of_the_users_npm_only(world: World, folder: str,
     assert policy.get("presets") == presets
 
 
+@pytest.mark.parametrize("other, presets", [("README", []), ("package.json", ["npm=https://user.test"])])
+def test_a_folders_own_registry_stands_for_that_folder_only(world: World, other: str, presets: list[str]) -> None:
+    policy, _ = init(world, {"project/web/package.json": "{}", "project/web/.npmrc": "registry=https://web.test",
+                             f"project/{other}": "{}", ".npmrc": "registry=https://user.test"})
+    assert policy["presets"] == ["npm=https://web.test", *presets]
+
+
 def test_init_allows_or_mentions_each_repository_of_gradle_and_maven(world: World) -> None:
     policy, said = init(world, {
         "project/settings.gradle": """
@@ -229,7 +236,8 @@ def test_a_bare_preset_takes_the_users_registries_without_their_credentials(worl
     world.write("tools/npm/npmrc", f"prefix={world.dir}/global")
     world.write("global/etc/npmrc", "registry=https://global.test")
     assert bare(world, "npm", *hosts)[0] == ["global.test"]
-    world.write(".npmrc", "registry=https://npm.test\nregistry=https://me:hunter2/#@user.test/repo/hunter2hunter2hunter2"
+    world.write(".npmrc", "registry=https://npm.test\n"
+                "registry=https://me:hunter2/#@user.test/repo/hunter2hunter2hunter2"
                 "\n@a:registry=${SCOPE} ; https://env.test\n@b:registry=http://me:hunter2@localhost:4873")
     allowed, run = bare(world, "npm", *hosts[3:], SCOPE="https://scope.test")
     assert allowed == ["user.test/repo", "scope.test"]
