@@ -24,6 +24,7 @@ namegate_library(cli
     policy/report_page.cc
     policy/report_tables.cc
     policy/table.cc
+    lock_options.cc
     run.cc
     run_command.cc
   LINKS daemon review)

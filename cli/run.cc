@@ -211,6 +211,10 @@ int run_sandbox(RunOptions& options) {
   if (isolation) isolation->await_end();
   const bool was_stopped = *status == 128 + SIGINT || *status == 128 + SIGTERM || *status == 128 + SIGPIPE;
   if (isolation && *status != 0 && !was_stopped && !options.quiet) say(isolation->reminder());
+  if (!totals.mismatched.empty()) {
+    say(fmt::format("the run has failed, since a download did not match its lock file: {}", printable(first_few(totals.mismatched))));
+    return *status != 0 ? *status : kBlockedStatus;
+  }
   if (*status == 0 && last->cut_short > 0) {
     throw Error("the command succeeded, but its last bytes on {} did not arrive",
                 plural(last->cut_short, "connection"));

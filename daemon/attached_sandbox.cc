@@ -35,6 +35,7 @@ state::Sandbox with_permissions(state::Sandbox saved, const Permissions& permiss
   saved.request.phase = permissions.source.phase;
   saved.ca_names = permissions.ca_names;
   saved.private_allows = permissions.source.private_allows;
+  if (permissions.source.locks) saved.locked_registries = permissions.source.locked_registries;
   for (const auto& [target, expiry] : permissions.live_grants(Clock::now())) {
     const auto until = std::chrono::floor<milliseconds>(expiry.time_since_epoch());
     saved.grants.push_back({target, static_cast<uint64_t>(until.count())});
@@ -73,6 +74,7 @@ std::unique_ptr<AttachedSandbox> AttachedSandbox::restore(FleetContext& fleet, c
                                                           state::Sandbox saved) {
   Permissions permissions{.source = policy_of(saved.request), .ca_names = std::move(saved.ca_names)};
   permissions.source.private_allows = saved.private_allows;
+  permissions.source.locked_registries = saved.locked_registries.value_or(std::vector<std::string>());
   for (const auto& [target, until] : saved.grants) permissions.grants[target] = Time(milliseconds(until));
   for (const auto& [name, placeholder] : saved.placeholders) permissions.secrets.push_back(name);
   return std::make_unique<AttachedSandbox>(fleet, id, std::move(saved), std::move(permissions));

@@ -10,12 +10,31 @@ namespace {
 
 using Json = nlohmann::json;
 
+constexpr std::array<std::string_view, 3> kSources{"registry", "url", "git"};  // by LockedPackage::Source
+
 // The fields of each message, for writing and reading alike.
+void fields(LockedFile& m, auto& field) {
+  field("url", m.url);
+  field("digest", m.digest);
+}
+void fields(LockedPackage& m, auto& field) {
+  field("name", m.name, true);
+  field("version", m.version);
+  field("source", m.source);
+  field("indexed", m.indexed);
+  field("files", m.files);
+}
+void fields(LockFile& m, auto& field) {
+  field("name", m.path);
+  field("ecosystem", m.ecosystem, true);
+  field("packages", m.packages, true);
+}
 void fields(Attach& m, auto& field) {
   field("policy", m.policy);
   field("policy_name", m.policy_name);
   field("phase", m.phase);
   field("private", m.privates);
+  field("locks", m.locks);
   field("netns", m.netns);
   field("device", m.device);
   field("tap", m.tap);
@@ -94,6 +113,7 @@ void fields(state::Sandbox& m, auto& field) {
   field("placeholders", m.placeholders, true);
   field("program_digests", m.program_digests);
   field("private_allows", m.private_allows);
+  field("locked_registries", m.locked_registries);
 }
 void fields(state::Minted& m, auto& field) {
   field("program", m.program);
@@ -109,6 +129,8 @@ void fields(state::Secrets& m, auto& field) {
 struct Writer {
   static Json write(std::string& text) { return text; }
   static Json write(uint64_t& number) { return number; }
+  static Json write(bool& truth) { return truth; }
+  static Json write(LockedPackage::Source& source) { return kSources.at(static_cast<size_t>(source)); }
   static Json write(std::map<std::string, std::string>& texts) { return texts; }
   template <typename Item>
   static Json write(std::vector<Item>& items) {
@@ -147,6 +169,17 @@ struct Reader {
   void read(std::string_view key, Json& json, uint64_t& number) const {
     expect(json.is_number_unsigned(), key, "a whole number from 0 up");
     number = json.get<uint64_t>();
+  }
+  void read(std::string_view key, Json& json, bool& truth) const {
+    expect(json.is_boolean(), key, "true or false");
+    truth = json.get<bool>();
+  }
+  void read(std::string_view key, Json& json, LockedPackage::Source& source) const {
+    std::string word;
+    read(key, json, word);
+    const auto* found = std::ranges::find(kSources, word);
+    expect(found != kSources.end(), key, "registry, url or git");
+    source = static_cast<LockedPackage::Source>(found - kSources.begin());
   }
   void read(std::string_view key, Json& json, std::map<std::string, std::string>& texts) const {
     expect(json.is_object(), key, "an object");

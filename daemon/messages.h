@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/error.h"
+#include "formats/lock/lock_file.h"
 #include "gate/activity.h"
 
 // What travels through the API, as docs/openapi.yaml describes it. An empty string stands for a field left out.
@@ -19,7 +20,8 @@ struct Attach {
   std::string policy_name;  // for messages
   std::string phase;
   std::optional<std::vector<std::string>> privates;  // TARGET=CIDR; never empty, so that older daemons can do without
-  std::string netns;                                 // a path, as the daemon sees it
+  std::optional<std::vector<LockFile>> locks;  // the same
+  std::string netns; // a path, as the daemon sees it
   std::string device;                                // to make in `netns`; eth0 unless told
   std::string tap;
   uint64_t tap_owner = 0;

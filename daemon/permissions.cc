@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/lock/registries.h"
 #include "formats/policy_file.h"
 #include "formats/private_flag.h"
 #include "formats/syntax.h"
@@ -30,6 +31,12 @@ bool ca_covers(const std::vector<std::string>& sorted, std::string_view name) {
   return true;
 }
 
+std::vector<std::string> registries_of(const Policy& policy) {
+  std::vector<std::string> texts;
+  for (const LockedRegistry& registry : policy.lock.registries) texts.push_back(text_of(registry));
+  return texts;
+}
+
 // In no phase: a compiled policy serves them all.
 Policy compile(PolicySource source) {
   source.phase.clear();
@@ -52,6 +59,8 @@ Permissions Permissions::initial(PolicySource source, const Policy& policy) {
   Permissions first{.source = std::move(source), .compiled = pack_policy(policy), .ca_names = ca_names_for(policy)};
   std::ranges::transform(policy.secrets, std::back_inserter(first.secrets), &Secret::name);
   std::ranges::for_each(loopback_warnings(policy), say);
+  std::ranges::for_each(policy.lock_warnings, say);
+  first.source.locked_registries = registries_of(policy);
   return first;
 }
 
@@ -78,6 +87,8 @@ Permissions Permissions::updated(const api::Update& update, Time now) const {
     next.source.privates = source.privates;
     next.source.private_allows = source.private_allows ? *source.private_allows : allowed_by_private(compile(source));
   }
+  next.source.locks = source.locks;
+  next.source.locked_registries = source.locked_registries;
   next.source.phase = update.phase.value_or(source.phase);
 
   Policy wanted = update.policy ? compile(next.source) : policy_in(*this);
@@ -100,6 +111,7 @@ Permissions Permissions::updated(const api::Update& update, Time now) const {
                                         host == "*" ? "any name" : host, fix));
   }
   if (update.policy) std::ranges::for_each(loopback_warnings(wanted), say);
+  next.source.locked_registries = registries_of(wanted);
   next.compiled = pack_policy(wanted);
   if (!next.grants.empty()) validate_with(std::move(wanted), next.grants);
   return next;

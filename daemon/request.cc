@@ -40,6 +40,7 @@ api::Attach read_attach(std::string_view json, uid_t caller) {
   if (request.tap_owner >= UINT32_MAX) throw Error("--tap-owner {} is not a uid", request.tap_owner);
   if (request.policy_name.empty() && !request.policy.empty()) request.policy_name = "policy";
   if (request.privates && request.privates->empty()) request.privates.reset();
+  if (request.locks && request.locks->empty()) request.locks.reset();
 
   for (auto& [name, value] : request.secrets) check_secret_value(printable(name), value = std::string(trim(value)));
   for (const auto& [name, path] : request.secret_programs) {
@@ -70,6 +71,7 @@ PolicySource policy_of(const api::Attach& request) {
   return {.path = request.policy_name,
           .text = request.policy,
           .privates = request.privates.value_or(std::vector<std::string>()),
+          .locks = request.locks ? std::make_shared<std::vector<LockFile>>(*request.locks) : nullptr,
           .phase = request.phase};
 }
 

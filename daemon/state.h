@@ -26,6 +26,7 @@ struct Sandbox : Versioned {
   std::map<std::string, std::string> placeholders;
   std::map<std::string, std::string> program_digests;      // by secret; optional
   std::optional<std::vector<std::string>> private_allows;  // as in PolicySource
+  std::optional<std::vector<std::string>> locked_registries;  // the same
 };
 
 struct Minted {

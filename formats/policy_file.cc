@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "formats/document.h"
 #include "formats/limit_keys.h"
+#include "formats/lock/table.h"
 #include "formats/preset.h"
 #include "formats/private_flag.h"
 #include "formats/quantity.h"
@@ -59,6 +60,7 @@ class Reader {
     line_ = 0;
     located(file_, [&] { validate_totals(policy_); });
     validate_phase(policy_, source_.phase);
+    if (source_.locks) add_locks(policy_, *source_.locks, source_.locked_registries);
     return std::move(policy_);
   }
 

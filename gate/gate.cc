@@ -119,7 +119,11 @@ int Gate::put_in_force(std::shared_ptr<const Matcher> base, std::vector<Grant> g
 
 Admission Gate::admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own,
                       Time since) const {
-  const FirstBytes first = in_full(shown, address, port, own);
+  FirstBytes first = in_full(shown, address, port, own);
+  if (!matcher_->policy().lock.empty()) {
+    const Link link{.host = first.name, .port = port};
+    first.linked = matcher_->lock().lists_url_on(link) || proxy_.lock_state().leads_to(link, since);
+  }
   pin_table_.pins_of(address, first.name, own);
   return ng::admit(*matcher_, own, {address, host_.classify(address), port}, first, since);
 }

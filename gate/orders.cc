@@ -18,8 +18,12 @@ auto fields(Rule& v) {
 auto fields(Secret& v) {
   return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials);
 }
+auto fields(LockedRegistry& v) { return std::tie(v.ecosystem, v.target, v.root, v.bases); }
+auto fields(LockEntry::Linked& v) { return std::tie(v.package, v.digests, v.marks); }
+auto fields(LockEntry& v) { return std::tie(v.place, v.target, v.kind, v.package, v.digests, v.linked); }
+auto fields(LockTable& v) { return std::tie(v.registries, v.entries); }
 auto fields(Policy& v) {
-  return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.max_ttl, v.grace, v.limits);
+  return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.lock, v.max_ttl, v.grace, v.limits);
 }
 auto fields(Grant& v) { return std::tie(v.target, v.until); }
 auto fields(Rules& v) { return std::tie(v.policy, v.phase, v.grants); }
@@ -44,7 +48,7 @@ auto fields(order::Inspect& v) { return std::tie(v.id); }
 auto fields(order::Close& v) { return std::tie(v.id); }
 auto fields(order::Drain& v) { return std::tie(v.id, v.patience); }
 auto fields(order::Finish& v) { return std::tie(v.id); }
-auto fields(Totals& v) { return std::tie(v.blocks, v.blocked, v.flows, v.sent, v.received, v.records, v.lost); }
+auto fields(Totals& v) { return std::tie(v.blocks, v.blocked, v.mismatched, v.flows, v.sent, v.received, v.records, v.lost); }
 auto fields(LivePin& v) { return std::tie(v.name, v.address, v.seconds); }
 auto fields(LiveFlow& v) { return std::tie(v.name, v.destination, v.protocol, v.source, v.sent, v.received); }
 auto fields(Receipt& v) { return std::tie(v.error, v.totals, v.pins, v.flows, v.counters, v.draining, v.cut_short); }

@@ -24,7 +24,7 @@ Reporter::~Reporter() {
 
 void Reporter::record(const Event& event) {
   if (ask_for_program(event)) return;
-  const bool quiet = is_block(event.reason) && !matcher_->quieting(event).empty();
+  const bool quiet = is_quiet(event);
   if (!quiet && !event.client) return tell(event);
   Event told = event;
   told.quiet = quiet;
@@ -32,7 +32,16 @@ void Reporter::record(const Event& event) {
   tell(told);
 }
 
+bool Reporter::is_quiet(const Event& event) const {
+  if (!is_block(event.reason) || event.reason == Reason::kHashMismatch) return false;
+  return event.quiet || !matcher_->quieting(event).empty();
+}
+
 void Reporter::count(const Event& event) {
+  std::vector<std::string>& mismatched = totals_.mismatched;
+  if (event.reason == Reason::kHashMismatch && mismatched.size() < bound::kNotices && std::ranges::count(mismatched, event.package) == 0) {
+    mismatched.push_back(event.package);
+  }
   if (is_block(event.reason) && !event.quiet) ++totals_.blocks;
   Counters& counters = outputs_.counters;
   ++counters.events.at(static_cast<size_t>(event.reason));
@@ -54,7 +63,7 @@ Reporter::Unnamed* Reporter::ask_for_program(const Event& block) {
   if (!logs()) {
     const std::set<std::string>& shown = shown_[block.reason];
     if (shown.size() >= bound::kNotices || shown.contains(subject_of(block))) return nullptr;
-    if (!matcher_->quieting(block).empty()) return nullptr;
+    if (is_quiet(block)) return nullptr;
   }
   if (!namings_.take(loop_.now())) return nullptr;
   const Endpoint peer = is_lookup ? Endpoint{.port = veth::kDnsPort} : Endpoint{*block.address, block.port->number};

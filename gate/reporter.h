@@ -28,6 +28,7 @@ struct Outputs {
 struct Totals {
   uint64_t blocks = 0;               // but for the quiet ones
   std::vector<std::string> blocked;  // the distinct subjects that were shown
+  std::vector<std::string> mismatched;  // the first packages that failed their hash
   uint64_t flows = 0;
   uint64_t sent = 0;
   uint64_t received = 0;
@@ -72,6 +73,7 @@ class Reporter {
 
   Unnamed* ask_for_program(const Event& block);
   void release(uint64_t question, std::string program);
+  bool is_quiet(const Event& event) const;
   void count(const Event& event);
   void tell(const Event& event);
   void notify(const Event& event);

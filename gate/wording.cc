@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "common/text.h"
+#include "policies/package.h"
 #include "policies/remedy.h"
 
 namespace ng {
@@ -48,6 +49,20 @@ std::string nameless_fix(const Event& event, const Matcher& matcher, std::span<c
   return fmt::format("to admit it by address alone, allow {} only in a [[rule]] with verify = \"address\"", target);
 }
 
+// The detail is the package as the flag takes it, after any words about one of its files.
+std::string lock_fix(const Event& event, const Matcher& matcher) {
+  if (event.package.empty()) return "";
+  const std::string_view ecosystem = ecosystem_of(event.package);
+  const auto is_other = [&](const LockedRegistry& registry) { return registry.ecosystem != ecosystem; };
+  const bool several = std::ranges::any_of(matcher.policy().lock.registries, is_other);
+  const size_t space = event.detail.rfind(' ');
+  const bool needs_version = (ecosystem == "cargo" || ecosystem == "go") && event.package.find('@') == std::string::npos;
+  return fmt::format("{}to allow it: --lock-extra {}{}{}{}",
+                     space == std::string::npos ? "" : "if the installer has an old index, empty its cache; or else, ",
+                     several ? ecosystem : "", several ? ":" : "", event.detail.substr(space + 1),
+                     needs_version ? "@VERSION" : "");
+}
+
 std::string plain_fix(const Event& event) {
   using enum Reason;
   const auto raise = [](std::string_view key) { return fmt::format("to allow more, raise {}", key); };
@@ -77,6 +92,8 @@ std::string plain_fix(const Event& event) {
       return "send the placeholder, or give the secret foreign_credentials = true";
     case kBadCertificate:
       return "if it is from a private CA, use --upstream-ca";
+    case kHashMismatch:
+      return fmt::format("do not use {} until you know why", event.package);
     case kPinLimit:
       return raise("[limits] pins");
     case kConnectionLimit:
@@ -153,6 +170,7 @@ Fix fix_for(const Event& event, const Matcher& matcher, std::span<const Pin> pin
   if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed) {
     return fix_from(remedy_for(event, matcher));
   }
+  if (event.reason == kNotInLock) return {lock_fix(event, matcher)};
   return {event.reason == kNotTls || event.reason == kNoSni ? nameless_fix(event, matcher, pins) : plain_fix(event)};
 }
 

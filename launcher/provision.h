@@ -17,7 +17,7 @@ namespace ng {
 
 Variables own_variables();
 
-// Whether the policy has any secret or `requests`, in any phase.
+// Whether the policy has any secret, lock or `requests`, in any phase.
 bool needs_proxy(const Policy& policy);
 
 // Where each of the policy's secrets comes from, given --secret-from. Throws Error.

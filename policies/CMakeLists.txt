@@ -1,7 +1,10 @@
 namegate_library(policies
   SOURCES
     admission.cc
+    link.cc
+    lock.cc
     matcher.cc
+    package.cc
     remedy.cc
     request.cc
     target.cc

@@ -19,25 +19,26 @@ Matches most_specific(const Matches& sorted) {
   return {sorted.begin(), std::ranges::find_if(sorted, is_less)};
 }
 
-Verify verify_of(const Match& match, Port port) {
-  if (match.rule->verify) return *match.rule->verify;
+Verify verify_of(const Match& match, Port port, bool locked) {
+  if (match.rule->verify && !(locked && match.rule->verify == Verify::kAddress)) return *match.rule->verify;
   if (match.target->kind == Target::Kind::kAddresses) return Verify::kAddress;
   if (port == Port{443}) return Verify::kSni;
   if (port == Port{80}) return Verify::kHost;
-  return match.rule->requests ? Verify::kEither : Verify::kAddress;
+  return match.rule->requests || locked ? Verify::kEither : Verify::kAddress;
 }
 
-Verdict decide(const Matches& allow, const Matches& deny, Port port) {
+Verdict decide(const Matches& allow, const Matches& deny, const Matches& registries, Port port) {
   for (const Match& match : deny) {
     if (match.target->ports.contains(port)) return {Reason::kDenied, {match}};
   }
   if (allow.empty()) return {};
   Verdict verdict{Reason::kAllowed};
+  verdict.locked = std::ranges::any_of(registries, [&](const Match& each) { return each.target->ports.contains(port); });
   for (const Match& match : allow) {
     if (!match.target->ports.contains(port)) continue;
     if (!verdict.matches.empty() && specificity(match) < specificity(verdict.matches.front())) break;
     verdict.matches.push_back(match);
-    verdict.verify = std::max(verdict.verify, verify_of(match, port));
+    verdict.verify = std::max(verdict.verify, verify_of(match, port, verdict.locked));
   }
   return verdict.matches.empty() ? Verdict{Reason::kWrongPort, most_specific(allow)} : verdict;
 }
@@ -67,13 +68,15 @@ Ports ports_of(const Matches& matches) {
 }
 
 // Cuts the ports of `allow` into runs that no target tells apart.
-SmallVector<Ports::Range> uniform_runs(const Matches& allow, const Matches& deny, const Matches& opened) {
+SmallVector<Ports::Range> uniform_runs(const Matches& allow, std::initializer_list<const Matches*> lists) {
   SmallVector<const Ports*, 8> all;
-  for (const Matches* matches : {&allow, &deny, &opened}) {
+  for (const Matches* matches : lists) {
     for (const Match& match : *matches) all.push_back(&match.target->ports);
   }
   return ports_of(allow).runs(all);
 }
+
+bool has_requests(const Match& match) { return match.rule && match.rule->requests; }
 
 void append(const Matches& more, Matches& found) { found.insert(found.end(), more.begin(), more.end()); }
 
@@ -100,13 +103,11 @@ bool is_localhost(const Name& name) {
   return text == "localhost" || text.ends_with(".localhost") || text == "localhost.localdomain";
 }
 
-bool Verdict::limits_requests() const {
-  return std::ranges::any_of(matches, [](const Match& match) { return match.rule && match.rule->requests; });
-}
+bool Verdict::limits_requests() const { return locked || std::ranges::any_of(matches, has_requests); }
 
 bool Verdict::allows_request(std::string_view method, const RequestPath& path) const {
   if (!allowed()) return false;
-  return !limits_requests() || std::ranges::any_of(matches, [&](const Match& match) {
+  return std::ranges::none_of(matches, has_requests) || std::ranges::any_of(matches, [&](const Match& match) {
     return match.rule->requests && std::ranges::any_of(*match.rule->requests, [&](const RequestPattern& pattern) {
              return pattern.matches(method, path);
            });
@@ -160,6 +161,7 @@ Matcher::Matcher(Policy policy, std::string phase) : policy_(std::move(policy)),
   }
   for (const Target& target : policy_.deny) deny_.add({&target});
   for (const Target& target : policy_.quiet) quiet_.add({&target});
+  for (const LockedRegistry& registry : policy_.lock.registries) registries_.add({&registry.target});
 }
 
 Matcher::Matcher(std::shared_ptr<const Matcher> base, std::span<const Grant> grants)
@@ -199,6 +201,22 @@ Matches Matcher::private_names(const Name& name, const Address& address) const {
     if (match.target->covers(name) && opens_private(match, address)) found.push_back(match);
   }
   return found;
+}
+
+Matches Matcher::registries(const Name& name) const {
+  Matches found;
+  if (!policy().lock.empty()) (base_ ? base_->registries_ : registries_).find(name, found);
+  return found;
+}
+
+bool Matcher::passes_lock(const Verdict& verdict, std::string_view method, const Link& request) const {
+  const auto path = RequestPath::parse(request.target);
+  const auto passes = [&](const RequestPattern& pattern) {
+    return pattern.matches(method, *path) && lock().is_apart(pattern, request.host, request.port);
+  };
+  return path && std::ranges::any_of(verdict.matches, [&](const Match& match) {
+    return has_requests(match) && std::ranges::any_of(*match.rule->requests, passes);
+  });
 }
 
 Matches Matcher::denials(const Name& name) const {
@@ -249,16 +267,16 @@ Verdict Matcher::judge(const Name& name, RecordType type) const {
   return verdict;
 }
 
-Verdict Matcher::judge(const Name& name, Port port) const { return decide(allowances(name), denials(name), port); }
+Verdict Matcher::judge(const Name& name, Port port) const { return decide(allowances(name), denials(name), registries(name), port); }
 
 Verdict Matcher::judge(const Name& name, Port port, const Address& address, AddressClass address_class,
                        std::span<const Name> aliases) const {
-  return with_class(decide(allowances(name), denials(name, address, aliases), port), address, address_class,
+  return with_class(decide(allowances(name), denials(name, address, aliases), registries(name), port), address, address_class,
                     ports_of(private_names(name, address)).contains(port));
 }
 
 Verdict Matcher::judge(const Address& address, Port port, AddressClass address_class) const {
-  return with_class(decide(allowances(address), denials({}, address, {}), port), address, address_class);
+  return with_class(decide(allowances(address), denials({}, address, {}), {}, port), address, address_class);
 }
 
 Reach Matcher::reach(const Name& name, const Address& address, AddressClass address_class,
@@ -266,12 +284,13 @@ Reach Matcher::reach(const Name& name, const Address& address, AddressClass addr
   const Matches allow = allowances(name);
   const Matches deny = denials(name, address, aliases);
   const Matches opened = private_names(name, address);
+  const Matches locked = registries(name);
   Reach reach;
   const auto note = [&](const auto&... traits) { reach.likeness = absl::HashOf(reach.likeness, traits...); };
-  for (const Ports::Range& run : uniform_runs(allow, deny, opened)) {
+  for (const Ports::Range& run : uniform_runs(allow, {&allow, &deny, &opened, &locked})) {
     const Port port{run.first, run.protocol};
     const Verdict verdict =
-        with_class(decide(allow, deny, port), address, address_class, ports_of(opened).contains(port));
+        with_class(decide(allow, deny, locked, port), address, address_class, ports_of(opened).contains(port));
     if (verdict.allowed()) {
       reach.ports = reach.ports | Ports(run.protocol, run.first, run.last);
     } else {
@@ -279,8 +298,8 @@ Reach Matcher::reach(const Name& name, const Address& address, AddressClass addr
     }
     if (!verdict.binds()) continue;
     for (const Match& match : verdict.matches) {
-      note(run.protocol, run.first, run.last, match.rule, verdict.allowed());
-      reach.restricted |= match.rule->requests || match.rule->max_upload;
+      note(run.protocol, run.first, run.last, match.rule, verdict.allowed(), verdict.locked);
+      reach.restricted |= verdict.limits_requests() || match.rule->max_upload;
     }
   }
   for (const Secret& secret : policy().secrets) {

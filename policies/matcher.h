@@ -25,13 +25,14 @@ struct Verdict {
   // If allowed: all the matches that count, the most specific ones. Otherwise those that explain the refusal, if any.
   Matches matches;
   Verify verify = Verify::kAddress;
+  bool locked = false;  // the host is a registry under --lock, whichever rules allow it
 
   bool allowed() const { return reason == Reason::kAllowed; }
   // Whether the conditions of `matches` hold. They also do at a private address that only something else can open.
   bool binds() const { return allowed() || reason == Reason::kPrivateAddress; }
   std::string rule_text() const { return matches.empty() ? "" : matches.front().target->text(); }
-  // Whether any rule that counts has `requests`; if so, a request must match one of those listed.
-  bool limits_requests() const;
+  bool limits_requests() const;  // by `requests` or a lock
+  // If any rule that counts has `requests`, a request must match one of those listed.
   bool allows_request(std::string_view method, const RequestPath& path) const;
 };
 
@@ -39,7 +40,7 @@ struct Verdict {
 struct Reach {
   Ports ports;                          // all those on which it is allowed
   Reason reason = Reason::kNotAllowed;  // kAllowed, unless `ports` is empty
-  bool restricted = false;              // `requests`, `max_upload` or a secret may apply to it
+  bool restricted = false;              // `requests`, a lock, `max_upload` or a secret may apply to it
   size_t likeness = 0;                  // equal for names that get the same verdict, from the same rules, on every port
 };
 
@@ -77,6 +78,10 @@ class Matcher {
   Reach reach(const Name& name, const Address& address, AddressClass address_class,
               std::span<const Name> aliases = {}) const;
 
+  const LockIndex& lock() const { return base_ ? base_->lock_ : lock_; }
+  // Whether `requests` allow something on a locked host that the lock has no say in.
+  bool passes_lock(const Verdict& verdict, std::string_view method, const Link& request) const;
+
   // The `deny` entry that shuts every port of this name, if there is one: such a CNAME target is not even looked up.
   const Target* wholly_denied(const Name& name) const;
   // The `quiet` entries that cover a block. They have no say in any verdict.
@@ -106,6 +111,7 @@ class Matcher {
   const Index& deny() const { return base_ ? base_->deny_ : deny_; }
   Matches allowances(const auto& host) const;
   Matches private_names(const Name& name, const Address& address) const;
+  Matches registries(const Name& name) const;
   Matches denials(const Name& name) const;
   Matches denials(const Name& name, const Address& address, std::span<const Name> aliases) const;
 
@@ -115,6 +121,8 @@ class Matcher {
   Index allow_;
   Index deny_;
   Index quiet_;
+  Index registries_;
+  LockIndex lock_{policy_.lock};
 };
 
 }  // namespace ng

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/limits.h"
+#include "policies/lock.h"
 #include "policies/request.h"
 #include "policies/target.h"
 
@@ -63,6 +64,8 @@ struct Policy {
   std::vector<Target> quiet;        // blocks of these are logged, but neither printed nor counted
   std::vector<Rule> private_names;  // --private: ranges for these targets, under whichever rules allow them
   std::vector<Secret> secrets;
+  LockTable lock;
+  std::vector<std::string> lock_warnings;  // of entries that it does not let be fetched
   seconds max_ttl = 300s;
   seconds grace = 120s;
   Limits limits;

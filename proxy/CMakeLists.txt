@@ -7,6 +7,10 @@ namegate_library(proxy
     http/http1.cc
     http/http2.cc
     http/message.cc
+    lock/fetch.cc
+    lock/link_reader.cc
+    lock/request.cc
+    lock/state.cc
     origins.cc
     proxy.cc
     request_filter.cc

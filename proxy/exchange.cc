@@ -3,14 +3,17 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "proxy/lock/request.h"
 #include "proxy/transport.h"
 
 namespace ng {
 
 Exchange::~Exchange() {
+  record_download();
   if (!origin_ || origin_->cancel != Fault::kNone) return;
   origin_->cancel = Fault::kCut;
   origin_->ending = client_->ending;
+  if (fetch_) origin_->ending.code.reset();  // a number of the sandbox's choosing
 }
 
 bool Exchange::advance() {
@@ -98,13 +101,38 @@ bool Exchange::revise() {
   if (!origin_ && stage_ != Stage::kReadingBody) return true;
   Head& request = origin_ ? origin_->out.heads.front() : request_;
   if (stage_ == Stage::kOver && !request.websocket) return true;
-  if (!check_request(request, context_.flow.verdict()) && !secrets_->is_outdated()) return true;
+  const Flow& flow = context_.flow;
+  const Link link{context_.tls, host_, {flow.destination().port}, request.target};
+  const bool locked_out = !fetch_ && flow.verdict().locked && !flow.matcher().passes_lock(flow.verdict(), method_, link);
+  if (!locked_out && !check_request(request, flow.verdict()) && !secrets_->is_outdated()) return true;
   refuse({Reason::kRevoked});
   context_.wake();
   return !request.websocket;
 }
 
+// A request that the lock lists is written afresh, and must then pass the policy like any other.
+std::optional<Refusal> Exchange::apply_lock() {
+  Flow& flow = context_.flow;
+  if (flow.matcher().policy().lock.empty()) return std::nullopt;
+  const Link asked{context_.tls, host_, {flow.destination().port}, request_.target};
+  auto verdict = judge_by_lock(request_, asked, flow.matcher(), flow.verdict(), context_.lock);
+  if (const auto* refusal = std::get_if<Refusal>(&verdict)) return *refusal;
+  auto* entry = std::get_if<LockEntry>(&verdict);
+  if (!entry) return std::nullopt;
+  Head fresh = fresh_request(request_, asked, *entry, flow.matcher(), context_.secrets, context_.lock);
+  if (find_field(request_.fields, "authorization") && !find_field(fresh.fields, "authorization")) {
+    flow.record({.layer = Layer::kHttp,
+                 .reason = Reason::kNote,
+                 .detail = "its Authorization is left out, since a locked request carries only a secret's placeholder; "
+                           "give the token with --secret NAME@" + host_.text()});
+  }
+  request_ = std::move(fresh);
+  fetch_ = std::make_unique<LockedFetch>(flow, context_.lock, asked, std::move(*entry), method_ == "HEAD");
+  return std::nullopt;
+}
+
 void Exchange::judge() {
+  if (const auto refusal = apply_lock()) return refuse(*refusal);
   if (const auto refusal = check_request(request_, context_.flow.verdict())) return refuse(*refusal);
   secrets_.emplace(context_.flow, context_.tls, context_.secrets, host_,
                    [this](std::string detail) { record(Reason::kNote, std::move(detail)); });
@@ -125,11 +153,15 @@ bool Exchange::read_body() {
 
 void Exchange::forward() {
   if (secrets_->refusal()) return refuse(*secrets_->refusal());
-  std::string names = secrets_->used();
-  if (!names.empty() || context_.flow.verdict().limits_requests()) record(Reason::kAllowed, "", std::move(names));
+  if (std::string names = secrets_->used(); !names.empty() || fetch_ || context_.flow.verdict().limits_requests()) {
+    Event allowed = event({Reason::kAllowed});
+    allowed.secret = std::move(names);
+    context_.flow.record(std::move(allowed));
+  }
   if (request_.other_upgrade) record(Reason::kNote, "its Upgrade is dropped, since only WebSocket can pass");
   origin_ = std::make_shared<Stream>();
   origin_->out.heads.push_back(std::move(request_));
+  origin_->out.ended = fetch_ != nullptr;  // not even trailers follow
   stage_ = Stage::kReady;
 }
 
@@ -180,6 +212,8 @@ void Exchange::pass_heads() {
     const bool flood = head.interim() && client_->out.heads.size() >= bound::kInterimResponses;
     if (head.interim()) origin_->head_bytes = 0;
     refused_early_ = head.status >= 300 && !client_->in.ended;
+    if (fetch_ && !head.interim()) fetch_->head(head);
+    if (fetch_ && fetch_->refusal()) return refuse(*fetch_->refusal());
     const std::string_view flaw = flood ? "there are too many interim responses" : filter_.head(head);
     if (!flaw.empty()) return refuse({Reason::kBadResponse, std::string(flaw)});
     if (filter_.next() == ResponseFilter::Next::kAskAgain) return ask_again();
@@ -195,6 +229,21 @@ void Exchange::pass_heads() {
   origin_->in.heads.clear();
 }
 
+bool Exchange::check_body() {
+  if (!fetch_ || !fetch_->body(origin_->in)) return false;
+  if (fetch_->ended()) record_download();
+  if (fetch_->refusal()) refuse(*fetch_->refusal());
+  return true;
+}
+
+void Exchange::record_download() {
+  const auto download = fetch_ ? fetch_->take_download() : std::nullopt;
+  if (!download) return;
+  Event fetched = event({Reason::kFetched});
+  fetched.download = download;
+  context_.flow.record(std::move(fetched));
+}
+
 bool Exchange::pass_response() {
   Message& from = origin_->in;
   Message& to = client_->out;
@@ -202,15 +251,18 @@ bool Exchange::pass_response() {
   if (client_->closed) to.body.clear();
   bool moved = !from.heads.empty();
   pass_heads();
+  if (stage_ == Stage::kOpen) moved |= check_body();
   if (stage_ != Stage::kOpen) return true;
+  Buffer& body = fetch_ ? fetch_->checked() : from.body;
   if (origin_->fault != Fault::kNone && !from.ended) filter_.stop_waiting();
-  const auto has_body = [&] { return !from.body.empty() || filter_.has_more(); };
+  const auto has_body = [&] { return !body.empty() || !from.body.empty() || filter_.has_more(); };
   std::string_view flaw;
   if (has_body() && !to.body.full()) {
-    flaw = filter_.body(from.body, to.body);
+    flaw = filter_.body(body, to.body);
     moved = true;
   }
-  if (flaw.empty() && !has_body() && (from.ended || filter_.complete())) flaw = filter_.end(from, to);
+  const bool ended = fetch_ ? fetch_->ended() : from.ended || filter_.complete();
+  if (flaw.empty() && !has_body() && ended) flaw = filter_.end(from, to);
   if (auto head = flaw.empty() ? filter_.take_head() : std::nullopt) {
     responding_ = true;
     to.heads.push_back(*std::move(head));
@@ -222,8 +274,7 @@ bool Exchange::pass_response() {
     stage_ = Stage::kAnswered;
     if (!from.ended) cut(Fault::kNone);  // the client wanted only a part
     if (origin_->ending.connection == Input::kRagged && until_close_) client_->ending.connection = Input::kRagged;
-  } else if (!has_body() && to.body.empty() && (to.heads.empty() || client_->closed) &&
-             origin_->fault != Fault::kNone) {
+  } else if (!has_body() && to.body.empty() && (to.heads.empty() || client_->closed) && origin_->fault != Fault::kNone && !from.ended) {
     origin_failed();
   } else {
     return moved;
@@ -283,11 +334,11 @@ void Exchange::cut(Fault fault) {
 // Before anything has gone out, the answer can wait a moment for the name of the client's program.
 void Exchange::refuse(const Refusal& refusal) {
   if (origin_ || stage_ == Stage::kOver || stage_ == Stage::kAdmitting) {
-    record(refusal.reason, refusal.detail);
+    context_.flow.record(event(refusal));
     return answer(refusal);
   }
   stage_ = Stage::kAdmitting;
-  context_.flow.record_then(event(refusal.reason, refusal.detail), [this, refusal] {
+  context_.flow.record_then(event(refusal), [this, refusal] {
     stage_ = Stage::kAdmitted;
     answer(refusal);
     context_.wake();
@@ -300,18 +351,18 @@ void Exchange::answer(const Refusal& refusal) {
   if (!responding_) client_->out = answer_for(refusal, host_, method_ != "HEAD");
 }
 
-Event Exchange::event(Reason reason, std::string detail, std::string secret) const {
+Event Exchange::event(const Refusal& refusal) const {
   return {.layer = Layer::kHttp,
-          .reason = reason,
+          .reason = refusal.reason,
           .name = host_.text(),
-          .detail = std::move(detail),
+          .detail = refusal.detail,
           .method = printable(method_, 32),
           .path = printable(path_, bound::kShownPathBytes),
-          .secret = std::move(secret)};
+          .quiet = refusal.quiet, .package = fetch_ ? fetch_->package() : refusal.package};
 }
 
-void Exchange::record(Reason reason, std::string detail, std::string secret) {
-  context_.flow.record(event(reason, std::move(detail), std::move(secret)));
+void Exchange::record(Reason reason, std::string detail) {
+  context_.flow.record(event({reason, std::move(detail)}));
 }
 
 bool Exchange::sending() const {
@@ -321,7 +372,7 @@ bool Exchange::sending() const {
 }
 
 size_t Exchange::shrink() {
-  size_t used = (secrets_ ? secrets_->memory_used() : 0) + filter_.memory_used();
+  size_t used = (secrets_ ? secrets_->memory_used() : 0) + filter_.memory_used() + (fetch_ ? fetch_->shrink() : 0);
   for (Stream* stream : {client_.get(), origin_.get()}) {
     if (stream) used += stream->head_bytes + stream->in.body.shrink() + stream->out.body.shrink();
   }

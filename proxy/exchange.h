@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "proxy/lock/fetch.h"
 #include "proxy/request_filter.h"
 #include "proxy/secrets/request.h"
 #include "relay/flow.h"
@@ -17,6 +18,7 @@ class Exchange {
     Flow& flow;
     bool tls;
     std::span<HeldSecret> secrets;
+    LockState& lock;
     std::function<void()> wake;  // something has changed outside advance()
   };
 
@@ -52,6 +54,7 @@ class Exchange {
   bool take_full_name();
   void admit();
   void judge();
+  std::optional<Refusal> apply_lock();
   bool read_body();
   void forward();
   void ask_again();
@@ -59,13 +62,15 @@ class Exchange {
   bool pass_response();
   bool holds_early_error();
   void pass_heads();
+  bool check_body();
+  void record_download();
   bool follow_early_answer();
   bool outlives_client() const;
   void offer_room();
   void origin_failed();
   void cut(Fault fault);
-  Event event(Reason reason, std::string detail, std::string secret = "") const;
-  void record(Reason reason, std::string detail, std::string secret = "");
+  Event event(const Refusal& refusal) const;
+  void record(Reason reason, std::string detail);
 
   const Context& context_;
   std::shared_ptr<Stream> client_;
@@ -76,6 +81,7 @@ class Exchange {
   std::string method_;
   std::string path_;
   std::optional<RequestSecrets> secrets_;  // once it is judged
+  std::unique_ptr<LockedFetch> fetch_;     // if the lock lists it
   ResponseFilter filter_;
   bool responding_ = false;   // the client has the final head
   bool until_close_ = false;  // its body ends with the origin's connection

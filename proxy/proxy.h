@@ -21,6 +21,8 @@ class Proxy : public Inspector {
   // Renews a secret. The old value is still scrubbed from responses.
   void set_secret(const std::string& name, std::string value);
 
+  const LockState& lock_state() const { return shared_.lock; }
+
   // Both throw Error if the worker is out of resources, or has no CA to terminate with.
   std::unique_ptr<Carrier> read_http(Flow& flow, Fd client, std::string first_bytes) override;
   std::unique_ptr<Carrier> terminate_tls(Flow& flow, Fd client, std::string first_bytes) override;

@@ -12,6 +12,8 @@ namespace ng {
 struct Refusal {
   Reason reason = Reason::kNotAllowed;
   std::string detail;
+  std::string package;  // as in an Event
+  bool quiet = false;
 };
 
 // Finds the one host that a request names, and leaves its target in origin form. `port` is the one it was sent to.

@@ -21,6 +21,7 @@ class Session : public Carrier {
   struct Shared {
     OriginTrust& trust;
     std::vector<HeldSecret> secrets;
+    LockState lock;
     size_t buffered = 0;
   };
 

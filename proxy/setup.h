@@ -11,7 +11,7 @@ struct SecretValue {
   std::string value;
 };
 
-// What the launcher hands a gate's proxy. All empty unless the policy has a secret or `requests`.
+// What the launcher hands a gate's proxy. All empty unless the policy has a secret, a lock or `requests`.
 struct ProxySetup {
   std::string ca_certificate;  // PEM
   std::string ca_key;          // PEM

@@ -115,7 +115,8 @@ struct PresetUse {
 std::vector<WayOut> preset_risks(const Policy& policy) {
   std::map<std::string, PresetUse> uses;
   for (const Rule& rule : policy.rules) {
-    if (!rule.from_preset()) continue;
+    const auto is_locked = [&](const LockedRegistry& each) { return rule.origin == "preset " + each.ecosystem; };
+    if (!rule.from_preset() || std::ranges::any_of(policy.lock.registries, is_locked)) continue;
     PresetUse& use = uses[rule.origin];
     if (use.hosts.empty()) use.preset = find_preset(rule.origin.substr(rule.origin.find(' ')));
     for (const Target& target : rule.targets) use.hosts.push_back(&target);

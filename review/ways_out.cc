@@ -12,8 +12,10 @@
 namespace ng {
 namespace {
 
-std::string way_of(const Verdict& verdict, bool own_account) {
-  const auto patterns = patterns_of(verdict);
+constexpr std::string_view kLockedWay = "The choice, order and timing of requests for what the lock files list";
+
+// `patterns` are those of the verdict that the lock leaves as they are.
+std::string way_of(const Verdict& verdict, const std::vector<const RequestPattern*>& patterns, bool own_account) {
   const auto reads = [](const RequestPattern* each) { return each->method() == "GET" || each->method() == "HEAD"; };
   std::string how;
   if (!patterns.empty()) {
@@ -59,7 +61,12 @@ std::vector<WayOut> ways_out(const Policy& policy) {
         if (!verdict.allowed()) continue;
         const bool own_account = region.is_named() && port.protocol == Protocol::kTcp &&
                                  matcher.refuses_foreign_credentials(region.name, port);
-        ways[way_of(verdict, own_account)].insert(region.host.host_text());
+        auto patterns = patterns_of(verdict);
+        if (verdict.locked) {
+          std::erase_if(patterns, [&](const auto* each) { return !matcher.lock().is_apart(*each, region.name, port); });
+          ways[std::string(kLockedWay) + (own_account ? ", and one user name beside a secret" : "")].insert(region.host.host_text());
+        }
+        if (!verdict.locked || !patterns.empty()) ways[way_of(verdict, patterns, own_account)].insert(region.host.host_text());
         if (region.is_named() && region.host.kind != Target::Kind::kName)
           ways[in_labels].insert(region.host.host_text());
       }

@@ -6,6 +6,7 @@
 
 #include "cli/fleet/commands.h"
 #include "cli/fleet/text.h"
+#include "cli/lock_options.h"
 #include "cli/policy/output.h"
 #include "common/text.h"
 #include "daemon/client.h"
@@ -46,7 +47,7 @@ std::string policy_text(const std::string& path) { return decode_text(load_polic
 class AttachCommand final : public ApiCommand {
  public:
   Usage usage() override {
-    return with_shared_options(
+    Usage usage = with_shared_options(
         {"attach",
          "Give a network namespace or a virtual machine a gate",
          "namegate attach job-17 --policy ci.toml --netns /run/netns/job-17",
@@ -61,6 +62,8 @@ class AttachCommand final : public ApiCommand {
           {"--tenant", &request_.tenant, "NAME", "Leave from this tenant's addresses"},
           {"--egress-ip", &request_.egress_ips, "ADDRESS", "Leave from this address of the host; one for each family"},
           {"--secret-from", &secret_from_, "NAME=SOURCE", "env:VAR, file:PATH or exec:PROGRAM (default: env:NAME)"}}});
+    locks_.add_to(usage.options);
+    return usage;
   }
 
   int run() override {
@@ -70,8 +73,9 @@ class AttachCommand final : public ApiCommand {
     if (!owner) throw Error("--tap-owner takes a uid, such as 1000");
     request_.tap_owner = *owner;
     if (!privates_.empty()) request_.privates = privates_;
-    const Policy policy = read_policy(
-        policy_of({.policy = request_.policy, .policy_name = request_.policy_name, .privates = request_.privates}));
+    if (const auto locks = locks_.read()) request_.locks = *locks;
+    const Policy policy = read_policy(policy_of({.policy = request_.policy, .policy_name = request_.policy_name, .privates = request_.privates, .locks = request_.locks}));
+    std::ranges::for_each(policy.lock_warnings, say);
     std::ranges::for_each(loopback_warnings(policy), say);
     gather_secrets(policy);
     const api::Sandbox sandbox = client().attach(id_, request_);
@@ -92,6 +96,7 @@ class AttachCommand final : public ApiCommand {
   }
 
   api::Attach request_;
+  LockOptions locks_;
   std::string tap_owner_ = "0";
   std::vector<std::string> privates_;
   std::vector<std::string> secret_from_;

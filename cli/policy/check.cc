@@ -1,3 +1,4 @@
+#include "cli/lock_options.h"
 #include "cli/policy/commands.h"
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
@@ -12,26 +13,35 @@ namespace {
 class CheckCommand : public Command {
  public:
   Usage usage() override {
-    return {"check",
+    Usage usage{"check",
             "Validate a policy, warn of what is wide or idle, and list the ways out",
             "namegate check --strict namegate.toml",
-            {{"FILE", &file_, "", "The policy", true},
+            {{"FILE", &file_, "", "The policy"},
+             {"--preset", &presets_, "NAME", "As for run"},
              {"--strict", &strict_, "", "Exit with 1 if there is a warning"},
              {"--json", &json_, "", "Print JSON"}}};
+    locks_.add_to(usage.options);
+    return usage;
   }
 
   int run() override {
     const Policy policy = read();
-    const std::vector<Warning> warnings = lint(policy);
+    std::vector<Warning> warnings = lint(policy);
+    for (const std::string& message : policy.lock_warnings) warnings.push_back({.code = "lock", .message = message});
     const std::vector<WayOut> ways = ways_out(policy);
     print_out(json_ ? as_json(warnings, ways) : as_text(policy, warnings, ways));
     return strict_ && !warnings.empty() ? 1 : 0;
   }
 
  private:
-  Policy read() const {
+  Policy read() {
+    if (file_.empty() && presets_.empty()) throw Error("FILE is required; name a policy, or give --preset NAME");
     try {
-      return read_policy(load_policy_file(file_));
+      PolicySource source = file_.empty() ? PolicySource() : load_policy_file(file_);
+      if (file_.empty()) file_ = "--preset";
+      source.presets = presets_;
+      source.locks = locks_.read();
+      return read_policy(source);
     } catch (const Error& error) {
       if (json_) print_out(fmt::format("{{\"valid\": false, \"error\": {}}}\n", Cell(error.what()).json));
       throw;
@@ -49,8 +59,10 @@ class CheckCommand : public Command {
   std::string as_text(const Policy& policy, const std::vector<Warning>& warnings,
                       const std::vector<WayOut>& ways) const {
     std::string out;
-    for (const Warning& each : warnings)
-      out += fmt::format("{}:{}: warning: {} [{}]\n", file_, each.line, each.message, each.code);
+    for (const Warning& each : warnings) {
+      const std::string place = each.code == "lock" ? "" : fmt::format("{}:{}: ", file_, each.line);
+      out += fmt::format("{}warning: {} [{}]\n", place, each.message, each.code);
+}
     size_t targets = 0;
     for (const Rule& rule : policy.rules) targets += rule.targets.size();
     out += fmt::format("{} is valid: {} allowed, {} denied, {}{}, {}.\n\n", file_, counted(targets, "target"),
@@ -62,6 +74,8 @@ class CheckCommand : public Command {
   }
 
   std::string file_;
+  std::vector<std::string> presets_;
+  LockOptions locks_;
   bool strict_ = false;
   bool json_ = false;
 };

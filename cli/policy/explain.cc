@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/lock_options.h"
 #include "cli/policy/commands.h"
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
@@ -36,7 +37,7 @@ std::vector<std::string> conditions_of(const Rule& rule) {
 class ExplainCommand : public Command {
  public:
   Usage usage() override {
-    return {"explain",
+    Usage usage{"explain",
             "Give the verdict for a host or URL, and the rule behind it",
             "namegate explain --policy namegate.toml PUT https://api.example.com/v1/files",
             {{"TARGET", &words_, "", "A host, a host and ports, a URL, or a method and a URL", true},
@@ -50,6 +51,8 @@ class ExplainCommand : public Command {
              {"--address", &address_, "ADDRESS", "What the name resolves to (default: a public address)"},
              {"--treat-as-public", &public_, "CIDR", "As for run"},
              {"--json", &json_, "", "Print JSON"}}};
+    locks_.add_to(usage.options);
+    return usage;
   }
 
   int run() override {
@@ -57,6 +60,7 @@ class ExplainCommand : public Command {
       throw Error("name a policy with --policy FILE");
     if (!file_.empty()) flags_.text = load_policy_file(flags_.path = file_).text;
     flags_.presets = with_own_registries(flags_.presets);
+    flags_.locks = locks_.read();
     const Matcher matcher(read_policy(flags_), flags_.phase);
     if (!method_.empty()) words_.insert(words_.begin(), method_);
     if (words_.size() > 2 || (words_.size() == 2 && words_[1].find("://") == std::string::npos)) {
@@ -154,6 +158,8 @@ class ExplainCommand : public Command {
     switch (answer.verdict.reason) {
       case Reason::kDenied:
         return "remove the `deny` entry, which beats every `allow`";
+      case Reason::kNotInLock:
+        return "add its package with --lock-extra, unless the index of a locked package links to it";
       case Reason::kPrivateAddress:
         return inquiry.resolves_to ? "give its rule a `private` range that holds the address"
                                    : "allow a range that is wholly private";
@@ -213,6 +219,7 @@ class ExplainCommand : public Command {
   std::vector<std::string> words_;
   std::string file_;
   PolicySource flags_;
+  LockOptions locks_;
   std::string method_;
   std::string address_;
   std::vector<std::string> public_;

@@ -20,7 +20,7 @@ bool is_among(std::string_view name, Words words) {
 }
 
 bool takes_any_secret(std::string_view field) {
-  return is_among(field, {"authorization", "x-api-key", "api-key", "x-goog-api-key", "private-token"});
+  return std::ranges::any_of(kSecretFields, [&](std::string_view name) { return same_field_name(field, name); });
 }
 
 // Other places where a stranger's token would be honoured. No secret goes there unless it names them.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,6 +11,9 @@
 #include "proxy/secrets/held.h"
 
 namespace ng {
+
+// The fields that take any secret.
+inline constexpr auto kSecretFields = std::to_array<std::string_view>({"authorization", "x-api-key", "api-key", "x-goog-api-key", "private-token"});
 
 // A secret of the host that a request goes to.
 struct HostSecret {

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "policies/link.h"
+#include "policies/request.h"
+#include "policies/target.h"
+
+// What --lock leaves of a registry: a table of the requests that may be made. formats/lock/ compiles it.
+namespace ng {
+
+// A host that is held to the table. It is never a reason to allow one.
+struct LockedRegistry {
+  std::string ecosystem;
+  Target target;
+  std::string root;                // the path that it lies under, with no final slash
+  std::vector<std::string> bases;  // the paths that its ecosystem's entries may follow, longest first
+};
+
+struct LockEntry {
+  enum class Kind : uint8_t {
+    kFile,
+    kMetadata,
+    kTemplate,  // metadata that gives one URL, with blanks, for all the files of its ecosystem
+    kQuiet,     // an audit or an update check, which is refused without a word
+  };
+  // A version whose files an index has links to.
+  struct Linked {
+    std::string package;
+    std::vector<std::string> digests;
+    std::vector<std::string> marks;  // a link's path holds one, in lower case
+  };
+
+  std::string place;   // an ecosystem, for all its registries, or Link::place()
+  std::string target;  // what is sent: after a registry's base, or whole
+  Kind kind = Kind::kFile;
+  std::string package;               // a package URL
+  std::vector<std::string> digests;  // "sha512:HEX". The body must have one of them, if there are any
+  std::vector<Linked> linked;
+};
+
+struct LockTable {
+  std::vector<LockedRegistry> registries;
+  std::vector<LockEntry> entries;  // each with a lock_key() of its own
+
+  bool empty() const { return registries.empty(); }
+};
+
+// The same for all spellings of a target.
+std::string lock_key(std::string_view place, std::string_view target);
+
+class LockIndex {
+ public:
+  explicit LockIndex(const LockTable& table);  // which must outlive it
+
+  const LockTable& table() const { return table_; }
+  // The entry for just this request, with its whole target.
+  std::optional<LockEntry> find(const Link& request) const;
+  // Whether a pattern is about something else on a locked host than its registries, as "GET /**" is not.
+  bool is_apart(const RequestPattern& pattern, const Name& host, Port port) const;
+  bool lists_version(std::string_view package) const { return versions_.contains(package); }
+  bool lists_url_on(const Link& link) const { return places_.contains(link.place()); }
+  std::vector<const LockedRegistry*> registries_at(const Name& host, Port port) const;
+
+ private:
+  const LockTable& table_;
+  absl::flat_hash_map<std::string, const LockEntry*> entries_;
+  absl::flat_hash_set<std::string_view> versions_;
+  absl::flat_hash_set<std::string_view> places_;
+};
+
+}  // namespace ng

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "policies/lock.h"
+
+// Names of packages, for messages and the log. No verdict depends on them.
+namespace ng {
+
+struct Package {
+  std::string ecosystem;
+  std::string name;
+  std::string version;  // may be empty
+
+  std::string text() const { return version.empty() ? name : name + '@' + version; }
+  std::string url() const;  // "pkg:npm/%40scope/name@1.0.0"
+};
+
+// The package that a request to a locked host seems to be for. Its text is safe in a shell.
+std::optional<Package> package_at(const LockIndex& lock, const Link& request);
+// The ecosystem of a package URL.
+std::string_view ecosystem_of(std::string_view url);
+
+}  // namespace ng

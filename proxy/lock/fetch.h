@@ -1,0 +1,59 @@
+#pragma once
+
+#include <openssl/evp.h>
+
+#include "proxy/lock/link_reader.h"
+#include "proxy/lock/state.h"
+#include "proxy/request_filter.h"
+#include "proxy/secrets/inflater.h"
+#include "relay/flow.h"
+
+namespace ng {
+
+// The response to a request that the lock lists. A file's hash is checked as it streams, and its last byte held until
+// it is known to match. The links of an index and a redirect are learned before the client can see them.
+class LockedFetch {
+ public:
+  LockedFetch(Flow& flow, LockState& state, Link link, LockEntry entry, bool head_request);
+  LockedFetch(const LockedFetch&) = delete;
+
+  void head(Head& response);
+  // Moves a bounded amount of the body to checked(), once that is empty. Says whether it got anywhere.
+  bool body(Message& from);
+  Buffer& checked() { return checked_; }
+  // After either: why nothing more may be passed on.
+  const std::optional<Refusal>& refusal() const { return refusal_; }
+
+  const std::string& package() const { return entry_.package; }
+  // What crossed, if anything did. It is given once.
+  std::optional<Event::Download> take_download() { return std::exchange(download_, std::nullopt); }
+  bool ended() const { return ended_; }
+  size_t shrink();  // returns the memory that is still used
+
+ private:
+  std::string_view ecosystem() const;
+  void redirect(Head& response);
+  bool learn(const Link& link, LockEntry entry);
+  void on_link(std::string_view url, std::string_view sha256);
+  void on_template(std::string_view url);
+  size_t read_links(std::string_view bytes);
+  void end();
+
+  Flow& flow_;
+  LockState& state_;
+  Link link_;
+  LockEntry entry_;
+  bool head_request_;
+
+  std::string algorithm_;
+  Owned<EVP_MD_CTX, EVP_MD_CTX_free> hash_;
+  std::optional<LinkReader> links_;
+  std::optional<Inflater> inflater_;
+  Buffer checked_;
+  std::string last_byte_;
+  std::optional<Event::Download> download_;
+  std::optional<Refusal> refusal_;
+  bool ended_ = false;
+};
+
+}  // namespace ng
