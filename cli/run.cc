@@ -212,7 +212,8 @@ int run_sandbox(RunOptions& options) {
   const bool was_stopped = *status == 128 + SIGINT || *status == 128 + SIGTERM || *status == 128 + SIGPIPE;
   if (isolation && *status != 0 && !was_stopped && !options.quiet) say(isolation->reminder());
   if (!totals.mismatched.empty()) {
-    say(fmt::format("the run has failed, since a download did not match its lock file: {}", printable(first_few(totals.mismatched))));
+    say(fmt::format("the run has failed, since a download did not match its lock file: {}",
+                    printable(first_few(totals.mismatched))));
     return *status != 0 ? *status : kBlockedStatus;
   }
   if (*status == 0 && last->cut_short > 0) {

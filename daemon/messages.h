@@ -20,8 +20,8 @@ struct Attach {
   std::string policy_name;  // for messages
   std::string phase;
   std::optional<std::vector<std::string>> privates;  // TARGET=CIDR; never empty, so that older daemons can do without
-  std::optional<std::vector<LockFile>> locks;  // the same
-  std::string netns; // a path, as the daemon sees it
+  std::optional<std::vector<LockFile>> locks;        // the same
+  std::string netns;                                 // a path, as the daemon sees it
   std::string device;                                // to make in `netns`; eth0 unless told
   std::string tap;
   uint64_t tap_owner = 0;

@@ -24,8 +24,8 @@ struct Sandbox : Versioned {
   std::vector<std::string> ca_names;
   std::string ca_certificate;
   std::map<std::string, std::string> placeholders;
-  std::map<std::string, std::string> program_digests;      // by secret; optional
-  std::optional<std::vector<std::string>> private_allows;  // as in PolicySource
+  std::map<std::string, std::string> program_digests;         // by secret; optional
+  std::optional<std::vector<std::string>> private_allows;     // as in PolicySource
   std::optional<std::vector<std::string>> locked_registries;  // the same
 };
 

@@ -39,6 +39,10 @@ namegate_library(formats
     text_file.cc
     tool_settings.cc
     validate.cc
+    lock/extras.cc
+    lock/layout.cc
+    lock/registries.cc
+    lock/table.cc
     writer.cc
     yaml.cc
   HEAVY

@@ -18,8 +18,8 @@ struct PolicySource {
   // What those flags may allow, if not all that they name: after an update, what they allowed at the start.
   std::optional<std::vector<std::string>> private_allows;
   std::shared_ptr<const std::vector<LockFile>> locks;  // --lock and --lock-extra, if given
-  std::vector<std::string> locked_registries;  // those of the policies before an update, which stay locked
-  std::string phase;             // --phase NAME; it must be one that a rule names
+  std::vector<std::string> locked_registries;          // those of the policies before an update, which stay locked
+  std::string phase;                                   // --phase NAME; it must be one that a rule names
   bool any_public_name = false;  // `learn`: adds a rule for every public name on every port, and lifts the limits
 
   auto operator<=>(const PolicySource&) const = default;

@@ -48,7 +48,9 @@ auto fields(order::Inspect& v) { return std::tie(v.id); }
 auto fields(order::Close& v) { return std::tie(v.id); }
 auto fields(order::Drain& v) { return std::tie(v.id, v.patience); }
 auto fields(order::Finish& v) { return std::tie(v.id); }
-auto fields(Totals& v) { return std::tie(v.blocks, v.blocked, v.mismatched, v.flows, v.sent, v.received, v.records, v.lost); }
+auto fields(Totals& v) {
+  return std::tie(v.blocks, v.blocked, v.mismatched, v.flows, v.sent, v.received, v.records, v.lost);
+}
 auto fields(LivePin& v) { return std::tie(v.name, v.address, v.seconds); }
 auto fields(LiveFlow& v) { return std::tie(v.name, v.destination, v.protocol, v.source, v.sent, v.received); }
 auto fields(Receipt& v) { return std::tie(v.error, v.totals, v.pins, v.flows, v.counters, v.draining, v.cut_short); }

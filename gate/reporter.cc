@@ -39,7 +39,8 @@ bool Reporter::is_quiet(const Event& event) const {
 
 void Reporter::count(const Event& event) {
   std::vector<std::string>& mismatched = totals_.mismatched;
-  if (event.reason == Reason::kHashMismatch && mismatched.size() < bound::kNotices && std::ranges::count(mismatched, event.package) == 0) {
+  if (event.reason == Reason::kHashMismatch && mismatched.size() < bound::kNotices &&
+      std::ranges::count(mismatched, event.package) == 0) {
     mismatched.push_back(event.package);
   }
   if (is_block(event.reason) && !event.quiet) ++totals_.blocks;

@@ -26,8 +26,8 @@ struct Outputs {
 
 // What a gate has seen since it opened.
 struct Totals {
-  uint64_t blocks = 0;               // but for the quiet ones
-  std::vector<std::string> blocked;  // the distinct subjects that were shown
+  uint64_t blocks = 0;                  // but for the quiet ones
+  std::vector<std::string> blocked;     // the distinct subjects that were shown
   std::vector<std::string> mismatched;  // the first packages that failed their hash
   uint64_t flows = 0;
   uint64_t sent = 0;

@@ -56,7 +56,8 @@ std::string lock_fix(const Event& event, const Matcher& matcher) {
   const auto is_other = [&](const LockedRegistry& registry) { return registry.ecosystem != ecosystem; };
   const bool several = std::ranges::any_of(matcher.policy().lock.registries, is_other);
   const size_t space = event.detail.rfind(' ');
-  const bool needs_version = (ecosystem == "cargo" || ecosystem == "go") && event.package.find('@') == std::string::npos;
+  const bool needs_version =
+      (ecosystem == "cargo" || ecosystem == "go") && event.package.find('@') == std::string::npos;
   return fmt::format("{}to allow it: --lock-extra {}{}{}{}",
                      space == std::string::npos ? "" : "if the installer has an old index, empty its cache; or else, ",
                      several ? ecosystem : "", several ? ":" : "", event.detail.substr(space + 1),

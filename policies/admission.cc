@@ -1,5 +1,6 @@
 // A flow gets in by the name that it shows, or by its address alone: under an address rule, or a pin whose rule has
-// verify = "address". A host is restricted if it has `requests`, a lock, `max_upload` or a secret. Once the sandbox holds a pin of one, TLS and HTTP to that address and port get in by name only, whatever else opens the port.
+// verify = "address". A host is restricted if it has `requests`, a lock, `max_upload` or a secret. Once the sandbox
+// holds a pin of one, TLS and HTTP to that address and port get in by name only, whatever else opens the port.
 
 #include "policies/admission.h"
 
@@ -102,7 +103,8 @@ Admission by_name(const Matcher& matcher, std::span<const Pin> pins, const Desti
   } else if (pin->expiry <= since) {
     verdict.reason = Reason::kPinLapsed;
   } else {
-    const bool inspected = !tls || first.linked || verdict.limits_requests() || !matcher.secrets_for(first.name, to.port).empty();
+    const bool inspected =
+        !tls || first.linked || verdict.limits_requests() || !matcher.secrets_for(first.name, to.port).empty();
     admission.action = inspected ? Action::kInspect : Action::kSplice;
     admission.pins = {*pin};
     add_caps(verdict, admission.capped);

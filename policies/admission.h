@@ -35,8 +35,8 @@ struct FirstBytes {
   bool complete = false;          // no more bytes can change this
   Name name;                      // the server name, or the Host of a request that the proxy has read
   Reason flaw = Reason::kNotTls;  // why there is no name
-  bool linked = false;  // a locked download is expected from that name, so the proxy must check its hash
   std::string shown;              // what stood in place of a name, printable
+  bool linked = false;            // a locked download is expected from that name, so the proxy must check its hash
 };
 
 struct Admission {

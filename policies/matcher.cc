@@ -33,7 +33,8 @@ Verdict decide(const Matches& allow, const Matches& deny, const Matches& registr
   }
   if (allow.empty()) return {};
   Verdict verdict{Reason::kAllowed};
-  verdict.locked = std::ranges::any_of(registries, [&](const Match& each) { return each.target->ports.contains(port); });
+  verdict.locked =
+      std::ranges::any_of(registries, [&](const Match& each) { return each.target->ports.contains(port); });
   for (const Match& match : allow) {
     if (!match.target->ports.contains(port)) continue;
     if (!verdict.matches.empty() && specificity(match) < specificity(verdict.matches.front())) break;
@@ -108,10 +109,10 @@ bool Verdict::limits_requests() const { return locked || std::ranges::any_of(mat
 bool Verdict::allows_request(std::string_view method, const RequestPath& path) const {
   if (!allowed()) return false;
   return std::ranges::none_of(matches, has_requests) || std::ranges::any_of(matches, [&](const Match& match) {
-    return match.rule->requests && std::ranges::any_of(*match.rule->requests, [&](const RequestPattern& pattern) {
-             return pattern.matches(method, path);
-           });
-  });
+           return match.rule->requests &&
+                  std::ranges::any_of(*match.rule->requests,
+                                      [&](const RequestPattern& pattern) { return pattern.matches(method, path); });
+         });
 }
 
 void Matcher::Index::add(Match match) {
@@ -215,8 +216,8 @@ bool Matcher::passes_lock(const Verdict& verdict, std::string_view method, const
     return pattern.matches(method, *path) && lock().is_apart(pattern, request.host, request.port);
   };
   return path && std::ranges::any_of(verdict.matches, [&](const Match& match) {
-    return has_requests(match) && std::ranges::any_of(*match.rule->requests, passes);
-  });
+           return has_requests(match) && std::ranges::any_of(*match.rule->requests, passes);
+         });
 }
 
 Matches Matcher::denials(const Name& name) const {
@@ -267,12 +268,14 @@ Verdict Matcher::judge(const Name& name, RecordType type) const {
   return verdict;
 }
 
-Verdict Matcher::judge(const Name& name, Port port) const { return decide(allowances(name), denials(name), registries(name), port); }
+Verdict Matcher::judge(const Name& name, Port port) const {
+  return decide(allowances(name), denials(name), registries(name), port);
+}
 
 Verdict Matcher::judge(const Name& name, Port port, const Address& address, AddressClass address_class,
                        std::span<const Name> aliases) const {
-  return with_class(decide(allowances(name), denials(name, address, aliases), registries(name), port), address, address_class,
-                    ports_of(private_names(name, address)).contains(port));
+  return with_class(decide(allowances(name), denials(name, address, aliases), registries(name), port), address,
+                    address_class, ports_of(private_names(name, address)).contains(port));
 }
 
 Verdict Matcher::judge(const Address& address, Port port, AddressClass address_class) const {

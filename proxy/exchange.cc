@@ -103,7 +103,8 @@ bool Exchange::revise() {
   if (stage_ == Stage::kOver && !request.websocket) return true;
   const Flow& flow = context_.flow;
   const Link link{context_.tls, host_, {flow.destination().port}, request.target};
-  const bool locked_out = !fetch_ && flow.verdict().locked && !flow.matcher().passes_lock(flow.verdict(), method_, link);
+  const bool locked_out =
+      !fetch_ && flow.verdict().locked && !flow.matcher().passes_lock(flow.verdict(), method_, link);
   if (!locked_out && !check_request(request, flow.verdict()) && !secrets_->is_outdated()) return true;
   refuse({Reason::kRevoked});
   context_.wake();
@@ -124,7 +125,8 @@ std::optional<Refusal> Exchange::apply_lock() {
     flow.record({.layer = Layer::kHttp,
                  .reason = Reason::kNote,
                  .detail = "its Authorization is left out, since a locked request carries only a secret's placeholder; "
-                           "give the token with --secret NAME@" + host_.text()});
+                           "give the token with --secret NAME@" +
+                           host_.text()});
   }
   request_ = std::move(fresh);
   fetch_ = std::make_unique<LockedFetch>(flow, context_.lock, asked, std::move(*entry), method_ == "HEAD");
@@ -274,7 +276,8 @@ bool Exchange::pass_response() {
     stage_ = Stage::kAnswered;
     if (!from.ended) cut(Fault::kNone);  // the client wanted only a part
     if (origin_->ending.connection == Input::kRagged && until_close_) client_->ending.connection = Input::kRagged;
-  } else if (!has_body() && to.body.empty() && (to.heads.empty() || client_->closed) && origin_->fault != Fault::kNone && !from.ended) {
+  } else if (!has_body() && to.body.empty() && (to.heads.empty() || client_->closed) &&
+             origin_->fault != Fault::kNone && !from.ended) {
     origin_failed();
   } else {
     return moved;
@@ -358,12 +361,11 @@ Event Exchange::event(const Refusal& refusal) const {
           .detail = refusal.detail,
           .method = printable(method_, 32),
           .path = printable(path_, bound::kShownPathBytes),
-          .quiet = refusal.quiet, .package = fetch_ ? fetch_->package() : refusal.package};
+          .quiet = refusal.quiet,
+          .package = fetch_ ? fetch_->package() : refusal.package};
 }
 
-void Exchange::record(Reason reason, std::string detail) {
-  context_.flow.record(event({reason, std::move(detail)}));
-}
+void Exchange::record(Reason reason, std::string detail) { context_.flow.record(event({reason, std::move(detail)})); }
 
 bool Exchange::sending() const {
   if (stage_ == Stage::kOver || stage_ == Stage::kNew) return false;

@@ -75,8 +75,9 @@ Message answer_for(const Refusal& refusal, const Name& host, bool with_body) {
                              refusal.reason == kBadResponse || refusal.reason == kUpstreamFailed ||
                              refusal.reason == kNoSecret;
   const bool names_package = refusal.reason == kNotInLock && !refusal.detail.empty();
-  const std::string phrase = fmt::format("{}: {}", origins_fault ? "Bad Gateway at namegate" : "Forbidden by namegate",
-      names_package ? refusal.detail + " is not in the lock file" : meaning(refusal.reason));
+  const std::string phrase =
+      fmt::format("{}: {}", origins_fault ? "Bad Gateway at namegate" : "Forbidden by namegate",
+                  names_package ? refusal.detail + " is not in the lock file" : meaning(refusal.reason));
   const std::string body = fmt::format("{}\nreason: {}\n{}{}", phrase, text_of(refusal.reason),
                                        host.empty() ? "" : "host: " + host.text() + "\n",
                                        refusal.detail.empty() ? "" : "detail: " + refusal.detail + "\n");

@@ -64,9 +64,11 @@ std::vector<WayOut> ways_out(const Policy& policy) {
         auto patterns = patterns_of(verdict);
         if (verdict.locked) {
           std::erase_if(patterns, [&](const auto* each) { return !matcher.lock().is_apart(*each, region.name, port); });
-          ways[std::string(kLockedWay) + (own_account ? ", and one user name beside a secret" : "")].insert(region.host.host_text());
+          ways[std::string(kLockedWay) + (own_account ? ", and one user name beside a secret" : "")].insert(
+              region.host.host_text());
         }
-        if (!verdict.locked || !patterns.empty()) ways[way_of(verdict, patterns, own_account)].insert(region.host.host_text());
+        if (!verdict.locked || !patterns.empty())
+          ways[way_of(verdict, patterns, own_account)].insert(region.host.host_text());
         if (region.is_named() && region.host.kind != Target::Kind::kName)
           ways[in_labels].insert(region.host.host_text());
       }

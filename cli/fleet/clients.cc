@@ -74,7 +74,10 @@ class AttachCommand final : public ApiCommand {
     request_.tap_owner = *owner;
     if (!privates_.empty()) request_.privates = privates_;
     if (const auto locks = locks_.read()) request_.locks = *locks;
-    const Policy policy = read_policy(policy_of({.policy = request_.policy, .policy_name = request_.policy_name, .privates = request_.privates, .locks = request_.locks}));
+    const Policy policy = read_policy(policy_of({.policy = request_.policy,
+                                                 .policy_name = request_.policy_name,
+                                                 .privates = request_.privates,
+                                                 .locks = request_.locks}));
     std::ranges::for_each(policy.lock_warnings, say);
     std::ranges::for_each(loopback_warnings(policy), say);
     gather_secrets(policy);

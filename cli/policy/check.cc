@@ -14,12 +14,12 @@ class CheckCommand : public Command {
  public:
   Usage usage() override {
     Usage usage{"check",
-            "Validate a policy, warn of what is wide or idle, and list the ways out",
-            "namegate check --strict namegate.toml",
-            {{"FILE", &file_, "", "The policy"},
-             {"--preset", &presets_, "NAME", "As for run"},
-             {"--strict", &strict_, "", "Exit with 1 if there is a warning"},
-             {"--json", &json_, "", "Print JSON"}}};
+                "Validate a policy, warn of what is wide or idle, and list the ways out",
+                "namegate check --strict namegate.toml",
+                {{"FILE", &file_, "", "The policy"},
+                 {"--preset", &presets_, "NAME", "As for run"},
+                 {"--strict", &strict_, "", "Exit with 1 if there is a warning"},
+                 {"--json", &json_, "", "Print JSON"}}};
     locks_.add_to(usage.options);
     return usage;
   }
@@ -62,7 +62,7 @@ class CheckCommand : public Command {
     for (const Warning& each : warnings) {
       const std::string place = each.code == "lock" ? "" : fmt::format("{}:{}: ", file_, each.line);
       out += fmt::format("{}warning: {} [{}]\n", place, each.message, each.code);
-}
+    }
     size_t targets = 0;
     for (const Rule& rule : policy.rules) targets += rule.targets.size();
     out += fmt::format("{} is valid: {} allowed, {} denied, {}{}, {}.\n\n", file_, counted(targets, "target"),

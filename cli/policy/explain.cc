@@ -38,19 +38,19 @@ class ExplainCommand : public Command {
  public:
   Usage usage() override {
     Usage usage{"explain",
-            "Give the verdict for a host or URL, and the rule behind it",
-            "namegate explain --policy namegate.toml PUT https://api.example.com/v1/files",
-            {{"TARGET", &words_, "", "A host, a host and ports, a URL, or a method and a URL", true},
-             {"--policy", &file_, "FILE", "The policy"},
-             {"--allow", &flags_.allow, "TARGET", "As for run"},
-             {"--private", &flags_.privates, "TARGET=CIDR", "As for run"},
-             {"--preset", &flags_.presets, "NAME", "As for run"},
-             {"--secret", &flags_.secrets, "NAME@HOST", "As for run"},
-             {"--phase", &flags_.phase, "NAME", "As for run"},
-             {"--method", &method_, "METHOD", "Of the request for a URL (default: GET)"},
-             {"--address", &address_, "ADDRESS", "What the name resolves to (default: a public address)"},
-             {"--treat-as-public", &public_, "CIDR", "As for run"},
-             {"--json", &json_, "", "Print JSON"}}};
+                "Give the verdict for a host or URL, and the rule behind it",
+                "namegate explain --policy namegate.toml PUT https://api.example.com/v1/files",
+                {{"TARGET", &words_, "", "A host, a host and ports, a URL, or a method and a URL", true},
+                 {"--policy", &file_, "FILE", "The policy"},
+                 {"--allow", &flags_.allow, "TARGET", "As for run"},
+                 {"--private", &flags_.privates, "TARGET=CIDR", "As for run"},
+                 {"--preset", &flags_.presets, "NAME", "As for run"},
+                 {"--secret", &flags_.secrets, "NAME@HOST", "As for run"},
+                 {"--phase", &flags_.phase, "NAME", "As for run"},
+                 {"--method", &method_, "METHOD", "Of the request for a URL (default: GET)"},
+                 {"--address", &address_, "ADDRESS", "What the name resolves to (default: a public address)"},
+                 {"--treat-as-public", &public_, "CIDR", "As for run"},
+                 {"--json", &json_, "", "Print JSON"}}};
     locks_.add_to(usage.options);
     return usage;
   }

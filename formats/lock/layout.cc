@@ -97,7 +97,8 @@ class Layout {
 
 }  // namespace
 
-std::vector<LockEntry> registry_entries(const std::string& ecosystem, const LockedPackage& package, const std::string& url) {
+std::vector<LockEntry> registry_entries(const std::string& ecosystem, const LockedPackage& package,
+                                        const std::string& url) {
   Layout layout(ecosystem, package, url);
   if (ecosystem == "npm") layout.npm();
   if (ecosystem == "pypi") layout.pypi();

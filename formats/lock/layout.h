@@ -7,7 +7,8 @@
 namespace ng {
 
 // The requests that a package needs, apart from its files' own URLs. `url` is its package URL.
-std::vector<LockEntry> registry_entries(const std::string& ecosystem, const LockedPackage& package, const std::string& url);
+std::vector<LockEntry> registry_entries(const std::string& ecosystem, const LockedPackage& package,
+                                        const std::string& url);
 // Those that belong to no package. Throws Error if there is no such ecosystem.
 std::vector<LockEntry> common_entries(const std::string& ecosystem);
 

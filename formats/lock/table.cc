@@ -17,14 +17,20 @@ namespace {
 
 // It goes into a path as it is.
 bool fits_path(std::string_view word) {
-  const auto fits = [](char c) { return absl::ascii_isalnum(c) || std::string_view("-./@_+~!*'()").find(c) != std::string::npos; };
+  const auto fits = [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("-./@_+~!*'()").find(c) != std::string::npos;
+  };
   return word.size() <= bound::kPackageNameBytes && std::ranges::all_of(word, fits);
 }
 
 bool is_digest(std::string_view text) {
   const size_t colon = text.find(':');
   const std::string_view name = text.substr(0, colon);
-  const size_t digits = name == "sha512" ? 128 : name == "sha384" ? 96 : name == "sha256" ? 64 : name == "sha1" ? 40 : 0;
+  const size_t digits = name == "sha512"   ? 128
+                        : name == "sha384" ? 96
+                        : name == "sha256" ? 64
+                        : name == "sha1"   ? 40
+                                           : 0;
   const auto is_digit = [](char c) { return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'); };
   return digits > 0 && text.size() == name.size() + 1 + digits && std::ranges::all_of(text.substr(colon + 1), is_digit);
 }
@@ -93,7 +99,8 @@ class TableBuilder {
       }
       const std::string trouble = link ? trouble_with(*link, lock, package) : trouble_with(file.url, package);
       if (trouble.empty()) continue;
-      Stranded& group = stranded_[{lock.path, trouble + (usual.empty() ? "" : "; a preset's registry may serve as its mirror")}];
+      Stranded& group =
+          stranded_[{lock.path, trouble + (usual.empty() ? "" : "; a preset's registry may serve as its mirror")}];
       if (group.count == 0) group.first = Package{"", package.name, package.version}.text();
       if (std::exchange(group.last, &package) != &package) ++group.count;
     }
@@ -114,7 +121,8 @@ class TableBuilder {
     for (const auto& [key, group] : stranded_) {
       if (policy.lock_warnings.size() == bound::kNotices) break;
       const std::string others = group.count == 1 ? " is" : fmt::format(" and {} more are", group.count - 1);
-      policy.lock_warnings.push_back(fmt::format("{}: {}{} {}", printable(key.first), printable(group.first), others, key.second));
+      policy.lock_warnings.push_back(
+          fmt::format("{}: {}{} {}", printable(key.first), printable(group.first), others, key.second));
     }
   }
 
@@ -152,7 +160,8 @@ class TableBuilder {
       return fmt::format("on {}, at a path that the policy does not allow", link.authority());
     }
     if (package.source == LockedPackage::Source::kRegistry) {
-      if (held_.insert(link.place()).second) add_registry(registry_at(lock.ecosystem, {.name = link.host, .ports = Ports(link.port)}, ""));
+      if (held_.insert(link.place()).second)
+        add_registry(registry_at(lock.ecosystem, {.name = link.host, .ports = Ports(link.port)}, ""));
     } else if (verdict.verify == Verify::kAddress) {
       return fmt::format("on {}, where no hash is checked unless its rule has `requests`", link.authority());
     }

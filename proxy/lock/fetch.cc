@@ -42,12 +42,12 @@ std::string filled_in(std::string_view url, const LockEntry& file) {
   const std::string prefix = name.size() < 3    ? std::to_string(name.size())
                              : name.size() == 3 ? "3/" + name.substr(0, 1)
                                                 : name.substr(0, 2) + '/' + name.substr(2, 2);
-  return absl::StrReplaceAll(std::string(url),
-                             {{"{crate}", name},
-                              {"{version}", std::string(parts.at(2))},
-                              {"{prefix}", prefix},
-                              {"{lowerprefix}", lower(prefix)},
-                              {"{sha256-checksum}", file.digests.empty() ? "" : file.digests[0].substr(kSha256.size())}});
+  return absl::StrReplaceAll(
+      std::string(url), {{"{crate}", name},
+                         {"{version}", std::string(parts.at(2))},
+                         {"{prefix}", prefix},
+                         {"{lowerprefix}", lower(prefix)},
+                         {"{sha256-checksum}", file.digests.empty() ? "" : file.digests[0].substr(kSha256.size())}});
 }
 
 }  // namespace
@@ -57,7 +57,9 @@ LockedFetch::LockedFetch(Flow& flow, LockState& state, Link link, LockEntry entr
   link_.target = entry_.target;
 }
 
-std::string_view LockedFetch::ecosystem() const { return entry_.package.empty() ? std::string_view(entry_.place) : ecosystem_of(entry_.package); }
+std::string_view LockedFetch::ecosystem() const {
+  return entry_.package.empty() ? std::string_view(entry_.place) : ecosystem_of(entry_.package);
+}
 
 void LockedFetch::head(Head& response) {
   if (response.status / 100 == 3 && find_field(response.fields, "location")) return redirect(response);
@@ -66,7 +68,10 @@ void LockedFetch::head(Head& response) {
   if (head_request_) return;
   download_ = {.metadata = entry_.kind != LockEntry::Kind::kFile};
   if (entry_.kind == LockEntry::Kind::kTemplate || !entry_.linked.empty()) {
-    links_.emplace(ecosystem() == "npm" ? "tarball" : ecosystem() == "cargo" ? "dl" : "url", std::bind_front(&LockedFetch::on_link, this));
+    links_.emplace(ecosystem() == "npm"     ? "tarball"
+                   : ecosystem() == "cargo" ? "dl"
+                                            : "url",
+                   std::bind_front(&LockedFetch::on_link, this));
     if (const std::string* coding = find_field(response.fields, "content-encoding")) {
       if (list_contains(*coding, "gzip")) inflater_.emplace();
     }
@@ -90,9 +95,10 @@ void LockedFetch::redirect(Head& response) {
   const Verdict there = link ? flow_.matcher().judge(link->host, link->port) : Verdict();
   const bool readable = link && learn(*link, entry_) && (!there.allowed() || there.verify != Verify::kAddress);
   if (readable || entry_.digests.empty()) return;
-  refusal_ = {Reason::kBadResponse,
-              "it is redirected to where its hash cannot be checked: " + printable(link ? link->origin() : "not a name"),
-              entry_.package};
+  refusal_ = {
+      Reason::kBadResponse,
+      "it is redirected to where its hash cannot be checked: " + printable(link ? link->origin() : "not a name"),
+      entry_.package};
 }
 
 bool LockedFetch::learn(const Link& link, LockEntry entry) {

@@ -82,7 +82,8 @@ void LinkReader::take_string() {
     // Its metadata has one too.
     if (sha256_.size() < bound::kLinkBytes) sha256_ += text_ + ' ';
   } else if (syntax_ == Syntax::kHtml && name_ == "href") {
-    url_ = absl::StrReplaceAll(text_, {{"&amp;", "&"}, {"&#43;", "+"}, {"&#x2B;", "+"}, {"&#x2F;", "/"}, {"&#x3D;", "="}});
+    url_ =
+        absl::StrReplaceAll(text_, {{"&amp;", "&"}, {"&#43;", "+"}, {"&#x2B;", "+"}, {"&#x2F;", "/"}, {"&#x3D;", "="}});
     if (const size_t at = url_.find("#sha256="); at != std::string::npos) sha256_ = url_.substr(at + sizeof "#sha256");
   }
   name_ended_ = true;

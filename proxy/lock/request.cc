@@ -44,7 +44,8 @@ std::optional<std::string> credential_in(std::string_view value, const std::stri
   const std::string login = scheme == "basic" ? from_base64(rest).value_or("") : "";
   const size_t colon = std::min(login.find(':'), login.size());
   const std::string_view password = std::string_view(login).substr(std::min(colon + 1, login.size()));
-  if (login.substr(0, colon) == placeholder && is_filler_password(password)) return "Basic " + to_base64(placeholder + lower(login.substr(colon)));
+  if (login.substr(0, colon) == placeholder && is_filler_password(password))
+    return "Basic " + to_base64(placeholder + lower(login.substr(colon)));
   if (password != placeholder || colon > bound::kUserNameBytes) return std::nullopt;
   if (user.empty()) user = login.substr(0, colon + 1);
   return "Basic " + to_base64(user + placeholder);

@@ -35,7 +35,8 @@ std::optional<LockEntry> LockState::find(const LockIndex& lock, const Link& requ
     asked.target.erase(suffix, kMetadata.size());
     auto file = find_exactly(lock, asked);
     if (!file || file->kind != LockEntry::Kind::kFile || ecosystem_of(file->package) != "pypi") continue;
-    file->target.insert(at_end ? file->target.size() : std::min(file->target.find('?'), file->target.size()), kMetadata);
+    file->target.insert(at_end ? file->target.size() : std::min(file->target.find('?'), file->target.size()),
+                        kMetadata);
     return LockEntry{.target = file->target, .kind = LockEntry::Kind::kMetadata, .package = file->package};
   }
   return std::nullopt;

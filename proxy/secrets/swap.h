@@ -13,7 +13,8 @@
 namespace ng {
 
 // The fields that take any secret.
-inline constexpr auto kSecretFields = std::to_array<std::string_view>({"authorization", "x-api-key", "api-key", "x-goog-api-key", "private-token"});
+inline constexpr auto kSecretFields =
+    std::to_array<std::string_view>({"authorization", "x-api-key", "api-key", "x-goog-api-key", "private-token"});
 
 // A secret of the host that a request goes to.
 struct HostSecret {

@@ -122,7 +122,8 @@ class Scenario {
 
   void compile() {
     const PolicySource source = text_.source();
-    tell("policy, with --private [{}]:\n{}", join(source.privates, ", "), source.text);
+    tell("policy, with --private [{}] and a lock on [{}]:\n{}", join(source.privates), join(source.locked_registries),
+         source.text);
     matcher_ = std::make_shared<Matcher>(read_policy(source));
     set_rules();
   }

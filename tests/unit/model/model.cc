@@ -15,11 +15,11 @@ size_t weight(const Target& target, const Name& name, const std::optional<Addres
   return covers ? 1 + target.prefix.length() : 0;
 }
 
-Verify usual_verify(const Rule& rule, const Name& name, Port port) {
+Verify usual_verify(bool has_requests, const Name& name, Port port) {
   if (name.empty()) return Verify::kAddress;
   if (port == Port{443}) return Verify::kSni;
   if (port == Port{80}) return Verify::kHost;
-  return rule.requests ? Verify::kEither : Verify::kAddress;
+  return has_requests ? Verify::kEither : Verify::kAddress;
 }
 
 Attempt over_tcp(Attempt attempt) {
@@ -44,9 +44,15 @@ Model::Allowance Model::allowance(const Name& name, const std::optional<Address>
       most = std::max(most, own);
     }
   }
+  for (const LockedRegistry& registry : policy_.lock.registries) {
+    if (!name.empty() && weight(registry.target, name, address, port) > 0) found.registry = &registry;
+  }
   for (const Rule* rule : found.rules) {
-    found.verify = std::max(found.verify, rule->verify.value_or(usual_verify(*rule, name, port)));
-    found.has_requests |= rule->requests.has_value();
+    // A lock binds as `requests` do, even where a rule asks for no name.
+    const bool has_requests = rule->requests || found.registry;
+    const bool usual = !rule->verify || (found.registry && rule->verify == Verify::kAddress);
+    found.verify = std::max(found.verify, usual ? usual_verify(has_requests, name, port) : *rule->verify);
+    found.has_requests |= has_requests;
     found.has_cap |= rule->max_upload.has_value();
     found.has_cap_by_name |= rule->max_upload && rule->verify != Verify::kAddress;
   }
@@ -207,6 +213,7 @@ bool Model::outlives(const std::vector<Name>& admitted, const Attempt& attempt, 
 bool Model::allows_request(const Attempt& attempt) const {
   const Allowance host = allowance(attempt);
   if (!host.has_requests || !by_name(attempt, Lapsed::kIsRenewed)) return true;
+  if (host.registry && attempt.request.ends_with(" " + host.registry->root)) return false;
   return std::ranges::any_of(host.rules, [&](const Rule* rule) {
     return rule->requests && std::ranges::count(*rule->requests, parse_pattern(attempt.request)) > 0;
   });

@@ -64,6 +64,7 @@ class Model {
     bool withheld = false;           // the address is private, and nothing opens it on this port
     Verify verify = Verify::kAddress;
     bool has_requests = false;
+    const LockedRegistry* registry = nullptr;
     bool has_cap = false;
     bool has_cap_by_name = false;
     bool has_secret = false;

@@ -14,7 +14,7 @@ inline constexpr std::array<std::string_view, 2> kRequests{"GET /ok", "PUT /othe
 inline constexpr std::string_view kSearchDomain = "w.test";
 inline constexpr size_t kMaxUpload = 32 << 10;
 
-// A valid policy and its --private flag, which change a little at a time.
+// A valid policy with its --private flag and its lock, which change a little at a time.
 class RandomPolicy {
  public:
   explicit RandomPolicy(const naive::Pick& pick) : pick_(pick) {
@@ -22,12 +22,16 @@ class RandomPolicy {
     try_to([&] { parts_.secret = secret(); });
     try_to([&] { parts_.deny = deny(); });
     if (pick(2) == 1) try_to([&] { parts_.privates = {names() + one_of({"", ":443", ":8443"}) + "=198.18.0.0/24"}; });
+    if (pick(3) == 2) parts_.registries = {"npm " + names() + one_of({":443 ", ":8443 ", ":8443 /ok"})};
   }
 
   PolicySource source() const {
-    return {.text = fmt::format("deny = [{}]\nquiet = [{}]\ndns = {{ grace = \"3s\" }}\n{}{}", parts_.deny,
-                                parts_.quiet, join(parts_.rules, ""), parts_.secret),
-            .privates = parts_.privates};
+    return {
+        .text = fmt::format("deny = [{}]\nquiet = [{}]\ndns = {{ grace = \"3s\" }}\n{}{}", parts_.deny, parts_.quiet,
+                            join(parts_.rules, ""), parts_.secret),
+        .privates = parts_.privates,
+        .locks = parts_.registries.empty() ? nullptr : std::make_shared<std::vector<LockFile>>(1, LockFile{"", "npm"}),
+        .locked_registries = parts_.registries};
   }
 
   void change() {
@@ -50,6 +54,7 @@ class RandomPolicy {
     std::string deny;
     std::string quiet;
     std::vector<std::string> privates;
+    std::vector<std::string> registries;  // under a lock that lists nothing
     std::vector<std::string> rules;
     std::string secret;
   };
