@@ -124,6 +124,10 @@ components:
           maxItems: 256
           items: {type: string, example: "db.example.com:5432=10.0.0.0/8"}
           description: Each as `--private` takes it. They outlast a change of policy
+        locks:
+          type: array
+          items: {$ref: "#/components/schemas/Lock"}
+          description: They narrow the policy's presets, as `--lock` does, and outlast a change of policy
         netns: {type: string, description: "The absolute path, as the daemon sees it, of a namespace with no network"}
         device: {type: string, default: eth0, description: The device to make in `netns`}
         tap: {type: string, description: "A TAP device to make, in a new namespace"}
@@ -141,6 +145,35 @@ components:
           type: object
           additionalProperties: {type: string}
           description: Or the absolute path of a program that mints it. The daemon runs it, so only root may name one
+    Lock:
+      type: object
+      additionalProperties: false
+      required: [ecosystem, packages]
+      description: What a lock file lists. The caller reads the file, so that the daemon never parses one as root.
+      properties:
+        name: {type: string, description: What messages call it}
+        ecosystem: {type: string, enum: [npm, pypi, cargo, go]}
+        packages:
+          type: array
+          maxItems: 250000
+          items:
+            type: object
+            additionalProperties: false
+            required: [name]
+            properties:
+              name: {type: string}
+              version: {type: string, description: "For npm and pypi, none stands for any"}
+              source: {type: string, enum: [registry, url, git], default: registry}
+              indexed: {type: boolean, default: false, description: Its list of versions may be fetched too}
+              files:
+                type: array
+                description: None if only its metadata is needed
+                items:
+                  type: object
+                  additionalProperties: false
+                  properties:
+                    url: {type: string, description: "Without it, where the registry keeps such a file"}
+                    digest: {type: string, pattern: "^sha(1|256|384|512):[0-9a-f]+$"}
     Update:
       type: object
       additionalProperties: false

@@ -51,7 +51,6 @@ std::string nameless_fix(const Event& event, const Matcher& matcher, std::span<c
 
 // The detail is the package as the flag takes it, after any words about one of its files.
 std::string lock_fix(const Event& event, const Matcher& matcher) {
-  if (event.package.empty()) return "";
   const std::string_view ecosystem = ecosystem_of(event.package);
   const auto is_other = [&](const LockedRegistry& registry) { return registry.ecosystem != ecosystem; };
   const bool several = std::ranges::any_of(matcher.policy().lock.registries, is_other);
@@ -168,7 +167,7 @@ std::string subject_of(const Event& event) {
 
 Fix fix_for(const Event& event, const Matcher& matcher, std::span<const Pin> pins) {
   using enum Reason;
-  if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed) {
+  if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed || (event.reason == kNotInLock && event.package.empty())) {
     return fix_from(remedy_for(event, matcher));
   }
   if (event.reason == kNotInLock) return {lock_fix(event, matcher)};

@@ -69,7 +69,9 @@ Package go_package(std::string_view path) {
 }
 
 bool is_plain_word(std::string_view text) {
-  const auto fits = [](char c) { return absl::ascii_isalnum(c) || std::string_view("@/._+-").find(c) != std::string::npos; };
+  const auto fits = [](char c) {
+    return absl::ascii_isalnum(c) || std::string_view("@/._+-").find(c) != std::string::npos;
+  };
   return text.size() <= bound::kPackageNameBytes && !text.starts_with('-') && std::ranges::all_of(text, fits);
 }
 

@@ -35,7 +35,7 @@ constexpr std::array<Entry, 6> kExitStatuses{{
      "The answer is no: check --strict has a warning, explain a denial, diff something newly allowed, or doctor a "
      "failure"},
     {"2", "Bad usage, or an error, in any command but run and learn"},
-    {"77", "Under --fail-on-block, the command succeeded but something was blocked"},
+    {"77", "The command succeeded, but --fail-on-block saw a block, or a download failed its --lock hash"},
     {"125", "run or learn itself failed, or the last bytes of a command that succeeded were lost"},
     {"126, 127", "Their command could not be run, or was not found"},
 }};

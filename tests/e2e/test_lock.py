@@ -151,7 +151,7 @@ def test_a_mirror_under_a_path_shares_its_host_with_what_a_rule_names(world: Wor
 
 def test_a_lock_file_opens_no_host_and_no_path(world: World) -> None:
     host, elsewhere = Host(world), Host(world, "evil.test", P2)
-    npm_lock(world, far={"version": "1.0.0", "resolved": f"https://evil.test{PAD}", "integrity": sri(CONTENT[PAD])},
+    npm_lock(world, far={"version": "1.0.0", "resolved": "https://evil.test/far/-/far-1.0.0.tgz", "integrity": sri(b"")},
              near={"version": "1.0.0", "resolved": f"https://{NPM}/admin/x.tgz", "integrity": sri(b"")},
              git={"version": "1.0.0", "resolved": "git+ssh://git@git.evil.test/a/b.git#" + "0" * 40})
     box = locked(world, registry=f"https://{NPM}/pad")
