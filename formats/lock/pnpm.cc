@@ -43,6 +43,8 @@ class PnpmDocument {
   }
 
   void add(const Value& entry, Packages& out) {
+    // pnpm accepts a variant with peers here too, and gives it the plain entry's resolution.
+    if (major_ > 6 && entry.key.ends_with(')') && !entry["resolution"]) return;
     auto [name, version] = parse_key(entry.key);
     listed_[fmt::format("{}@{}", name, version)] = &entry;
     if (entry["name"]) name = entry["name"].text;

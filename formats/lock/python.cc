@@ -141,7 +141,7 @@ void read_poetry(std::string_view text, Packages& out) {
     if (!files_at_end || entry["files"]) return add_poetry(entry, entry["files"], out);
     const auto place = places.find(normal_name("pypi", required(entry, "name")));
     if (place == places.end()) refuse_missing(entry.line, "the list of files of " + std::string(entry["name"].text));
-    if ((values += place->second->extent) > bound::kLockedFiles) {  // versions of one name share a list
+    if ((values += place->second->extent) > 4 * bound::kLockedFiles) {  // versions of one name share a list
       throw Fault(entry.line, "too many files", "is it the right file?");
     }
     add_poetry(entry, *place->second, out);

@@ -66,7 +66,7 @@ void read_yarn(std::string_view text, Packages& out) {
   if (metadata == kNotFound || metadata > text.find('@')) {
     const std::string_view version = before(after(text, "# yarn lockfile v"), "\n");
     if (!version.empty() && trim(version) != "1") {
-      const auto line = std::count(text.data(), version.data(), '\n') + 1;
+      const auto line = std::count(text.begin(), version.begin(), '\n') + 1;
       throw Fault(line, "yarn lockfile v" + shown(version) + " is unknown",
                   "write the file with Yarn 1, or update namegate");
     }

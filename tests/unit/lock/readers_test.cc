@@ -84,6 +84,7 @@ far@1.0.0 url [https://files.test/far.tgz|]
 fork@3.0.0 git [https://git.test/o/fork.git|]
 node@22.0.0 url [https://files.test/node.tar.gz|sha256:b4]
 own@4.0.0 indexed [|sha512:b5])");
+  EXPECT_EQ(listing(sample("pnpm9").with("  ant@", "  ant@1.0.0(7cat@3.0.0): {}\n  ant@")), listing(sample("pnpm9")));
   EXPECT_EQ(listing(sample("pnpm6")), R"(npm
 far@1.0.0 url [https://files.test/far.tgz|]
 @s/bee@2.0.0 indexed [|sha512:b1]
@@ -315,7 +316,7 @@ TEST(LockReaders, RefuseWhatIsPastABound) {
   EXPECT_THAT(listing(sample("yarn2").with("real@npm:", repeated("a@patch:", 17))), HasSubstr("too many patches"));
   EXPECT_THAT(listing(sample("pnpm6").with("^1", "*anchor")), HasSubstr("no anchor, alias or tag"));
   const Sample poetry = sample("poetry1").with("[{", "[{size = [" + repeated("0,", 10000) + "], ");
-  EXPECT_THAT(listing({poetry.name, repeated(poetry.cut_at("[metadata]").text, 100) + poetry.text}),
+  EXPECT_THAT(listing({poetry.name, repeated(poetry.cut_at("[metadata]").text, 400) + poetry.text}),
               HasSubstr("too many files"));
 }
 
