@@ -49,7 +49,7 @@ std::string locked_command(const std::string& policy, const std::string& lock, c
   const std::string folder = path.parent_path();
   std::error_code ignored;
   const bool as_given = folder.empty() || policy.starts_with('/');
-  const std::string command =
+  std::string command =
       fmt::format("namegate run --policy {} --isolate --lock {} -- {}",
                   shell_word(as_given ? policy : std::filesystem::relative("./" + policy, folder, ignored).string()),
                   shell_word(path.filename().string()), install);
