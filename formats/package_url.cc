@@ -43,7 +43,8 @@ std::string PackageUrl::extra_flag() const {
   if (type != "npm" && type != "pypi" && type != "cargo" && type != "golang") return "";
   const std::string_view unscoped = std::string_view(name).substr(type == "npm" && name.starts_with('@') ? 1 : 0);
   if (!is_alphanumeric_or(unscoped, "/.-_~") || !is_alphanumeric_or(version, ".-_+!")) return "";
-  const std::string word = text();
+  const bool lacks_version = version.empty() && (type == "cargo" || type == "golang");
+  const std::string word = text() + (lacks_version ? "@VERSION" : "");
   return "--lock-extra " + (word.find_first_of("~!") == word.npos ? word : "'" + word + "'");
 }
 

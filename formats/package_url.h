@@ -17,6 +17,7 @@ struct PackageUrl {
   // "npm:@scope/name@1.0.0"
   std::string text() const;
   // "--lock-extra npm:@scope/name@1.0.0", safe to paste into a shell. Empty if no such flag names this package alone.
+  // Cargo and Go need a version, so "VERSION" stands for a missing one.
   std::string extra_flag() const;
 };
 

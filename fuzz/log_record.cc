@@ -29,7 +29,8 @@ void ng::fuzz(std::string_view input) {
     if (const auto package = PackageUrl::parse(record->package); package && !package->extra_flag().empty()) {
       const std::string word = package->text();
       expect(word.find_first_of(" \t\n\"'`$\\;&|<>(){}[]*?#") == std::string::npos);
-      expect(package->extra_flag() == "--lock-extra '" + word + "'" || word.find_first_of("~!") == std::string::npos);
+      expect(package->extra_flag().starts_with("--lock-extra '" + word) ||
+             word.find_first_of("~!") == std::string::npos);
     }
     summary.add(*record);
     learner.add(*record);

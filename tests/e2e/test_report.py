@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from world import World
+from world.registries import NpmRegistry
 
 SHA512, SHA256 = "ab" * 64, "cd" * 32
 HOSTILE = "</code><script>alert(1)</script> `x` | [a](http://a.test) \"\\\n# x \x1b[2J\u202e"
@@ -109,6 +110,25 @@ def test_blocks_come_first_and_a_mismatch_before_all(world: World) -> None:
     assert "did not match" in report(world, "", block("hash_mismatch", quiet=True))
 
 
+def test_a_real_run_is_reported_and_its_fix_works(world: World) -> None:
+    npm = NpmRegistry(world)
+    for name in ("@s/good", "swapped", "stray"):
+        npm.add(name)
+    good, stray = (json.loads(npm.documents[page])["versions"]["1.0.0"]["dist"] for page in ("/@s%2fgood", "/stray"))
+    urls = {"@s/good": good["tarball"], "swapped": stray["tarball"].replace("stray", "swapped")}
+    world.write("package-lock.json", json.dumps({"lockfileVersion": 3, "packages": {
+        f"node_modules/{name}": {"version": "1.0.0", "resolved": url, "integrity": good["integrity"]}
+        for name, url in urls.items()}}))
+    options = ["--preset", f"npm=https://{npm.name}/", "--lock", "package-lock.json"]
+    log = world.run("curl", "-s", *urls.values(), stray["tarball"], options=options).log
+    assert [(each["purl"], *properties(each, "check")) for each in sbom(world, *log)["components"]] == [
+        ("pkg:npm/%40s/good@1.0.0", "verified"), ("pkg:npm/swapped@1.0.0", "hash mismatch")]
+    mismatch, refused = json.loads(report(world, "--json", *log))["blocks"]
+    assert (mismatch["reason"], refused["program"]) == ("hash_mismatch", "curl")
+    flag = shlex.split(refused["fix"].removeprefix("to allow it:"))
+    world.run("curl", "-fsS", stray["tarball"], options=[*options, *flag]).ok()
+
+
 def test_a_fetch_is_not_counted_as_a_second_request(world: World) -> None:
     records = record(secret="TOKEN"), fetched("pkg:npm/a@1", secret="TOKEN", count=3)
     made = json.loads(report(world, "--json", *records))
@@ -119,8 +139,8 @@ def test_a_fetch_is_not_counted_as_a_second_request(world: World) -> None:
 
 
 def test_a_fix_is_one_safe_word_for_the_package_or_none(world: World) -> None:
-    words = {"pkg:npm/%40s/a@1.0.0": "npm:@s/a@1.0.0", "pkg:pypi/a@1%212": "'pypi:a@1!2'", "pkg:cargo/a": "cargo:a",
-             "pkg:golang/a.test/B@v1.0.0%2Bx": "go:a.test/B@v1.0.0+x"}
+    words = {"pkg:npm/%40s/a@1.0.0": "npm:@s/a@1.0.0", "pkg:pypi/a@1%212": "'pypi:a@1!2'", "pkg:pypi/a": "pypi:a",
+             "pkg:cargo/a": "cargo:a@VERSION", "pkg:golang/a.test/B@v1.0.0%2Bx": "go:a.test/B@v1.0.0+x"}
     none = ["pkg:npm/%24%28id%29@1", "pkg:npm/a@1%3Bid", "pkg:npm/a%20--allow", "pkg:npm/a%27", "pkg:npm/a%401", "",
             "pkg:gem/a@1", "pkg:npm/a%0Aid", "pkg:npm/a@1%", "pkg:npm/" + "a" * 5000, "left-pad"]
     others = [block("not_in_lock", package="pkg:npm/published@1", method="PUT"),
