@@ -22,6 +22,15 @@ inputs:
   isolate:
     description: Show the script only the system, toolchains and its working directory, and few variables (true or false)
     default: "false"
+  lock:
+    description: Lock files in the checkout, one a line. Only their packages can be fetched from the registries
+    default: ""
+  lock-extra:
+    description: Packages to allow beside those of the lock files, one a line
+    default: ""
+  advisories:
+    description: A file or folder of OSV records. Nothing runs if they list a locked version as malicious
+    default: ""
   base:
     description: The full id of the commit that the policy is read from
     default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.sha }}
@@ -31,6 +40,9 @@ inputs:
   sha256:
     description: The checksum that the downloaded program must have, in place of the one published beside it
     default: ""
+outputs:
+  namegate-sbom:
+    description: With lock, the path of a CycloneDX file of the packages that the step fetched
 runs:
   using: node24
   main: packaging/action/main.cjs

@@ -5,7 +5,8 @@ const path = require("node:path");
 
 // The runner gives these to actions and not to scripts. The token can write to the caches that other jobs restore.
 const FOR_ACTIONS = /^ACTIONS_(RUNTIME|CACHE|RESULTS)_/;
-const INPUT = /^INPUT_(RUN|POLICY|PHASE|OPTIONS|FAIL-ON-BLOCK|FAIL-ON-WIDENING|ISOLATE|BASE|WORKING-DIRECTORY|SHA256)$/;
+const INPUT =
+  /^INPUT_(RUN|POLICY|PHASE|OPTIONS|FAIL-ON-(BLOCK|WIDENING)|ISOLATE|LOCK(-EXTRA)?|ADVISORIES|BASE|WORKING-DIRECTORY|SHA256)$/;
 
 const env = { NAMEGATE_NODE: process.execPath };
 for (const [name, value] of Object.entries(process.env)) {

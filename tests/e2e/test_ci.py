@@ -1,5 +1,6 @@
 """The GitHub Action and the GitLab job of docs/ci.md, started as their runners would start them."""
 
+import json
 import platform
 import re
 import shutil
@@ -13,6 +14,7 @@ import yaml
 from pages import ROOT, blocks, section, use_test_hosts
 from world import NOBODY, P1, P2, P3, World, has_other_users
 from world.process import Process
+from world.registries import NpmRegistry
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 COMMIT = "c0" * 20
@@ -194,6 +196,27 @@ def test_an_isolated_step_has_its_checkout_and_its_outputs_and_no_more(world: Wo
     assert change.output.read_text() == "version=1.2\n" and change.summary.read_text().endswith("\nours\n")
     assert (change.checkout / "built").exists() and not (change.temp / "left").exists()
     assert change.step("true", isolate="yes").status == 125
+
+
+def test_a_locked_step_gets_only_its_packages_and_an_sbom_of_them(world: World) -> None:
+    policy = 'presets = ["npm=https://npm.example.test/"]\n'
+    change, npm = PullRequest(world, policy, policy), NpmRegistry(world)
+    paths = {name: f"/{name}/-/{name}-1.0.0.tgz" for name in ("first", "second", "extra", "stray")}
+    npm.documents |= dict.fromkeys(paths.values(), b"bytes")
+    for name, folder in (("first", "."), ("second", "a b")):
+        world.write(f"checkout/{folder}/package-lock.json", json.dumps({"lockfileVersion": 3, "packages": {
+            f"node_modules/{name}": {"version": "1.0.0", "resolved": f"https://{npm.name}{paths[name]}"}}}))
+    script = f"curl -s {' '.join(f'https://{npm.name}{path}' for path in paths.values())}; printf a=b >$GITHUB_OUTPUT"
+    locks = "package-lock.json\n\n  a b/package-lock.json\n"
+    change.step(script, lock=locks, lock_extra="extra@1.0.0").ok()
+    outputs = dict(line.split("=") for line in change.output.read_text().splitlines())
+    assert list(outputs) == ["a", *ACTION["outputs"]] and "--lock-extra npm:stray@1.0.0" in change.summary.read_text()
+    sbom = json.loads(Path(outputs["namegate-sbom"]).read_text())
+    assert [each["name"] for each in sbom["components"]] == ["extra", "first", "second"]
+    advisory = world.write("osv.json", json.dumps({"id": "MAL-0000-1", "affected": [
+        {"package": {"ecosystem": "npm", "name": "second"}, "versions": ["1.0.0"]}]}))
+    stopped = change.step("echo ran", lock=locks, advisories=str(advisory))
+    assert stopped.status == 125 and "MAL-0000-1" in stopped.stderr and "ran" not in stopped.stdout
 
 
 def test_a_token_in_the_checkout_is_pointed_out(world: World) -> None:
