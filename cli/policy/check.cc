@@ -3,6 +3,7 @@
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
+#include "formats/configuration.h"
 #include "formats/policy_file.h"
 #include "formats/text_file.h"
 #include "review/lint.h"
@@ -39,7 +40,7 @@ class CheckCommand : public Command {
     try {
       PolicySource source = file_.empty() ? PolicySource() : load_policy_file(file_);
       if (file_.empty()) file_ = "--preset";
-      source.presets = presets_;
+      source.presets = with_own_registries(presets_);
       source.locks = locks_.read();
       return read_policy(source);
     } catch (const Error& error) {

@@ -217,6 +217,19 @@ def test_init_prints_a_command_for_each_lock_file_and_allows_its_hosts(world: Wo
 """)
 
 
+def test_the_command_that_init_prints_installs_what_is_locked(world: World) -> None:
+    npm = NpmRegistry(world)
+    npm.add("beta")
+    world.write(".npmrc", f"registry=https://{npm.name}/")
+    world.write("project/package.json", '{"dependencies": {"beta": "1.0.0"}}')
+    project = world.dir / "project"
+    world.run("npm", "install", "--package-lock-only", options=["--preset", "npm"], cwd=project).ok()
+    [command] = json.loads(world.namegate("init", "--json", cwd=project).ok())["commands"]
+    assert command == "namegate run --policy namegate.toml --isolate --lock package-lock.json -- npm ci"
+    world.namegate("run", *world.host_options, "--fail-on-block", *command.split()[2:], cwd=project).ok()
+    assert (project / "node_modules/beta/index.js").exists()
+
+
 def bare(world: World, preset: str, *hosts: str, **env: str) -> tuple[list[str], Process]:
     """Which of the hosts a bare --preset allows, in the folder project/web."""
     (world.dir / "project/web").mkdir(parents=True, exist_ok=True)
@@ -265,14 +278,11 @@ def test_the_project_has_no_say_in_a_bare_preset(world: World, env: dict[str, st
     assert run.status == 2 and "write --preset npm=URL" in run.stderr
 
 
-def test_npm_installs_under_a_bare_preset_also_from_a_script(world: World) -> None:
-    npm = NpmRegistry(world)
-    npm.add("beta")
-    world.write(".npmrc", f"registry=https://{npm.name}/")
+def test_a_bare_preset_is_the_users_under_npm_run_and_an_error_in_a_policy(world: World) -> None:
+    world.write(".npmrc", "registry=https://ours.test/")
     world.write("project/package.json", json.dumps({"scripts": {
-        "ask": "! namegate explain --preset npm theirs.test && namegate explain --preset npm " + npm.name}}))
-    world.run("npm", "install", "beta", options=["--preset", "npm", "--fail-on-block"], cwd=world.dir / "project").ok()
-    assert (world.dir / "project/node_modules/beta/index.js").exists()
+        "ask": "! namegate explain --preset npm theirs.test && namegate explain --preset npm ours.test"}}))
     world.write("project/.npmrc", "registry=https://theirs.test/\nupdate-notifier=false")
     world.spawn("npm", "run", "ask", cwd=world.dir / "project").ok()
+    assert "1 target allowed" in world.namegate("check", "--preset", "npm").ok()
     assert "npm=HOST" in world.namegate("check", world.write("p.toml", 'presets = ["npm"]')).stderr
