@@ -219,6 +219,13 @@ def test_a_locked_step_gets_only_its_packages_and_an_sbom_of_them(world: World) 
     assert stopped.status == 125 and "MAL-0000-1" in stopped.stderr and "ran" not in stopped.stdout
 
 
+def test_a_lock_file_that_is_a_link_is_not_read(world: World) -> None:
+    change = PullRequest(world, *['presets = ["pypi"]\n'] * 2)
+    (change.checkout / "requirements.txt").symlink_to(world.write("token", "made-up-token\n"))
+    step = change.step("true", lock="requirements.txt")
+    assert step.status == 125 and "symbolic link" in step.stdout and "made-up" not in step.stderr
+
+
 def test_a_token_in_the_checkout_is_pointed_out(world: World) -> None:
     change = PullRequest(world, NARROW, NARROW)
     change.shell("git -C checkout config http.https://code.example.test/.extraheader private")
