@@ -11,10 +11,10 @@ namespace ng {
 namespace {
 
 const LockIndex& four_locks() {
-  static const Policy kPolicy = read_policy(
-      {.presets = {"npm=a.test/npm", "pypi=a.test/py", "cargo=a.test/rs", "go=a.test/go"},
-       .locks = std::make_shared<std::vector<LockFile>>(
-           std::vector<LockFile>{{"", "npm"}, {"", "pypi"}, {"", "cargo"}, {"", "go"}})});
+  static const Policy kPolicy =
+      read_policy({.presets = {"npm=a.test/npm", "pypi=a.test/py", "cargo=a.test/rs", "go=a.test/go"},
+                   .locks = std::make_shared<std::vector<LockFile>>(
+                       std::vector<LockFile>{{"", "npm"}, {"", "pypi"}, {"", "cargo"}, {"", "go"}})});
   static const LockIndex kIndex(kPolicy.lock);
   return kIndex;
 }
@@ -40,7 +40,8 @@ void fuzz(std::string_view input) {
   for (const std::string& url : found) {
     const auto link = Link::parse(url, base ? &*base : nullptr);
     if (!link) continue;
-    expect(link->target.starts_with('/') && link->target.find_first_of(std::string(" #\r\n\0", 5)) == std::string::npos);
+    expect(link->target.starts_with('/') &&
+           link->target.find_first_of(std::string(" #\r\n\0", 5)) == std::string::npos);
     const auto package = package_at(four_locks(), *link);
     expect(!package || package->text().find_first_of(" \t\n'\"`$;&|<>()*?\\!") == std::string::npos);
     if (!state.learn(four_locks(), *link, {.digests = {"sha1:"}}, {})) continue;

@@ -167,7 +167,8 @@ std::string subject_of(const Event& event) {
 
 Fix fix_for(const Event& event, const Matcher& matcher, std::span<const Pin> pins) {
   using enum Reason;
-  if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed || (event.reason == kNotInLock && event.package.empty())) {
+  if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed ||
+      (event.reason == kNotInLock && event.package.empty())) {
     return fix_from(remedy_for(event, matcher));
   }
   if (event.reason == kNotInLock) return {lock_fix(event, matcher)};

@@ -1,6 +1,7 @@
 #include "launcher/socket_owner.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 
 #include <climits>
 #include <cstring>
@@ -10,14 +11,10 @@
 #include "common/limits.h"
 #include "common/text.h"
 #include "io/file.h"
+#include "io/folder.h"
 
 namespace ng {
 namespace {
-
-std::string link_target(const std::string& path) {
-  std::array<char, PATH_MAX> target;
-  return {target.data(), static_cast<size_t>(std::max<ssize_t>(0, readlink(path.c_str(), target.data(), PATH_MAX)))};
-}
 
 // Visits the path of each process in /proc, or of each descriptor of one. Throws Error once it is too late.
 void for_each_number(const std::string& folder, Time deadline, const auto& visit) {
@@ -72,7 +69,7 @@ std::set<std::string> fitting_sockets(const std::string& process, const ProgramQ
 std::string name_of_process(const std::string& process) {
   std::string name = read_file(process + "/comm", bound::kProgramNameBytes);
   if (!name.empty()) name.pop_back();
-  std::string file = link_target(process + "/exe");
+  std::string file = link_at(AT_FDCWD, process + "/exe");
   file.erase(0, file.rfind('/') + 1);
   return (name.size() == 15 && file.starts_with(name)) || name.ends_with("MainThread") ? file : name;
 }
@@ -83,7 +80,7 @@ std::string socket_owner(uint64_t network, const ProgramQuestion& socket, Time d
   const std::string wanted = fmt::format("net:[{}]", network);
   std::vector<std::string> processes;
   for_each_number("/proc", deadline, [&](const std::string& process) {
-    if (link_target(process + "/ns/net") == wanted) processes.push_back(process);
+    if (link_at(AT_FDCWD, process + "/ns/net") == wanted) processes.push_back(process);
   });
   if (processes.empty()) return "";
   const std::set<std::string> sockets = fitting_sockets(processes.front(), socket);
@@ -93,7 +90,7 @@ std::string socket_owner(uint64_t network, const ProgramQuestion& socket, Time d
   std::set<std::string> names;
   for (const std::string& process : processes) {
     for_each_number(process + "/fd", deadline, [&](const std::string& descriptor) {
-      const auto found = sockets.find(link_target(descriptor));
+      const auto found = sockets.find(link_at(AT_FDCWD, descriptor));
       if (found == sockets.end()) return;
       held.insert(*found);
       names.insert(name_of_process(process));

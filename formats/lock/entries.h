@@ -16,7 +16,6 @@ using Source = LockedPackage::Source;
 using Names = absl::flat_hash_set<std::string_view>;
 using Index = absl::flat_hash_map<std::string, const Value*>;
 inline constexpr size_t kNotFound = std::string_view::npos;
-inline constexpr size_t kHashesOfUrl = 4;  // each is a file with a copy of the URL
 
 // Collects a file's packages within the bounds, and without repeats.
 class Packages {

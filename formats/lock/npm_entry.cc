@@ -67,7 +67,8 @@ std::vector<LockedFile> npm_files(uint32_t line, std::string_view url, std::stri
         throw Fault(line, fmt::format("this {} hash is not {} bytes in base64, so it is cut short or damaged",
                                       algorithm, size));
       }
-      if (files.size() == kHashesOfUrl) throw Fault(line, fmt::format("more than {} hashes", kHashesOfUrl));
+      if (files.size() == bound::kHashesOfUrl)
+        throw Fault(line, fmt::format("more than {} hashes", bound::kHashesOfUrl));
       files.push_back({download_url(url), std::string(algorithm) + ':' + absl::BytesToHexString(bytes)});
     }
     if (!files.empty()) return files;

@@ -67,7 +67,8 @@ void add_url_requirement(Requirement& entry, std::string_view name, std::string_
     if (entry.files.empty() && !hex.empty()) entry.files.push_back({"", hex_digest(entry.line, algorithm, hex)});
   }
   if (entry.files.empty()) throw Fault(entry.line, shown(name) + " has no --hash", kPinFix);
-  if (entry.files.size() > kHashesOfUrl) throw Fault(entry.line, fmt::format("more than {} hashes", kHashesOfUrl));
+  if (entry.files.size() > bound::kHashesOfUrl)
+    throw Fault(entry.line, fmt::format("more than {} hashes", bound::kHashesOfUrl));
   for (LockedFile& file : entry.files) file.url = download_url(url);
   out.add(entry.line, {std::string(name), "", Source::kUrl, false, std::move(entry.files)});
 }

@@ -46,6 +46,7 @@ void check_package(const LockFile& lock, const LockedPackage& package) {
                           (may_have_slash || package.name.find('/') == std::string::npos) &&
                           package.version.find('/') == std::string::npos;
   if (in_registry && !well_named) refuse("is not the name and version of a package");
+  if (package.files.size() > bound::kHashesOfName) refuse("has too many files");
   if (package.name.size() + package.version.size() > bound::kLinkBytes) refuse("has too long a name");
   for (const LockedFile& file : package.files) {
     if (!file.digest.empty() && !is_digest(file.digest)) refuse("has a hash that is not like sha256:HEX");
@@ -65,6 +66,19 @@ std::string host_in(std::string_view url) {
   url = url.substr(0, url.find('/'));
   url.remove_prefix(url.rfind('@') + 1);
   return lower(url.substr(0, url.find(':')));
+}
+
+// Two lock files may list one file. It may then have the hash of either.
+void merge(LockEntry& known, const LockEntry& again) {
+  for (const std::string& digest : again.digests) {
+    if (std::ranges::count(known.digests, digest) == 0) known.digests.push_back(digest);
+  }
+  for (const LockEntry::Linked& version : again.linked) {
+    const auto is_same = [&](const auto& other) {
+      return other.package == version.package && other.digests == version.digests;
+    };
+    if (std::ranges::none_of(known.linked, is_same)) known.linked.push_back(version);
+  }
 }
 
 class TableBuilder {
@@ -106,14 +120,15 @@ class TableBuilder {
     }
   }
 
-  // Two lock files may list one file. It may then have the hash of either.
   void add(LockEntry entry) {
     const auto [position, is_new] = positions_.try_emplace(lock_key(entry.place, entry.target), table_.entries.size());
-    if (is_new) return table_.entries.push_back(std::move(entry));
-    LockEntry& known = table_.entries[position->second];
-    const bool repeated = known.digests == entry.digests;
-    if (!repeated) std::ranges::move(entry.digests, std::back_inserter(known.digests));
-    std::ranges::move(entry.linked, std::back_inserter(known.linked));
+    LockEntry& known = is_new ? table_.entries.emplace_back(std::move(entry)) : table_.entries[position->second];
+    if (!is_new) merge(known, entry);
+    size_t hashes = known.digests.size();
+    for (const LockEntry::Linked& version : known.linked) hashes += std::max<size_t>(1, version.digests.size());
+    if (hashes <= bound::kHashesOfName) return;
+    throw Error("the lock files list more than {} versions and hashes of {}; write them again", bound::kHashesOfName,
+                printable(known.package));
   }
 
   void finish(Policy& policy) && {

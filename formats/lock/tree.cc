@@ -101,8 +101,8 @@ class Parser {
   // The tree
 
   void add(Kind kind, std::string_view key, std::string_view text = {}) {
-    if (values_.size() == kTreeValues) {
-      throw Fault(line_, fmt::format("more than {} values", kTreeValues), "is it the right file?");
+    if (values_.size() == bound::kLockValues) {
+      throw Fault(line_, fmt::format("more than {} values", bound::kLockValues), "is it the right file?");
     }
     Value& value = values_.emplace_back();
     value.kind = kind;
@@ -112,8 +112,8 @@ class Parser {
   }
 
   void open(Kind kind, std::string_view key) {
-    if (open_.size() == kTreeDepth) {
-      throw Fault(line_, fmt::format("more than {} levels of nesting", kTreeDepth), "is it the right file?");
+    if (open_.size() == bound::kLockDepth) {
+      throw Fault(line_, fmt::format("more than {} levels of nesting", bound::kLockDepth), "is it the right file?");
     }
     open_.push_back(values_.size());
     add(kind, key);
@@ -423,7 +423,7 @@ const Value& Value::operator[](std::string_view name) const {
 }
 
 Tree::Tree(std::string_view text, Syntax syntax) {
-  values_.reserve(std::min(text.size() / 16, kTreeValues));
+  values_.reserve(std::min(text.size() / 16, bound::kLockValues));
   Parser(text, syntax, values_, unescaped_).parse();
 }
 

@@ -12,9 +12,6 @@
 // take longer than a run may spend on a large lock file, and none reads Yarn 1's syntax or bun's trailing commas.
 namespace ng::lockfile {
 
-inline constexpr size_t kTreeValues = bound::kLockBytes / 16;
-inline constexpr size_t kTreeDepth = 16 * bound::kDocumentDepth;  // npm 1 nests as deeply as node_modules does
-
 // Lives in a Tree, followed by its descendants. A loop over it visits its children.
 struct Value {
   enum class Kind : uint8_t { kAbsent, kScalar, kList, kTable };

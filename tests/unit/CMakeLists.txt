@@ -13,6 +13,7 @@ namegate_sources(unit_tests
     daemon/pin_file_test.cc
     lock/advisories_test.cc
     lock/readers_test.cc
+    lock/table_test.cc
     model/comparison.cc
     model/model.cc
     model/model_test.cc

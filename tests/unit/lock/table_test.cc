@@ -15,7 +15,8 @@ class LockedMirror {
   LockedMirror(const std::string& ecosystem, LockedPackage package)
       : matcher_(read_policy(
             {.presets = {ecosystem + "=https://m.test/r/", ecosystem + "=cdn.test"},
-             .locks = std::make_shared<std::vector<LockFile>>(1, LockFile{"lock", ecosystem, {std::move(package)}})})) {}
+             .locks = std::make_shared<std::vector<LockFile>>(1, LockFile{"lock", ecosystem, {std::move(package)}})})) {
+  }
 
   // What is sent for the URL, or "refused".
   std::string sent(const std::string& url) const {
@@ -50,12 +51,16 @@ class LockedMirror {
 };
 
 LockedPackage locked_version(std::string name, std::string version) {
-  return {.name = std::move(name), .version = std::move(version), .indexed = true, .files = {{"", "sha256:" + std::string(64, 'a')}}};
+  return {.name = std::move(name),
+          .version = std::move(version),
+          .indexed = true,
+          .files = {{"", "sha256:" + std::string(64, 'a')}}};
 }
 
 TEST(LockTable, GoEscapesCapitalsAndAModuleWithNoFileGetsNoZip) {
   const LockedMirror mirror("go", {.name = "example.com/Big", .version = "v1.0.0+incompatible"});
-  EXPECT_EQ(mirror.sent("example.com/!big/@v/v1.0.0%2Bincompatible.mod"), "/r/example.com/%21big/@v/v1.0.0+incompatible.mod");
+  EXPECT_EQ(mirror.sent("example.com/!big/@v/v1.0.0%2Bincompatible.mod"),
+            "/r/example.com/%21big/@v/v1.0.0+incompatible.mod");
   for (const char* other : {"v1.0.0+incompatible.zip", "list", "v1.0.1.mod"}) {
     EXPECT_EQ(mirror.sent(std::string("example.com/!big/@v/") + other), "refused");
   }
@@ -64,7 +69,8 @@ TEST(LockTable, GoEscapesCapitalsAndAModuleWithNoFileGetsNoZip) {
 }
 
 TEST(LockTable, CargosIndexFilesAreInLowerCaseAndItsDownloadsAreNot) {
-  for (const auto& [name, file] : {std::pair("A", "1/a"), {"Ab", "2/ab"}, {"Abc", "3/a/abc"}, {"AbcDe", "ab/cd/abcde"}}) {
+  for (const auto& [name, file] :
+       {std::pair("A", "1/a"), {"Ab", "2/ab"}, {"Abc", "3/a/abc"}, {"AbcDe", "ab/cd/abcde"}}) {
     const LockedMirror mirror("cargo", locked_version(name, "1.0.0"));
     EXPECT_EQ(mirror.sent(file), std::string("/r/") + file);
     EXPECT_NE(mirror.sent(fmt::format("crates/{}/1.0.0/download", name)), "refused");
@@ -76,7 +82,9 @@ TEST(LockTable, CargosTemplateOpensTheLockedCratesOnly) {
   LockedMirror mirror("cargo", locked_version("AbcDe", "1.0.0"));
   const std::string path = "/Ab/cD/ab/cd/AbcDe-1.0.0.crate?" + std::string(64, 'a');
   EXPECT_EQ(mirror.sent("//cdn.test" + path), "refused");
-  mirror.answer("config.json", R"({"api": "x", "dl": "https://cdn.test/{prefix}/{lowerprefix}/{crate}-{version}.crate?{sha256-checksum}"})");
+  mirror.answer(
+      "config.json",
+      R"({"api": "x", "dl": "https://cdn.test/{prefix}/{lowerprefix}/{crate}-{version}.crate?{sha256-checksum}"})");
   EXPECT_EQ(mirror.sent("//cdn.test" + path), path);
 }
 
@@ -85,16 +93,21 @@ TEST(LockTable, AnIndexIsReadAsBrowsersAndInstallersReadIt) {
   mirror.answer("simple/a-b/", R"(<p>it's href="/r/text/a_b-1.0+cpu.zip"</p><a data-href="/r/no/a_b-1.0+cpu.zip">
       <A class=x HREF = ../../bare/a_b-1.0+cpu.zip><a href='../../f/a_b-1.0%2Bcpu-py3-none-any.whl?a=1&amp;b=2'>)");
   EXPECT_EQ(mirror.sent("bare/a_b-1.0%2Bcpu.zip"), "/r/bare/a_b-1.0+cpu.zip");
-  EXPECT_EQ(mirror.sent("f/a_b-1.0+cpu-py3-none-any.whl.metadata?a=1&b=2"), "/r/f/a_b-1.0%2Bcpu-py3-none-any.whl.metadata?a=1&b=2");
+  EXPECT_EQ(mirror.sent("f/a_b-1.0+cpu-py3-none-any.whl.metadata?a=1&b=2"),
+            "/r/f/a_b-1.0%2Bcpu-py3-none-any.whl.metadata?a=1&b=2");
   EXPECT_EQ(mirror.sent("text/a_b-1.0+cpu.zip"), "refused");
   EXPECT_EQ(mirror.sent("no/a_b-1.0+cpu.zip"), "refused");
 }
 
 TEST(LockTable, AFilesHashCountsOnEitherSideOfItsLinkAndNotForTheNext) {
   LockedMirror mirror("pypi", locked_version("a", "1"));
-  mirror.answer("simple/a/", fmt::format(R"({{"files": [{{"url": "\/r\/1", "core-metadata": {{"sha256": "b"}}, "hashes": {{"sha256": "{0}"}}}},
-      {{"hashes": {{"sha256": "b"}}, "url": "/r/a-1.zip", "note": "\"}}"}}, {{"hashes": {{"sha256": "{0}"}}, "url": "/r/3"}}]}})", std::string(64, 'a')));
-  EXPECT_THAT((std::array{mirror.sent("1"), mirror.sent("a-1.zip"), mirror.sent("3")}), testing::ElementsAre("/r/1", "refused", "/r/3"));
+  mirror.answer(
+      "simple/a/",
+      fmt::format(R"({{"files": [{{"url": "\/r\/1", "core-metadata": {{"sha256": "b"}}, "hashes": {{"sha256": "{0}"}}}},
+      {{"hashes": {{"sha256": "b"}}, "url": "/r/a-1.zip", "note": "\"}}"}}, {{"hashes": {{"sha256": "{0}"}}, "url": "/r/3"}}]}})",
+                  std::string(64, 'a')));
+  EXPECT_THAT((std::array{mirror.sent("1"), mirror.sent("a-1.zip"), mirror.sent("3")}),
+              testing::ElementsAre("/r/1", "refused", "/r/3"));
 }
 
 TEST(LockTable, ARefusedNameIsOfferedOnlyIfItIsOneWordToAShell) {
