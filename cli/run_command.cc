@@ -55,7 +55,7 @@ class Run final : public Command {
                     actual, printable(sha256_));
       }
     }
-    source.presets = with_own_registries(source.presets);
+    source.presets = with_own_registries(source.presets, /*shown=*/false);
     source.locks = locks_.read();
     const bool offline =
         source.path.empty() && source.allow.empty() && source.presets.empty() && source.privates.empty();

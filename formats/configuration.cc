@@ -299,7 +299,7 @@ std::vector<Source> Configuration::sources(const std::string& tool) {
   return with_channels_placed(all);
 }
 
-std::vector<std::string> with_own_registries(std::vector<std::string> presets) {
+std::vector<std::string> with_own_registries(std::vector<std::string> presets, bool shown) {
   std::vector<std::string> uses;
   for (std::string& written : presets) {
     const std::vector<std::string> known = preset_names();
@@ -320,7 +320,7 @@ std::vector<std::string> with_own_registries(std::vector<std::string> presets) {
     std::set<std::string> own;
     for (const Source& source : sources) {
       try {
-        const std::string use = preset_use(name, source);
+        const std::string use = preset_use(name, source, shown);
         if (own.insert(use).second) uses.push_back(use);
       } catch (const Error& error) {
         configuration.notes.push_back(fmt::format("a registry in {} was left out: {}", source.place, error.what()));

@@ -40,7 +40,8 @@ class Configuration {
 };
 
 // For --preset: a preset that has no host of its own and is given none becomes "NAME=URL" for each registry in the
-// user's own configuration. Says on standard error what it leaves out. Throws Error if there is none.
-std::vector<std::string> with_own_registries(std::vector<std::string> presets);
+// user's own configuration. Says on standard error what it leaves out. Throws Error if there is none. `shown` is as for
+// preset_use().
+std::vector<std::string> with_own_registries(std::vector<std::string> presets, bool shown = true);
 
 }  // namespace ng

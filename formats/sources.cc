@@ -114,7 +114,7 @@ Error unread_source(std::string_view preset, const Source& source) {
                printable(without_tokens(source.url)), preset);
 }
 
-std::string preset_use(std::string_view preset, const Source& source) {
+std::string preset_use(std::string_view preset, const Source& source, bool shown) {
   if (source.kind == Source::Kind::kUnread) throw unread_source(preset, source);
   SplitUrl url = split_url(source.url);
   const Target target = parse_target(url.origin());
@@ -126,7 +126,7 @@ std::string preset_use(std::string_view preset, const Source& source) {
                                 printable(url.host, url.host.size()) == url.host ? url.host : target.text());
   if (source.kind == Source::Kind::kHost) url.path.clear();
   for (const std::string_view segment : split(url.path, '/')) {
-    if (may_be_a_token(segment) || segment.find_first_of("$@{*") != std::string_view::npos) break;
+    if ((shown && may_be_a_token(segment)) || segment.find_first_of("$@{*") != std::string_view::npos) break;
     if (printable(segment, segment.size()) != segment) break;  // a policy cannot spell it
     if (!segment.empty()) use += fmt::format("/{}", segment);
   }

@@ -59,7 +59,8 @@ struct SplitUrl {
 SplitUrl split_url(std::string_view url);
 
 Error unread_source(std::string_view preset, const Source& source);
-// "npm=https://HOST/PATH", with the path cut at what could be a credential. Throws Error if no preset can allow it.
-std::string preset_use(std::string_view preset, const Source& source);
+// "npm=https://HOST/PATH", with the path cut at what could be a credential if it is to be `shown`. Throws Error if no
+// preset can allow it.
+std::string preset_use(std::string_view preset, const Source& source, bool shown = true);
 
 }  // namespace ng

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <climits>
 
 #include "common/error.h"
 #include "common/fd.h"
@@ -13,13 +14,14 @@
 namespace ng {
 
 std::string read_file(const std::string& path, size_t most) {
-  const std::string action = "read " + path;
+  const std::string action = "read " + printable(path, PATH_MAX);
   const Fd file(must(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY), action));
   std::string bytes;
   std::array<char, 16384> chunk;
   while (const ssize_t count = must(read(file.get(), chunk.data(), chunk.size()), action)) {
     bytes.append(chunk.data(), count);
-    if (bytes.size() > most) throw Error("{} is larger than {}; is it the right file?", path, size_text(most));
+    if (bytes.size() > most)
+      throw Error("{} is larger than {}; is it the right file?", printable(path, PATH_MAX), size_text(most));
   }
   return bytes;
 }

@@ -1,23 +1,27 @@
 #include "policies/link.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <boost/url/parse.hpp>
-#include <boost/url/url.hpp>
 
 #include "common/address.h"
 #include "common/limits.h"
+#include "common/text.h"
 
 namespace ng {
 namespace {
 
-std::optional<Link> link_of(const boost::urls::url_view_base& url) {
-  const bool tls = url.scheme_id() == boost::urls::scheme::https;
-  const auto host = Name::parse(std::string(url.encoded_host()));
-  if (!tls && url.scheme_id() != boost::urls::scheme::http) return std::nullopt;
-  if (!host || Address::parse(host->text()) || (url.has_port() && url.port_number() == 0)) return std::nullopt;
-  const uint16_t usual = tls ? 443 : 80;
-  Link link{tls, *host, {url.has_port() ? url.port_number() : usual}, std::string(url.encoded_target())};
-  if (!link.target.starts_with('/')) link.target.insert(0, "/");
-  return link;
+// RFC 3986, 5.2.4. Boost's resolve() would also decode escapes, which a signed link cannot bear.
+std::string without_dot_segments(std::string_view path) {
+  std::vector<std::string_view> kept;
+  const std::vector<std::string_view> segments = split(path.substr(std::min<size_t>(1, path.size())), '/');
+  for (const std::string_view& segment : segments) {
+    const bool is_dots = segment == "." || segment == "..";
+    if (segment == ".." && !kept.empty()) kept.pop_back();
+    if (!is_dots || &segment == &segments.back()) kept.push_back(is_dots ? "" : segment);
+  }
+  return fmt::format("/{}", fmt::join(kept, "/"));
 }
 
 }  // namespace
@@ -25,14 +29,26 @@ std::optional<Link> link_of(const boost::urls::url_view_base& url) {
 std::optional<Link> Link::parse(std::string_view text, const Link* base) {
   text = text.substr(0, text.find('#'));
   if (text.size() > bound::kLinkBytes) return std::nullopt;
-  const auto reference = boost::urls::parse_uri_reference(text);
-  if (!reference) return std::nullopt;
-  if (!base) return link_of(*reference);
-  const std::string base_text = base->origin() + base->target;
-  const auto parsed_base = boost::urls::parse_uri(base_text);
-  boost::urls::url whole;
-  if (!parsed_base || !boost::urls::resolve(*parsed_base, *reference, whole)) return std::nullopt;
-  return whole.size() > bound::kLinkBytes ? std::nullopt : link_of(whole);
+  const auto url = boost::urls::parse_uri_reference(text);
+  if (!url || (url->has_scheme() ? !url->has_authority() : !base)) return std::nullopt;
+  Link link = base ? *base : Link();
+  if (url->has_scheme()) {
+    link.tls = url->scheme_id() == boost::urls::scheme::https;
+    if (!link.tls && url->scheme_id() != boost::urls::scheme::http) return std::nullopt;
+  }
+  std::string path(url->encoded_path());
+  if (url->has_authority()) {
+    const uint16_t usual = link.tls ? 443 : 80;
+    link.host = Name::parse(std::string(url->encoded_host())).value_or(Name());
+    link.port = {url->has_port() ? url->port_number() : usual};
+    if (link.host.empty() || Address::parse(link.host.text()) || link.port.number == 0) return std::nullopt;
+  } else if (!path.starts_with('/')) {
+    if (text.empty()) return link;
+    const std::string_view old = std::string_view(link.target).substr(0, link.target.find('?'));
+    path.insert(0, path.empty() ? old : old.substr(0, old.rfind('/') + 1));
+  }
+  link.target = without_dot_segments(path).append(text.substr(std::min(text.find('?'), text.size())));
+  return link.target.size() > bound::kLinkBytes ? std::nullopt : std::optional(std::move(link));
 }
 
 std::string Link::authority() const { return port.number == (tls ? 443 : 80) ? host.text() : place(); }

@@ -111,6 +111,7 @@ MaliciousSearch::MaliciousSearch(std::span<const LockFile> locks) {
     for (const LockedPackage& package : lock.packages) {
       // A URL may be a registry's in a layout of its own. A repository's name and version are only its author's word.
       if (package.source == Source::kGit || (package.source == Source::kUrl && package.version.empty())) continue;
+      if (package.version.empty() && package.files.empty() && package.indexed) continue;  // an alias
       by_name_[package_key(lock.ecosystem, package.name)].push_back(locked_.size());
       locked_.push_back({&lock, &package, ""});
     }

@@ -149,6 +149,16 @@ def test_a_mirror_under_a_path_shares_its_host_with_what_a_rule_names(world: Wor
     assert len(host.requests) == 2
 
 
+def test_the_users_own_registry_is_held_under_all_of_its_path(world: World) -> None:
+    root = "/org/0a1b2c3d-1111-2222-3333-444455556666/npm"
+    Host(world, root=root)
+    world.write("home/.npmrc", f"registry=https://{NPM}{root}/")
+    (world.dir / "project").mkdir()
+    script = "".join(f"curl -so/dev/null -w'%{{http_code}} ' https://{NPM}{root}{path};" for path in (BIG, EVIL))
+    assert world.run("sh", "-c", script, options=["--preset=npm", "--lock", npm_lock(world)], cwd=world.dir / "project",
+                     env={"HOME": str(world.dir / "home")}).ok() == "200 403 "
+
+
 def test_a_lock_file_opens_no_host_and_no_path(world: World) -> None:
     host, elsewhere = Host(world), Host(world, "evil.test", P2)
     npm_lock(world, far={"version": "1.0.0", "resolved": "https://evil.test/far/-/far-1.0.0.tgz", "integrity": sri(b"")},
@@ -165,14 +175,14 @@ def test_a_lock_file_opens_no_host_and_no_path(world: World) -> None:
 
 def test_a_redirect_is_followed_only_as_the_registry_gave_it(world: World) -> None:
     host, cdn = Host(world), Host(world, CDN, P2)
-    signed = "/blob?id=1&sig=a%2Fb"
+    signed = "/a%2Bb%2Fc/blob?id=1&sig=a%2Fb"
     host.answers[PAD] = 301, {"Location": f"https://{CDN}{signed}", "Cache-Control": "max-age=999"}, b""
     host.answers[BIG] = 302, {"Location": "https://evil.test/big"}, b""
     cdn.answers[signed] = 200, {}, CONTENT[PAD]
     box = locked(world, "--preset", f"npm={CDN}")
     assert status(box, f"https://{CDN}{signed}") == "403 not_in_lock"
     assert status(box, PAD, "-L", "-Dheads") == "200" and "no-store" in (world.dir / "heads").read_text()
-    for other in ("/blob", "/blob?id=2&sig=a%2Fb", signed + "&loot"):
+    for other in (signed.split("?")[0], signed.replace("id=1", "id=2"), signed + "&loot"):
         assert status(box, f"https://{CDN}{other}") == "403 not_in_lock"
     assert status(box, BIG, "-L") == "curl 6" and cdn.paths() == [signed]
     run = box.finish()
@@ -300,11 +310,13 @@ def test_an_attached_sandbox_keeps_its_lock_through_updates_and_restarts(world: 
     ([f"--preset=npm={NPM}", "--lock=package-lock.json", "--lock-extra=pad@^1"], "needs one exact version"),
     ([f"--preset=npm={NPM}", "--lock=package-lock.json", "--lock-extra=pypi:pad"], "with one of npm"),
     ([f"--preset=npm={NPM}", "--lock=merged/package-lock.json"], "merged/package-lock.json:2: "),
+    (["--preset=pypi", "--lock=requirements.txt"], "requirements.txt is a link to a file outside its folder"),
     ([f"--preset=npm={NPM}", "--lock=package-lock.json", "--advisories=osv"], "MAL-2026-1"),
 ])
 def test_nothing_runs_after_bad_input(world: World, options: list[str], message: str) -> None:
     npm_lock(world)
     world.write("merged/package-lock.json", "{\n<<<<<<< HEAD\n")
+    (world.dir / "requirements.txt").symlink_to("/etc/passwd")
     world.write("osv/a.json", json.dumps(
         {"id": "MAL-2026-1", "affected": [{"package": {"ecosystem": "npm", "name": "pad"}, "versions": ["1.0.0"]}]}))
     run = world.run("touch", "ran", options=options)

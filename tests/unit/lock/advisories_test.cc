@@ -41,6 +41,13 @@ std::string found(const std::string& json, std::initializer_list<const char*> ve
   return out;
 }
 
+TEST(Advisories, AnAliasIsNotThePackageOfItsName) {
+  const LockFile lock{"lock", "npm", {{.name = "a", .indexed = true}}};
+  lockfile::MaliciousSearch search({&lock, 1});
+  search.read(record(kOneVersion), "osv.json");
+  EXPECT_TRUE(search.findings().empty());
+}
+
 TEST(Advisories, OnlyMalwareThatIsNotWithdrawnCounts) {
   EXPECT_EQ(found(record(kOneVersion)), "1.0.0 ");
   EXPECT_EQ(found(record(kOneVersion, R"("id": "X-1", "aliases": ["Y-1", "MAL-0-1"])")), "1.0.0 ");

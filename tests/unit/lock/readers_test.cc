@@ -67,6 +67,7 @@ mine@1.0.0 [https://npm.test/mine/-/mine-1.0.0.tgz|])";
   EXPECT_EQ(listing(sample("npm3")), packages);
   EXPECT_EQ(listing(sample("npm3").with(": 3,", R"(: 2, "dependencies": {"old": {"version": "1.0.0"}},)")), packages);
   EXPECT_EQ(listing(sample("npm1")), R"(npm
+alias@ indexed
 @s/bee@2.0.0 indexed [https://npm.test/@s/bee/-/bee-2.0.0.tgz|sha1:a1]
 inner@1.0.0 indexed
 old@0.1.0 indexed [|]

@@ -57,6 +57,23 @@ LockedPackage locked_version(std::string name, std::string version) {
           .files = {{"", "sha256:" + std::string(64, 'a')}}};
 }
 
+TEST(LockTable, ALinkIsResolvedWithItsEscapesAsTheyAre) {
+  const Link base = Link::parse("http://user:pw@A.test:81/b/c%2Fd/e?q#f").value_or(Link());
+  const auto resolved = [&](std::string_view text) {
+    const auto link = Link::parse(text, &base);
+    return link ? link->origin() + link->target : "none";
+  };
+  EXPECT_EQ(resolved(""), "http://a.test:81/b/c%2Fd/e?q");
+  EXPECT_EQ(resolved("?r/../s"), "http://a.test:81/b/c%2Fd/e?r/../s");
+  EXPECT_EQ(resolved("./g%2B//h/.."), "http://a.test:81/b/c%2Fd/g%2B//");
+  EXPECT_EQ(resolved("../../../../g"), "http://a.test:81/g");
+  EXPECT_EQ(resolved("//b.test?x"), "http://b.test/?x");
+  EXPECT_EQ(resolved("HTTPS://b.test:443/a/../b"), "https://b.test/b");
+  for (const char* bad : {"ftp://b.test/", "https:/a", "//192.0.2.1/", "//[::1]/", "//b.test:65536/", "a b", "a%zz"}) {
+    EXPECT_EQ(resolved(bad), "none") << bad;
+  }
+}
+
 TEST(LockTable, GoEscapesCapitalsAndAModuleWithNoFileGetsNoZip) {
   const LockedMirror mirror("go", {.name = "example.com/Big", .version = "v1.0.0+incompatible"});
   EXPECT_EQ(mirror.sent("example.com/!big/@v/v1.0.0%2Bincompatible.mod"),
