@@ -14,11 +14,20 @@
 namespace ng::lockfile {
 
 void Packages::add(uint32_t line, LockedPackage package) {
+  const bool lacks_version = !package.name.empty() && package.version.empty() && package.source == Source::kRegistry;
+  if (lacks_version) throw Fault(line, "this entry has no version");
+  keep(line, std::move(package));
+}
+
+void Packages::add_alias(uint32_t line, std::string_view name) {
+  keep(line, {.name = std::string(name), .indexed = true});
+}
+
+void Packages::keep(uint32_t line, LockedPackage package) {
   const auto refuse_past = [&](size_t count, size_t most, std::string_view what) {
     if (count > most) throw Fault(line, fmt::format("more than {} {}", most, what), "is it the right file?");
   };
   if (package.name.empty()) throw Fault(line, "this entry has no name");
-  if (package.version.empty() && package.source == Source::kRegistry) throw Fault(line, "this entry has no version");
   refuse_past(std::max(package.name.size(), package.version.size()), bound::kPackageNameBytes,
               "bytes in a name or version");
   for (const LockedFile& file : package.files) refuse_past(file.url.size(), bound::kLinkBytes, "bytes in a URL");

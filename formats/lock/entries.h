@@ -21,9 +21,12 @@ inline constexpr size_t kNotFound = std::string_view::npos;
 class Packages {
  public:
   void add(uint32_t line, LockedPackage package);
+  void add_alias(uint32_t line, std::string_view name);  // whose index is asked for, though it is no package
   std::vector<LockedPackage> take() { return std::move(packages_); }
 
  private:
+  void keep(uint32_t line, LockedPackage package);
+
   std::vector<LockedPackage> packages_;
   absl::flat_hash_map<std::string, size_t> latest_;  // by name and version
   size_t files_ = 0;

@@ -20,7 +20,7 @@ void read_npm_dependencies(const Value& parent, Packages& out) {
     NpmEntry npm = npm_entry_of(entry, entry.key);
     if (npm.version.starts_with("npm:")) {
       std::tie(npm.name, npm.version) = split_npm_name(npm.version.substr(4));
-      out.add(entry.line, {.name = std::string(entry.key), .indexed = true});  // npm asks for the alias's document too
+      out.add_alias(entry.line, entry.key);
     } else if (npm.version.find(':') != kNotFound) {
       npm.resolved = std::exchange(npm.version, {});
     }
