@@ -285,10 +285,11 @@ def files_fetched(run: Process) -> dict[str, bool]:
             for record in run.records(reason="fetched", content="file", whole=True)}
 
 
-def assert_installed(project: Project, run: Process) -> None:
-    """With nothing shown, and with a log that agrees with the registry's own account."""
+def assert_installed(project: Project, run: Process, notice: str = "") -> None:
+    """With nothing shown but the notice, and with a log that agrees with the registry's own account."""
     run.ok()
-    assert "namegate:" not in run.stderr, run.stderr
+    said = [line for line in run.stderr.splitlines() if "namegate:" in line]
+    assert len(said) == bool(notice) and all(notice in line for line in said), run.stderr
     assert project.needed <= project.registry.downloaded, project.registry.downloaded
     expected = dict.fromkeys(project.registry.downloaded, project.installer.hashed)
     assert files_fetched(run) == expected, files_fetched(run)

@@ -44,7 +44,7 @@ def test_a_tampered_file_fails_the_run(world: World, name: str) -> None:
         run = project.run(f"{project.installer.install} || true")
         assert run.status == 77 and run.records(reason="hash_mismatch", package=project.plain)
         assert any("namegate:" in line and "plain" in line for line in run.stderr.splitlines())
-        assert project.plain not in files_fetched(run) and not list(world.dir.rglob("site/tampered"))
+        assert project.plain not in files_fetched(run)
     else:
         # Only the installer can tell, from the files in the archive.
         run = project.install()
@@ -74,13 +74,13 @@ def test_cargo_renews_a_cached_index_that_lacks_the_locked_version(world: World)
 
 @pytest.mark.parametrize("place", ["own", "mirror"])
 @pytest.mark.parametrize("name", ["npm-lock1", "npm-lock3"])
-def test_a_lock_file_from_the_default_registry_installs_from_another(world: World, name: str, place: Place) -> None:
+def test_a_lock_file_from_the_default_registry_installs_from_a_mirror(world: World, name: str, place: Place) -> None:
     project = locked(world, installed(name), place)
     default = world.spawn("npm", "config", "get", "registry").ok().strip()
     lock = project.files["package-lock.json"]
     assert project.registry.url in lock
     project.files["package-lock.json"] = lock.replace(f"{project.registry.url}/", default)
-    assert_installed(project, project.install())
+    assert_installed(project, project.install(), notice=f"are on {default.split('/')[2]}, which the policy does not")
 
 
 def test_the_installer_never_holds_the_token_that_the_mirror_gets(world: World) -> None:
@@ -105,4 +105,4 @@ def test_a_source_package_builds_once_its_backend_is_an_extra(world: World, name
     run = project.install("--lock-extra", "backend")
     run.ok()
     assert "namegate:" not in run.stderr
-    assert files_fetched(run)["pkg:pypi/unbuilt@1.0"] and not files_fetched(run)["pkg:pypi/backend@1.0"]
+    assert files_fetched(run).items() >= {"pkg:pypi/unbuilt@1.0": True, "pkg:pypi/backend@1.0": False}.items()

@@ -20,8 +20,13 @@ __all__ = ["AptRegistry", "CargoRegistry", "GitServer", "GoProxy", "NpmRegistry"
 
 def wheel(package: str, version: str, metadata: str, files: Mapping[str, str], tag: str = "py3-none-any") -> bytes:
     info = f"{package}-{version}.dist-info"
-    return zipped({**files, f"{info}/METADATA": metadata, f"{info}/RECORD": "",
-                   f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"})
+    files = {**files, f"{info}/METADATA": metadata,
+             f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"}
+    record = ""
+    for name, text in files.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
+        record += f"{name},sha256={digest},{len(text.encode())}\n"
+    return zipped({**files, f"{info}/RECORD": f"{record}{info}/RECORD,,\n"})
 
 
 def core_metadata(package: str, version: str, requires: Sequence[str]) -> str:
