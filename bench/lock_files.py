@@ -84,7 +84,8 @@ def yarn_1(packages: list[Package]) -> str:
 
 
 def yarn_2(packages: list[Package]) -> str:
-    return "__metadata:\n  version: 8\n  cacheKey: 10c0\n\n" + lines(
+    own = '"mine@workspace:.":\n  version: 0.0.0-use.local\n  resolution: "mine@workspace:."\n  linkType: soft\n'
+    return f"__metadata:\n  version: 8\n  cacheKey: 10c0\n\n{own}\n" + lines(
         f'"{p.scoped}@npm:^{p.version}":\n  version: {p.version}\n  resolution: "{p.scoped}@npm:{p.version}"\n'
         + "  dependencies:\n" * bool(p.needs) + lines(f'    "{n.scoped}": "npm:^{n.version}"' for n in p.needs)
         + f"  checksum: 10c0/{sha256(p.name) * 2}\n  languageName: node\n  linkType: hard\n" for p in packages)
