@@ -21,7 +21,7 @@ const LockIndex& four_locks() {
 
 std::vector<std::string> links_in(std::string_view index, size_t piece) {
   std::vector<std::string> found;
-  LinkReader reader("url", [&](std::string_view url, std::string_view sha256) {
+  LinkReader reader({"*", "url"}, [&](std::string_view url, std::string_view sha256) {
     found.emplace_back(url);
     found.emplace_back(sha256);
   });
@@ -44,9 +44,9 @@ void fuzz(std::string_view input) {
            link->target.find_first_of(std::string(" #\r\n\0", 5)) == std::string::npos);
     const auto package = package_at(four_locks(), *link);
     expect(!package || package->text().find_first_of(" \t\n'\"`$;&|<>()*?\\!") == std::string::npos);
-    if (!state.learn(four_locks(), *link, {.digests = {"sha1:"}}, {})) continue;
-    const auto entry = state.find(four_locks(), *link);
-    expect(entry && entry->target == link->target);
+    if (!state.learn(four_locks(), *link, {.digests = {"sha1:"}})) continue;
+    const auto entry = state.find(four_locks(), *link, true);
+    expect(entry && lock_key("", entry->target) == lock_key("", link->target));
   }
 }
 

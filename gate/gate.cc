@@ -56,6 +56,7 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
     throw rules_error(error);
   }
   relay_.emplace(context.loop, static_cast<Gatekeeper&>(*this), proxy_, context.relay);
+  proxy_.on_new_download_host([this] { reviser_.at_end_of_turn(); });
   for (GateSockets::OfFamily& family : sockets.families) {
     listener_.listen(std::move(family.dns_udp), std::move(family.dns_tcp));
     relay_->listen(std::move(family.relay_tcp), std::move(family.relay_udp), std::move(family.raw_udp));
@@ -122,7 +123,7 @@ Admission Gate::admit(const Address& address, Port port, const FirstBytes& shown
   FirstBytes first = in_full(shown, address, port, own);
   if (!matcher_->policy().lock.empty()) {
     const Link link{.host = first.name, .port = port};
-    first.linked = matcher_->lock().lists_url_on(link) || proxy_.lock_state().leads_to(link, since);
+    first.linked = matcher_->lock().lists_url_on(link) || proxy_.lock_state().leads_to(link);
   }
   pin_table_.pins_of(address, first.name, own);
   return ng::admit(*matcher_, own, {address, host_.classify(address), port}, first, since);
@@ -209,6 +210,7 @@ std::vector<LiveFlow> Gate::live_flows() const {
 size_t Gate::close() {
   searches_.flush();
   grant_timer_.cancel();
+  reviser_.cancel();
   const size_t cut_short = relay_ ? relay_->close() : 0;
   relay_.reset();
   return cut_short;

@@ -112,6 +112,7 @@ class Gate final : private Gatekeeper {
   Timer settler_;
   Searches searches_{context_.loop, context_.names, [this](const Event& event) { record(event); }};
   Timer offerer_{context_.loop, [this] { offer_copied_hosts(); }};
+  Timer reviser_{context_.loop, [this] { relay_->revise(); }};  // so that no spliced flow carries a locked download
 
   Proxy proxy_;
   std::optional<Relay> relay_;

@@ -113,7 +113,8 @@ void Reporter::record_gap(std::string detail) { record({.reason = Reason::kRecor
 void Reporter::notify(const Event& event) {
   std::set<std::string>& shown = shown_[event.reason];
   if (shown.size() > bound::kNotices) return;
-  const auto [subject, is_new] = shown.insert(subject_of(event));
+  const bool of_host = event.reason == Reason::kNote && event.layer == Layer::kHttp && event.method.empty();
+  const auto [subject, is_new] = shown.insert(subject_of(event) + (of_host ? event.detail : ""));
   if (!is_new) return;
   const char* const line_end = outputs_.terminal ? "\r\n" : "\n";  // the command may have made it raw
   if (shown.size() > bound::kNotices) {

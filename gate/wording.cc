@@ -49,17 +49,18 @@ std::string nameless_fix(const Event& event, const Matcher& matcher, std::span<c
   return fmt::format("to admit it by address alone, allow {} only in a [[rule]] with verify = \"address\"", target);
 }
 
-// The detail is the package as the flag takes it, after any words about one of its files.
+// The detail is the package as the flag takes it.
 std::string lock_fix(const Event& event, const Matcher& matcher) {
+  if (event.detail.starts_with(kOtherFile)) {
+    return "the registry has not listed it with a locked hash; if the installer kept an index from an earlier run, "
+           "empty its cache";
+  }
   const std::string_view ecosystem = ecosystem_of(event.package);
   const auto is_other = [&](const LockedRegistry& registry) { return registry.ecosystem != ecosystem; };
   const bool several = std::ranges::any_of(matcher.policy().lock.registries, is_other);
-  const size_t space = event.detail.rfind(' ');
   const bool needs_version =
       (ecosystem == "cargo" || ecosystem == "go") && event.package.find('@') == std::string::npos;
-  return fmt::format("{}to allow it: --lock-extra {}{}{}{}",
-                     space == std::string::npos ? "" : "if the installer has an old index, empty its cache; or else, ",
-                     several ? ecosystem : "", several ? ":" : "", event.detail.substr(space + 1),
+  return fmt::format("to allow it: --lock-extra {}{}{}{}", several ? ecosystem : "", several ? ":" : "", event.detail,
                      needs_version ? "@VERSION" : "");
 }
 

@@ -103,9 +103,9 @@ Admission by_name(const Matcher& matcher, std::span<const Pin> pins, const Desti
   } else if (pin->expiry <= since) {
     verdict.reason = Reason::kPinLapsed;
   } else {
-    const bool inspected =
-        !tls || first.linked || verdict.limits_requests() || !matcher.secrets_for(first.name, to.port).empty();
-    admission.action = inspected ? Action::kInspect : Action::kSplice;
+    const bool inspected = !tls || verdict.limits_requests() || !matcher.secrets_for(first.name, to.port).empty();
+    admission.for_hash = first.linked && !inspected;
+    admission.action = inspected || first.linked ? Action::kInspect : Action::kSplice;
     admission.pins = {*pin};
     add_caps(verdict, admission.capped);
   }

@@ -52,6 +52,7 @@ struct Admission {
   Layer layer = Layer::kPacket;     // kPacket: by address, whatever name the flow has shown
   Name name;                        // whose flow it is; empty under an address rule
   std::vector<Pin> pins;            // those that admit it
+  bool for_hash = false;            // it is inspected only for a locked download
   SmallVector<const Rule*> capped;  // the rules whose max_upload counts its bytes
 };
 

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <boost/url/grammar/lut_chars.hpp>
 #include <boost/url/parse.hpp>
 
 #include "common/address.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "policies/request.h"
 
 namespace ng {
 namespace {
@@ -24,11 +26,26 @@ std::string without_dot_segments(std::string_view path) {
   return fmt::format("/{}", fmt::join(kept, "/"));
 }
 
+// As clients send what is no URL strictly.
+std::string with_escapes(std::string_view text) {
+  constexpr boost::urls::grammar::lut_chars kOdd = " \"%<>[]^`{|}";
+  std::string out;
+  out.reserve(text.size());
+  for (size_t at = 0; at < text.size(); ++at) {
+    const auto byte = static_cast<uint8_t>(text[at]);
+    const bool odd = (kOdd(text[at]) || byte > 0x7f) && (byte != '%' || !percent_decode(text.substr(at, 3)));
+    odd ? out += fmt::format("%{:02X}", byte) : out += text[at];
+  }
+  return out;
+}
+
 }  // namespace
 
 std::optional<Link> Link::parse(std::string_view text, const Link* base) {
   text = text.substr(0, text.find('#'));
   if (text.size() > bound::kLinkBytes) return std::nullopt;
+  const std::string escaped = with_escapes(text);
+  text = escaped;
   const auto url = boost::urls::parse_uri_reference(text);
   if (!url || (url->has_scheme() ? !url->has_authority() : !base)) return std::nullopt;
   Link link = base ? *base : Link();

@@ -68,6 +68,10 @@ Package go_package(std::string_view path) {
   return {"", plain.substr(0, end), has_version ? plain.substr(end + 4, dot - end - 4) : ""};
 }
 
+std::string decoded_path(const Link& link) {
+  return lock_key("", std::string_view(link.target).substr(0, link.target.find('?')));
+}
+
 bool is_plain_word(std::string_view text) {
   const auto fits = [](char c) {
     return absl::ascii_isalnum(c) || std::string_view("@/._+-").find(c) != std::string::npos;
@@ -96,8 +100,16 @@ std::string_view ecosystem_of(std::string_view url) {
   return type == "golang" ? "go" : type;
 }
 
+std::string version_of_file(std::string_view ecosystem, const Link& file) {
+  const std::string whole = decoded_path(file);
+  Words path = split(whole, '/');
+  if (path.size() > 3) path.erase(path.begin(), path.end() - 3);
+  const std::string version = (ecosystem == "npm" ? npm_package(path) : pypi_package(path)).version;
+  return is_plain_word(version) && version.find_first_of("@/") == std::string::npos ? version : "";
+}
+
 std::optional<Package> package_at(const LockIndex& lock, const Link& request) {
-  const std::string whole = lock_key("", std::string_view(request.target).substr(0, request.target.find('?')));
+  const std::string whole = decoded_path(request);
   std::optional<Package> best;
   size_t longest = 0;
   for (const LockedRegistry* registry : lock.registries_at(request.host, request.port)) {

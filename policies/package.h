@@ -8,6 +8,9 @@
 // Names of packages, for messages and the log. No verdict depends on them.
 namespace ng {
 
+// Begins the detail of a refusal if the version is locked, and so no --lock-extra would help.
+inline constexpr std::string_view kOtherFile = "this file of ";
+
 struct Package {
   std::string ecosystem;
   std::string name;
@@ -19,6 +22,8 @@ struct Package {
 
 // The package that a request to a locked host seems to be for. Its text is safe in a shell.
 std::optional<Package> package_at(const LockIndex& lock, const Link& request);
+// The version in the name of an npm or PyPI file, if it is one plain word.
+std::string version_of_file(std::string_view ecosystem, const Link& file);
 // The ecosystem of a package URL.
 std::string_view ecosystem_of(std::string_view url);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "proxy/http/codec.h"
 #include "proxy/lock/request.h"
 #include "proxy/transport.h"
 
@@ -55,6 +56,7 @@ void Exchange::offer_room() {
     from.backed_up = !to.out.body.empty();
   };
   offer(*origin_, *client_);
+  if (fetch_) origin_->room = coarse_window(origin_->room);
   if (stage_ == Stage::kReady) origin_->window = Stream().room;  // what every stream starts with
   offer(*client_, *origin_);
 }
@@ -129,7 +131,8 @@ std::optional<Refusal> Exchange::apply_lock() {
                            host_.text()});
   }
   request_ = std::move(fresh);
-  fetch_ = std::make_unique<LockedFetch>(flow, context_.lock, asked, std::move(*entry), method_ == "HEAD");
+  fetch_ = std::make_unique<LockedFetch>(flow, context_.lock, filter_.scrubber(), asked, std::move(*entry),
+                                         method_ == "HEAD");
   return std::nullopt;
 }
 

@@ -139,7 +139,9 @@ bool Origins::send(Codec* client) {
 
 // Each HTTP/2 peer sees the other's window, limit of streams and round trip, as it would with no gate between them.
 void Origins::mirror(Codec& client) {
-  const Signals from_client = client.take_signals();
+  Signals from_client = client.take_signals();
+  const bool locked = flow_.verdict().locked;
+  if (locked) from_client = {.window = coarse_window(from_client.window), .pongs = Signals::kAll};
   Signals to_client{.pongs = Signals::kAll};
   const Codec* latest = nullptr;
   for (auto origin = origins_.rbegin(); origin != origins_.rend(); ++origin) {
@@ -153,7 +155,8 @@ void Origins::mirror(Codec& client) {
     latest = origin->codec.get();
     origin->codec->mirror(from_client);
     to_client = from_origin;
-    if (latest != mirrored_) to_client.pongs = Signals::kAll;  // what an earlier one was asked, it will not answer
+    if (latest != mirrored_ || locked)
+      to_client.pongs = Signals::kAll;  // what an earlier one was asked, it will not answer
   }
   mirrored_ = latest;
   client.mirror(to_client);

@@ -22,6 +22,7 @@ class Proxy : public Inspector {
   void set_secret(const std::string& name, std::string value);
 
   const LockState& lock_state() const { return shared_.lock; }
+  void on_new_download_host(std::function<void()> callback) { shared_.lock.on_new_place = std::move(callback); }
 
   // Both throw Error if the worker is out of resources, or has no CA to terminate with.
   std::unique_ptr<Carrier> read_http(Flow& flow, Fd client, std::string first_bytes) override;

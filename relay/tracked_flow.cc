@@ -80,7 +80,10 @@ void TrackedFlow::revise() {
     const bool fits = inspected_ ? first_.kind != FirstBytes::Kind::kTls || next.name == name() : !inspects;
     const bool may_show_name = next.action == Admission::Action::kWait && traffic_.sent + traffic_.received == 0;
     if (!fits || !(next.verdict.allowed() || may_show_name)) {
-      record({.reason = Reason::kRevoked});
+      record(next.for_hash && inspects
+                 ? Event{.reason = Reason::kNote,
+                         .detail = "a connection was ended, since a locked download is sent there, and must be checked"}
+                 : Event{.reason = Reason::kRevoked});
       next = {};
       end();
     }

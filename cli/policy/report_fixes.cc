@@ -7,6 +7,7 @@
 #include "formats/package_url.h"
 #include "formats/spelling.h"
 #include "gate/wording.h"
+#include "policies/package.h"
 #include "policies/remedy.h"
 #include "review/regions.h"
 
@@ -74,7 +75,7 @@ Fixes::Fixes(const Policy& policy, const Summary::Incidents& blocks) {
 }
 
 std::string Fixes::fix(const Event& block, const Matcher& matcher, bool knows_the_rule) {
-  if (block.reason == Reason::kNotInLock) return lock_fix(block);
+  if (block.reason == Reason::kNotInLock && !block.detail.starts_with(kOtherFile)) return lock_fix(block);
   if ((block.reason == Reason::kPrivateAddress || block.reason == Reason::kNotPinned) && !is_safe_to_paste(block))
     return "";
   const bool is_request = block.reason == Reason::kRequestNotAllowed;

@@ -16,7 +16,11 @@ LockedPackage extra_package(std::string_view text, std::string_view ecosystem) {
   const size_t end = std::min({equals, text.find('@', 1), text.size()});
   LockedPackage package{.name = std::string(trim(text.substr(0, end))), .indexed = true, .files = {{}}};
   if (end < text.size()) package.version = trim(text.substr(end + (end == equals ? 2 : 1)));
-  const bool exact = std::ranges::any_of(package.version.substr(0, 2), [](char c) { return c >= '0' && c <= '9'; }) &&
+  if (package.name.empty() || package.name.find_first_of("<>=[], ") != std::string::npos) {
+    throw Error("--lock-extra {}: write one package's name, alone or as NAME@VERSION", printable(text));
+  }
+  const bool exact = !package.version.ends_with(".x") &&
+                     std::ranges::any_of(package.version.substr(0, 2), [](char c) { return c >= '0' && c <= '9'; }) &&
                      package.version.find_first_of("^~<>=*| ") == std::string::npos;
   if (!exact && (end < text.size() || ecosystem == "cargo" || ecosystem == "go")) {
     throw Error("--lock-extra {}: it needs one exact version; write it like {}@{}1.2.3", printable(text),

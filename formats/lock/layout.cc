@@ -32,8 +32,9 @@ class Layout {
   void pypi() {
     if (!package_.indexed) return;
     const std::string name = normal_name(ecosystem_, package_.name);
-    const auto of_files = package_.version.empty() ? std::vector<std::string>{".whl", ".tar.", ".zip"}
-                                                   : marks({"-{}-", "-{}.tar.", "-{}.zip"});
+    const auto of_files = package_.version.empty()
+                              ? std::vector<std::string>{".whl", ".tar.", ".zip"}
+                              : marks({"-{}-", "-{}+", "-{}.tar.", "-{}.zip", "-{}.0-", "-{}.0.tar."});
     add_index(absl::StrCat("/", name, "/"), of_files);
     // Poetry's way with PyPI itself
     if (!package_.version.empty()) add_index(absl::StrCat("/", name, "/", package_.version, "/json"), of_files);

@@ -53,9 +53,10 @@ void check_package(const LockFile& lock, const LockedPackage& package) {
   }
 }
 
-// What the policy allows in any phase.
-Policy in_all_phases(const Policy& policy) {
+// What the policy allows in any phase. If `widest`, without the limits on requests that only some phases have.
+Policy in_all_phases(const Policy& policy, bool widest) {
   Policy all{.rules = policy.rules, .deny = policy.deny};
+  std::erase_if(all.rules, [&](const Rule& rule) { return widest && rule.requests && !rule.phases.empty(); });
   for (Rule& rule : all.rules) rule.phases.clear();
   return all;
 }
@@ -83,11 +84,18 @@ void merge(LockEntry& known, const LockEntry& again) {
 
 class TableBuilder {
  public:
-  TableBuilder(const Policy& policy, std::vector<LockedRegistry> registries) : matcher_(in_all_phases(policy)) {
+  TableBuilder(const Policy& policy, std::vector<LockedRegistry> registries)
+      : matcher_(in_all_phases(policy, false)), widest_(in_all_phases(policy, true)) {
     for (LockedRegistry& registry : registries) add_registry(std::move(registry));
   }
 
-  void reserve(size_t packages) {
+  void prepare(std::span<const LockFile> locks, size_t packages) {
+    for (const LockFile& lock : locks) {
+      for (const LockedPackage& package : lock.packages) {
+        if (package.source == LockedPackage::Source::kGit && !package.files.empty())
+          git_hosts_.insert(host_in(package.files[0].url));
+      }
+    }
     table_.entries.reserve(packages + bound::kLockExtras);
     positions_.reserve(packages + bound::kLockExtras);
   }
@@ -113,8 +121,9 @@ class TableBuilder {
       }
       const std::string trouble = link ? trouble_with(*link, lock, package) : trouble_with(file.url, package);
       if (trouble.empty()) continue;
-      Stranded& group =
-          stranded_[{lock.path, trouble + (usual.empty() ? "" : "; a preset's registry may serve as its mirror")}];
+      Stranded& group = stranded_[{lock.path, trouble + (usual.empty() || !trouble.ends_with("allow")
+                                                             ? ""
+                                                             : "; a preset's registry may serve as its mirror")}];
       if (group.count == 0) group.first = Package{"", package.name, package.version}.text();
       if (std::exchange(group.last, &package) != &package) ++group.count;
     }
@@ -165,19 +174,24 @@ class TableBuilder {
     return std::ranges::count(usual_starts_, url.substr(0, url.size() - usual.size())) > 0;
   }
 
-  // A host that a registry's files are on is held to the lock as well, unless rules on requests say what it is for.
+  // A host that a registry's files are on is held to the lock as well, unless rules on requests say what it is for, or
+  // git needs it.
   std::string trouble_with(const Link& link, const LockFile& lock, const LockedPackage& package) {
-    const Verdict verdict = matcher_.judge(link.host, link.port);
+    Verdict verdict = widest_.judge(link.host, link.port);
+    if (!verdict.allowed() || verdict.limits_requests()) verdict = matcher_.judge(link.host, link.port);
     if (!verdict.allowed()) return fmt::format("on {}, which the policy does not allow", link.authority());
     if (verdict.limits_requests()) {
       const auto path = RequestPath::parse(link.target);
       if (path && verdict.allows_request("GET", *path)) return "";
       return fmt::format("on {}, at a path that the policy does not allow", link.authority());
     }
-    if (package.source == LockedPackage::Source::kRegistry) {
+    if (package.source == LockedPackage::Source::kRegistry && !git_hosts_.contains(link.host.text())) {
       if (held_.insert(link.place()).second)
         add_registry(registry_at(lock.ecosystem, {.name = link.host, .ports = Ports(link.port)}, ""));
-    } else if (verdict.verify == Verify::kAddress) {
+      return fmt::format("on {}, which is therefore held to the lock; to be sure of that, allow it by --preset {}={}",
+                         link.authority(), lock.ecosystem, link.origin());
+    }
+    if (verdict.verify == Verify::kAddress) {
       return fmt::format("on {}, where no hash is checked unless its rule has `requests`", link.authority());
     }
     return "";
@@ -194,9 +208,11 @@ class TableBuilder {
   }
 
   const Matcher matcher_;
+  const Matcher widest_;
   LockTable table_;
   absl::flat_hash_map<std::string, size_t> positions_;
   absl::flat_hash_set<std::string> held_;
+  absl::flat_hash_set<std::string> git_hosts_;
   std::vector<std::string> usual_starts_;
   std::map<std::pair<std::string, std::string>, Stranded> stranded_;  // by lock file and trouble
 };
@@ -235,7 +251,7 @@ void add_locks(Policy& policy, std::span<const LockFile> locks, const std::vecto
         printable(lock.path), lock.ecosystem);
   }
   TableBuilder builder(policy, std::move(registries));
-  builder.reserve(packages);
+  builder.prepare(locks, packages);
   for (const LockFile& lock : locks) {
     for (const LockedPackage& package : lock.packages) builder.add(lock, package);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <memory>
 
 #include "proxy/http/message.h"
@@ -18,6 +19,9 @@ struct Signals {
   size_t pings = 0;                   // since the last time
   size_t pongs = 0;                   // the same, of its answers to pings that were passed on
 };
+
+// For a locked registry, which must not get a number of the sandbox's choosing.
+inline size_t coarse_window(size_t window) { return window == 0 ? 0 : std::bit_ceil(window); }
 
 // One connection's HTTP: bytes to streams, and streams to bytes. It does no I/O. Whatever it writes it serialises
 // afresh, so the peer cannot frame a message differently from how we did. Destroying it cuts its streams.

@@ -8,6 +8,7 @@
 
 #include "common/text.h"
 #include "policies/package.h"
+#include "proxy/secrets/encoding.h"
 #include "proxy/tls/handles.h"
 
 namespace ng {
@@ -20,18 +21,27 @@ void set_field(Head& response, std::string name, std::string value) {
   response.fields.push_back({std::move(name), std::move(value)});
 }
 
-// The digests that a linked file may have. None if it is not a file of this version.
-std::optional<std::vector<std::string>> digests_at(const LockEntry::Linked& version, std::string_view path,
-                                                   std::string_view sha256) {
-  const auto is_sha256 = [](const std::string& digest) { return digest.starts_with(kSha256); };
-  if (!sha256.empty() && std::ranges::any_of(version.digests, is_sha256)) {
-    const auto given = std::ranges::find_if(version.digests, [&](const std::string& digest) {
-      return is_sha256(digest) && sha256.find(std::string_view(digest).substr(kSha256.size())) != sha256.npos;
-    });
-    return given == version.digests.end() ? std::nullopt : std::optional(std::vector{*given});
+bool has_mark(const LockEntry::Linked& version, std::string_view url) {
+  const std::string path = lower(lock_key("", url.substr(0, url.find_first_of("?#"))));
+  return std::ranges::any_of(version.marks, [&](const std::string& mark) { return path.find(mark) != path.npos; });
+}
+
+// The lock's digest that an index gives for a link: empty if it gives another, and none if they cannot be compared.
+std::optional<std::string_view> digest_among(const LockEntry::Linked& version, std::string_view sha256) {
+  std::optional<std::string_view> found;
+  for (const std::string_view digest : version.digests) {
+    if (sha256.empty() || !digest.starts_with(kSha256)) continue;
+    if (sha256.find(digest.substr(kSha256.size())) != std::string_view::npos) return digest;
+    found = "";
   }
-  const auto is_there = [&](const std::string& mark) { return path.find(mark) != path.npos; };
-  return std::ranges::any_of(version.marks, is_there) ? std::optional(version.digests) : std::nullopt;
+  return found;
+}
+
+// Only the registry writes these. A publisher chooses most of the rest.
+std::vector<std::string_view> link_member(std::string_view ecosystem) {
+  if (ecosystem == "npm") return {"versions", "*", "dist", "tarball"};
+  if (ecosystem == "cargo") return {"dl"};
+  return {"*", "url"};
 }
 
 // `dl` of a Cargo registry's config.json, for an entry whose target is /NAME/VERSION/download.
@@ -52,8 +62,14 @@ std::string filled_in(std::string_view url, const LockEntry& file) {
 
 }  // namespace
 
-LockedFetch::LockedFetch(Flow& flow, LockState& state, Link link, LockEntry entry, bool head_request)
-    : flow_(flow), state_(state), link_(std::move(link)), entry_(std::move(entry)), head_request_(head_request) {
+LockedFetch::LockedFetch(Flow& flow, LockState& state, const Scrubber& scrubber, Link link, LockEntry entry,
+                         bool head_request)
+    : flow_(flow),
+      state_(state),
+      scrubber_(scrubber),
+      link_(std::move(link)),
+      entry_(std::move(entry)),
+      head_request_(head_request) {
   link_.target = entry_.target;
 }
 
@@ -62,16 +78,16 @@ std::string_view LockedFetch::ecosystem() const {
 }
 
 void LockedFetch::head(Head& response) {
-  if (response.status / 100 == 3 && find_field(response.fields, "location")) return redirect(response);
-  if (response.status / 100 != 2) return;
+  if (response.status / 100 == 3) return redirect(response);
+  if (response.status / 100 != 2) {
+    if (response.length.value_or(kUnlimited) > bound::kLockedErrorBytes) drop_body(response);
+    return;
+  }
   remove_field(response.fields, "accept-ranges");  // no range is passed on, since it could not be hashed
   if (head_request_) return;
   download_ = {.metadata = entry_.kind != LockEntry::Kind::kFile};
   if (entry_.kind == LockEntry::Kind::kTemplate || !entry_.linked.empty()) {
-    links_.emplace(ecosystem() == "npm"     ? "tarball"
-                   : ecosystem() == "cargo" ? "dl"
-                                            : "url",
-                   std::bind_front(&LockedFetch::on_link, this));
+    links_.emplace(link_member(ecosystem()), std::bind_front(&LockedFetch::on_link, this));
     if (const std::string* coding = find_field(response.fields, "content-encoding")) {
       if (list_contains(*coding, "gzip")) inflater_.emplace();
     }
@@ -86,55 +102,102 @@ void LockedFetch::head(Head& response) {
   if (!response.has_body || response.length == 0) end();  // its head would be all of it
 }
 
-// A link that the policy does not allow is learned like any other, and leads nowhere.
+// It could be the file, with neither a check nor a record.
+void LockedFetch::drop_body(Head& response) {
+  drops_body_ = entry_.kind == LockEntry::Kind::kFile && !head_request_ && response.has_body;
+  if (!drops_body_) return;
+  response.length = 0;
+  response.until_close = false;
+  remove_field(response.fields, "content-encoding");
+}
+
+std::optional<Link> LockedFetch::link_to(std::string url) const {
+  scrubber_.scrub(url);
+  return Link::parse(url, &link_);
+}
+
+// A redirect to a host that is not allowed is passed on, and leads nowhere.
 void LockedFetch::redirect(Head& response) {
-  const std::string location = *find_field(response.fields, "location");
-  set_field(response, "Location", location);
+  const std::string* field = find_field(response.fields, "location");
+  const bool is_followed = field && std::ranges::count(std::array{301, 302, 303, 307, 308}, response.status) > 0;
+  const auto link = is_followed ? link_to(*field) : std::nullopt;
+  if (field) set_field(response, "Location", *field);
   set_field(response, "Cache-Control", "no-store");
-  const auto link = Link::parse(location, &link_);
+  drop_body(response);
   const Verdict there = link ? flow_.matcher().judge(link->host, link->port) : Verdict();
-  const bool readable = link && learn(*link, entry_) && (!there.allowed() || there.verify != Verify::kAddress);
-  if (readable || entry_.digests.empty()) return;
-  refusal_ = {
-      Reason::kBadResponse,
-      "it is redirected to where its hash cannot be checked: " + printable(link ? link->origin() : "not a name"),
-      entry_.package};
+  std::string_view flaw;
+  if (!link) {
+    flaw = "it is redirected, but not to the URL of a named host";
+  } else if (!learn(*link, entry_)) {
+    flaw = "it is redirected to a file that must have another hash, or to one host too many";
+  } else if (there.allowed() && there.verify == Verify::kAddress) {
+    flaw = "it is redirected to a port where no request is read; allow that with a preset";
+  }
+  if (!flaw.empty() && entry_.kind == LockEntry::Kind::kFile) refusal_ = {Reason::kBadResponse, std::string(flaw)};
 }
 
 bool LockedFetch::learn(const Link& link, LockEntry entry) {
-  const Matcher& matcher = flow_.matcher();
-  const bool is_new = !state_.leads_to(link, Time::max());
-  if (!state_.learn(matcher.lock(), link, std::move(entry), flow_.loop().now())) return false;
-  if (!is_new || !matcher.lock().registries_at(link.host, link.port).empty()) return true;
-  const Verdict verdict = matcher.judge(link.host, link.port);
-  if (verdict.allowed() && verdict.limits_requests()) return true;
+  const Verdict verdict = flow_.matcher().judge(link.host, link.port);
+  if (link.place() != advised_) advise(link, verdict);
+  return !verdict.allowed() || state_.learn(flow_.matcher().lock(), link, std::move(entry));
+}
+
+void LockedFetch::advise(const Link& link, const Verdict& verdict) {
+  const auto path = RequestPath::parse(link.target);
+  const bool passes = path && verdict.allows_request("GET", *path);
+  if (!path || (passes && (verdict.limits_requests() || state_.leads_to(link)))) return;
+  advised_ = link.place();
+  const std::string_view flaw = passes              ? "which is open to any request"
+                                : verdict.allowed() ? "at paths that no rule allows"
+                                                    : "which no rule allows";
   flow_.record({.layer = Layer::kHttp,
                 .reason = Reason::kNote,
-                .detail = fmt::format("it sends locked downloads to {}, which {}; to allow just those: --preset {}={}",
-                                      link.authority(), verdict.allowed() ? "is open to any request" : "no rule allows",
-                                      ecosystem(), link.origin())});
-  return true;
+                .detail = fmt::format("it sends locked downloads to {}, {}; to allow just those: --preset {}={}",
+                                      link.authority(), flaw, ecosystem(), link.origin())});
 }
 
 void LockedFetch::on_link(std::string_view url, std::string_view sha256) {
   if (entry_.kind == LockEntry::Kind::kTemplate) return on_template(url);
-  const std::string path = lower(lock_key("", url.substr(0, url.find_first_of("?#"))));
+  bool has_other_hash = false;  // then an extra of the same name must not let it in
   for (const LockEntry::Linked& version : entry_.linked) {
-    auto digests = digests_at(version, path, sha256);
-    const auto link = digests ? Link::parse(url, &link_) : std::nullopt;
-    if (!link) continue;
+    if ((steps_ += 1 + version.digests.size()) > bound::kIndexSteps) return;
+    const auto given = digest_among(version, sha256);
+    const bool by_hash = given && !given->empty();
+    if (!by_hash && !has_mark(version, url)) continue;
+    has_other_hash |= given && !by_hash;
+    if (!by_hash && (given || (has_other_hash && version.digests.empty()))) continue;
+    const auto link = link_to(std::string(url));
     // The table's own entry has the better claim.
-    if (!flow_.matcher().lock().find(*link)) learn(*link, {.package = version.package, .digests = *std::move(digests)});
+    if (!link || (!by_hash && !has_mark(version, link->target)) || flow_.matcher().lock().find(*link)) return;
+    LockEntry file{.package = version.package, .digests = by_hash ? std::vector{std::string(*given)} : version.digests};
+    if (file.package.find('@') == std::string::npos) file.package = learn_version(file.package, *link);
+    steps_ += 16 * file.digests.size();
+    learn(*link, std::move(file));
     return;
   }
 }
 
+// For an extra that has no version. Returns its package URL with the file's.
+std::string LockedFetch::learn_version(const std::string& package, const Link& file) {
+  const std::string version = version_of_file(ecosystem(), file);
+  if (version.empty()) return package;
+  std::string whole = package + '@' + to_percent(version);
+  // Poetry asks PyPI about the version that it has picked.
+  const std::string name = package.substr(package.find('/') + 1);
+  if (ecosystem() == "pypi" && link_.target.ends_with(fmt::format("/simple/{}/", name))) {
+    const auto about = link_to(fmt::format("../../pypi/{}/{}/json", name, version));
+    if (about) learn(*about, {.kind = LockEntry::Kind::kMetadata, .package = whole});
+  }
+  return whole;
+}
+
 void LockedFetch::on_template(std::string_view url) {
-  if (state_.templates.size() == bound::kLockedRegistries || !state_.templates.emplace(url).second) return;
+  if (url.size() > bound::kTemplateBytes || state_.templates.size() == bound::kLockedRegistries) return;
+  if (!state_.templates.insert(link_.place() + link_.target).second) return;
   const LockIndex& lock = flow_.matcher().lock();
   for (const LockEntry& file : lock.table().entries) {
     if (file.place != "cargo" || file.kind != LockEntry::Kind::kFile) continue;
-    const auto link = Link::parse(filled_in(url, file));
+    const auto link = link_to(filled_in(url, file));
     if (!link || lock.find(*link)) return;  // and so it is with all the rest
     learn(*link, file);
   }
@@ -159,6 +222,10 @@ size_t LockedFetch::read_links(std::string_view bytes) {
 bool LockedFetch::body(Message& from) {
   if (!checked_.empty() || ended_ || (from.body.empty() && !from.ended)) return false;
   std::string_view bytes = from.body.view();
+  if (drops_body_) {
+    from.body.clear();
+    bytes = {};
+  }
   if (links_) bytes = bytes.substr(0, read_links(bytes));
   const size_t size = bytes.size();
   if (download_) download_->bytes += size;

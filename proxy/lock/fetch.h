@@ -6,6 +6,7 @@
 #include "proxy/lock/state.h"
 #include "proxy/request_filter.h"
 #include "proxy/secrets/inflater.h"
+#include "proxy/secrets/scrubber.h"
 #include "relay/flow.h"
 
 namespace ng {
@@ -14,7 +15,8 @@ namespace ng {
 // it is known to match. The links of an index and a redirect are learned before the client can see them.
 class LockedFetch {
  public:
-  LockedFetch(Flow& flow, LockState& state, Link link, LockEntry entry, bool head_request);
+  // `scrubber` will mask the response, so a link is learned as the client is going to see it.
+  LockedFetch(Flow& flow, LockState& state, const Scrubber& scrubber, Link link, LockEntry entry, bool head_request);
   LockedFetch(const LockedFetch&) = delete;
 
   void head(Head& response);
@@ -33,14 +35,19 @@ class LockedFetch {
  private:
   std::string_view ecosystem() const;
   void redirect(Head& response);
+  void drop_body(Head& response);
+  std::optional<Link> link_to(std::string url) const;
   bool learn(const Link& link, LockEntry entry);
+  void advise(const Link& link, const Verdict& verdict);
   void on_link(std::string_view url, std::string_view sha256);
+  std::string learn_version(const std::string& package, const Link& file);
   void on_template(std::string_view url);
   size_t read_links(std::string_view bytes);
   void end();
 
   Flow& flow_;
   LockState& state_;
+  const Scrubber& scrubber_;
   Link link_;
   LockEntry entry_;
   bool head_request_;
@@ -53,6 +60,9 @@ class LockedFetch {
   std::string last_byte_;
   std::optional<Event::Download> download_;
   std::optional<Refusal> refusal_;
+  size_t steps_ = 0;     // of holding links against hashes
+  std::string advised_;  // the last place
+  bool drops_body_ = false;
   bool ended_ = false;
 };
 

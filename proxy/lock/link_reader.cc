@@ -42,14 +42,21 @@ size_t LinkReader::read_string(std::string_view bytes) {
   return quoted ? size + 1 : size;
 }
 
+bool LinkReader::is_next_key() const {
+  return depth_ > 0 && matched_ == depth_ && (member_[depth_ - 1] == name_ || member_[depth_ - 1] == "*");
+}
+
 void LinkReader::read_json(char c) {
   if (c == '"') quote_ = c;
   if (c == ':' || c == ',' || c == '{' || c == '[') is_value_ = c == ':';
-  if (c == '{') ++depth_;
+  if (c == '{') {
+    if (depth_ == 0 || (depth_ < member_.size() && is_next_key())) ++matched_;
+    ++depth_;
+  }
   if (c != '}' || depth_ == 0) return;
   // The hash of a file is in an object of its own, before or after the link.
-  if (depth_ <= std::max<size_t>(url_depth_, 2)) end_item();
-  --depth_;
+  if (depth_ <= member_.size()) end_item();
+  matched_ = std::min(matched_, --depth_);
 }
 
 void LinkReader::read_html(char c) {
@@ -71,20 +78,21 @@ void LinkReader::read_html(char c) {
 }
 
 void LinkReader::take_string() {
+  constexpr size_t kHexDigits = 64;
   if (!std::exchange(is_value_, false)) {
     name_.swap(text_);
   } else if (text_.size() > bound::kLinkBytes) {
     name_.clear();
-  } else if (syntax_ == Syntax::kJson && name_ == member_) {
+  } else if (syntax_ == Syntax::kJson && depth_ == member_.size() && is_next_key()) {
     url_ = json_text('"' + text_ + '"').value_or("");
-    url_depth_ = depth_;
   } else if (syntax_ == Syntax::kJson && name_ == "sha256") {
     // Its metadata has one too.
-    if (sha256_.size() < bound::kLinkBytes) sha256_ += text_ + ' ';
+    if (sha256_.size() < 3 * kHexDigits) sha256_ += text_.substr(0, kHexDigits) + ' ';
   } else if (syntax_ == Syntax::kHtml && name_ == "href") {
     url_ =
         absl::StrReplaceAll(text_, {{"&amp;", "&"}, {"&#43;", "+"}, {"&#x2B;", "+"}, {"&#x2F;", "/"}, {"&#x3D;", "="}});
-    if (const size_t at = url_.find("#sha256="); at != std::string::npos) sha256_ = url_.substr(at + sizeof "#sha256");
+    if (const size_t at = url_.find("#sha256="); at != std::string::npos)
+      sha256_ = url_.substr(at + sizeof "#sha256", kHexDigits);
   }
   name_ended_ = true;
   text_.clear();
@@ -94,7 +102,6 @@ void LinkReader::end_item() {
   if (!url_.empty()) found_(url_, absl::AsciiStrToLower(sha256_));
   url_.clear();
   sha256_.clear();
-  url_depth_ = 0;
 }
 
 }  // namespace ng

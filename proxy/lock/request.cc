@@ -72,7 +72,7 @@ Refusal unlisted(const LockIndex& lock, const Link& asked, bool reads) {
   if (!package) return {Reason::kNotInLock};
   const std::string url = package->url();
   const bool other_file = !package->version.empty() && lock.lists_version(url);
-  return {Reason::kNotInLock, (other_file ? "this file of " : "") + package->text(), url};
+  return {Reason::kNotInLock, std::string(other_file ? kOtherFile : "") + package->text(), url};
 }
 
 }  // namespace
@@ -83,7 +83,7 @@ std::variant<std::monostate, LockEntry, Refusal> judge_by_lock(const Head& reque
   const LockIndex& lock = matcher.lock();
   if (lock.table().empty() || !verdict.allowed()) return {};
   const bool reads = request.method == "GET" || request.method == "HEAD";
-  std::optional<LockEntry> entry = state.find(lock, asked);
+  std::optional<LockEntry> entry = state.find(lock, asked, verdict.locked);
   const bool quiet = entry && entry->kind == LockEntry::Kind::kQuiet;
   if (entry && reads && !quiet) {
     if (request.has_body && request.length != 0) return Refusal{Reason::kBadRequest, "a download has no body"};

@@ -1,5 +1,8 @@
 #include "proxy/lock/state.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "common/limits.h"
 #include "policies/package.h"
 
@@ -23,29 +26,34 @@ std::optional<LockEntry> LockState::find_exactly(const LockIndex& lock, const Li
   return lock.find(request);
 }
 
-std::optional<LockEntry> LockState::find(const LockIndex& lock, const Link& request) const {
+std::optional<LockEntry> LockState::find(const LockIndex& lock, const Link& request, bool locked) const {
   constexpr std::string_view kMetadata = ".metadata";  // of the file whose link it is added to (PEP 658)
   for (const size_t end : {std::string::npos, request.target.find('?')}) {
     Link asked = request;
-    asked.target = request.target.substr(0, end);
+    asked.target = request.target.substr(0, locked ? end : std::string::npos);
     if (auto entry = find_exactly(lock, asked)) return entry;
     const size_t suffix = asked.target.rfind(kMetadata);
     if (suffix == std::string::npos) continue;
-    const bool at_end = asked.target.ends_with(kMetadata);
     asked.target.erase(suffix, kMetadata.size());
     auto file = find_exactly(lock, asked);
     if (!file || file->kind != LockEntry::Kind::kFile || ecosystem_of(file->package) != "pypi") continue;
-    file->target.insert(at_end ? file->target.size() : std::min(file->target.find('?'), file->target.size()),
-                        kMetadata);
+    file->target.insert(std::min(file->target.find('?'), file->target.size()), kMetadata);
     return LockEntry{.target = file->target, .kind = LockEntry::Kind::kMetadata, .package = file->package};
   }
   return std::nullopt;
 }
 
-bool LockState::learn(const LockIndex& lock, const Link& link, LockEntry entry, Time now) {
-  if (places_.size() >= bound::kLockedRegistries && !places_.contains(link.place())) return false;
-  places_.emplace(link.place(), now);
-  if (entry.digests.empty() && find_exactly(lock, link)) return true;
+bool LockState::learn(const LockIndex& lock, const Link& link, LockEntry entry) {
+  if (!leads_to(link)) {
+    if (places_.size() == bound::kLockedRegistries) return false;
+    places_.insert(link.place());
+    on_new_place();
+  }
+  if (const auto known = find_exactly(lock, link)) {
+    const auto is_wanted = [&](const std::string& digest) { return std::ranges::count(entry.digests, digest) > 0; };
+    if (entry.digests.empty() || known->digests == entry.digests) return true;
+    if (!known->digests.empty()) return known->package == entry.package || is_wanted(known->digests.front());
+  }
   if (bytes_ > bound::kLearnedLinkBytes) {
     older_links_ = std::exchange(links_, {});
     bytes_ = 0;
@@ -56,11 +64,6 @@ bool LockState::learn(const LockIndex& lock, const Link& link, LockEntry entry, 
   bytes_ += bytes - (kept.target.empty() ? 0 : bytes_of(kept));
   kept = std::move(entry);
   return true;
-}
-
-bool LockState::leads_to(const Link& link, Time time) const {
-  const auto found = places_.find(link.place());
-  return found != places_.end() && found->second <= time;
 }
 
 }  // namespace ng

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
-#include "common/clock.h"
 #include "policies/lock.h"
 
 namespace ng {
@@ -11,17 +11,17 @@ namespace ng {
 // What one gate has learned from its locked registries.
 class LockState {
  public:
-  // The entry for a request: by a link that a registry gave, or else by the table. A query counts only if the link has
-  // one.
-  std::optional<LockEntry> find(const LockIndex& lock, const Link& request) const;
-  // Lets the link be fetched as `entry`, unless it has an entry already and this one has no digest. False if there is
-  // no room for its host.
-  bool learn(const LockIndex& lock, const Link& link, LockEntry entry, Time now);
-  // Whether a link led to this host and port before that time.
-  bool leads_to(const Link& link, Time time) const;
+  // The entry for a request: by a link that a registry gave, or else by the table. On a `locked` host, a query that
+  // the entry does not have is ignored.
+  std::optional<LockEntry> find(const LockIndex& lock, const Link& request, bool locked) const;
+  // Lets the link be fetched as `entry`, unless it has an entry that is as strict. False if that one's digests are
+  // others, or there is no room for its host.
+  bool learn(const LockIndex& lock, const Link& link, LockEntry entry);
+  bool leads_to(const Link& link) const { return places_.contains(link.place()); }  // to its host and port
 
+  std::function<void()> on_new_place = [] {};
   std::set<std::string> mismatched;               // packages
-  std::set<std::string> templates;                // whose links are known
+  std::set<std::string> templates;                // the URLs that have given one
   std::map<std::string, std::string> user_names;  // of HTTP Basic, by secret and host
 
  private:
@@ -30,7 +30,7 @@ class LockState {
   absl::flat_hash_map<std::string, LockEntry> links_;
   absl::flat_hash_map<std::string, LockEntry> older_links_;
   size_t bytes_ = 0;  // of links_
-  std::map<std::string, Time> places_;
+  std::set<std::string> places_;
 };
 
 }  // namespace ng

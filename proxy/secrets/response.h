@@ -44,6 +44,7 @@ class ResponseFilter {
   bool has_more() const { return compressed_ && !complete() && compressed_->has_more(); }  // even if `from` is empty
   bool complete() const { return part_ && part_->left == 0; }  // end() may be called, though the origin has more
   std::string_view end(Message& from, Message& to);
+  const Scrubber& scrubber() const { return scrubber_; }
   void flush(Buffer& to) { scrubber_.finish(to); }
   size_t memory_used() const { return scrubber_.memory_used() + (compressed_ ? compressed_->memory_used() : 0); }
 

@@ -6,11 +6,12 @@ import hashlib
 import json
 import os
 import re
+import socket
 from pathlib import Path
 
 import pytest
 
-from world import P1, P2, P3, Request, Response, Sandbox, World
+from world import P1, P2, P3, Request, Response, Sandbox, World, eventually
 from world.daemon import Api, Daemon
 
 NPM, CDN = "npm.example.test", "cdn.example.test"
@@ -110,7 +111,7 @@ def test_other_bytes_never_arrive_whole_and_fail_the_run(world: World, path: str
 
 @pytest.mark.parametrize("version", ["--http1.0", "--http1.1"])
 def test_a_body_with_no_length_cannot_pass_for_whole_either(world: World, version: str) -> None:
-    def answer(connection: object) -> None:
+    def answer(connection: socket.socket) -> None:
         connection.recv(4096)
         connection.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + bytes(1 << 20))
 
@@ -206,10 +207,76 @@ def test_a_hash_is_checked_on_a_host_that_is_open_to_anything(world: World, way:
     assert box.finish().logged(reason="hash_mismatch", name=CDN)
 
 
-@pytest.mark.parametrize("location", [f"https://{P2}/x", f"https://{CDN}:8443/x"])
-def test_a_redirect_to_where_no_hash_can_be_checked_is_not_passed_on(world: World, location: str) -> None:
-    Host(world).answers[PAD] = 302, {"Location": location}, b""
-    assert status(locked(world, allow=[P2, f"{CDN}:8443"]), PAD) == "502 bad_response"
+def test_a_connection_that_was_open_before_a_redirect_does_not_carry_it_unchecked(world: World) -> None:
+    host, cdn = Host(world), Host(world, CDN, P2)
+    host.answers[PAD] = 302, {"Location": f"https://{CDN}{EVIL}"}, b""
+    box = locked(world, allow=[CDN])
+    assert box.run("curl", "-sSLo/dev/null", f"https://{CDN}{PAD}", f"https://{NPM}{PAD}").stdout != "not listed"
+    run = box.finish()
+    assert run.status == 77 and cdn.paths() == [PAD, EVIL] and not run.records(reason="revoked")
+
+
+def test_a_file_cannot_come_round_the_check_by_a_redirect_or_an_error(world: World) -> None:
+    host = Host(world)
+    box = locked(world, "--lock-extra=evil@6.6.6", allow=[P2, f"{CDN}:8443"])
+    for path in (PAD, EVIL):
+        for code, location in [(302, f"https://{P2}/x"), (302, f"https://{CDN}:8443/x"), (302, ""), (300, "/x")]:
+            host.answers[path] = code, {"Location": location} if location else {}, b"other bytes"
+            assert status(box, path) == "502 bad_response", location
+    host.answers[PAD] = 302, {"Location": BIG}, b""
+    assert status(box, PAD) == "502 bad_response" and status(box, BIG) == "200"
+    for code, body, passed in [(302, b"other bytes", b""), (404, bytes(5000), b""), (404, b"no such", b"no such")]:
+        host.answers[PAD] = code, {"Location": "/x"}, body
+        for version in ("--http1.1", "--http2"):
+            assert status(box, PAD, version) == str(code) and (world.dir / "got").read_bytes() == passed
+
+
+def test_no_window_or_ping_of_the_sandboxs_choosing_goes_up(world: World) -> None:
+    context, frames = world.ca.server_context(NPM), list[tuple[int, bytes]]()
+    context.set_alpn_protocols(["h2"])
+    settings = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+
+    def listen(connection: socket.socket) -> None:
+        stream = context.wrap_socket(connection, server_side=True).makefile("rwb", buffering=1 << 16)
+        stream.write(settings)
+        stream.flush()
+        stream.read(24)
+        while head := stream.read(9):
+            frames.append((head[3], stream.read(int.from_bytes(head[:3], "big"))))
+
+    world.dns.set(NPM, P1)
+    world.tcp(P1, 443, listen)
+    window_and_ping = bytes([0, 0, 4, 8, 0, 0, 0, 0, 0]) + b"\0abc" + bytes([0, 0, 8, 6, 0, 0, 0, 0, 0]) + bytes(8)
+    locked(world).python(f"""
+        import ssl
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        client = context.wrap_socket(socket.create_connection(("{NPM}", 443), 10), server_hostname="{NPM}")
+        client.sendall(b"PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n" + {settings + window_and_ping!r})
+        while bytes([0, 0, 8, 6, 1]) not in client.recv(4096): pass""")
+    eventually(lambda: sum(int.from_bytes(data, "big") for kind, data in frames if kind == 8) == (8 << 20) - 65535)
+    assert 6 not in dict(frames)
+
+
+def test_a_link_that_holds_the_secret_works_as_with_no_lock(world: World) -> None:
+    host = Host(world)
+    host.answers[PAD] = 302, {"Location": f"/a b?token={TOKEN}"}, b""
+    host.answers[f"/a%20b?token={TOKEN}"] = 200, {}, CONTENT[PAD]
+    box = locked(world, policy=f"secret.TOKEN = {{hosts = ['{NPM}'], query = ['token']}}", env={"TOKEN": TOKEN})
+    assert status(box, PAD, "-L") == "200"
+
+
+def test_a_host_that_the_lock_names_is_held_in_every_phase_unless_git_needs_it(world: World) -> None:
+    Host(world, CDN, P2)
+    policy = f"""rule = [{{allow = ['{CDN}'], phases = ['install']}},
+                         {{allow = ['{CDN}'], phases = ['test'], requests = ['GET /health']}}]"""
+    npm_lock(world, f"https://{CDN}")
+    box = locked(world, "--phase=install", policy=policy)
+    assert [status(box, f"https://{CDN}{path}") for path in (PAD, EVIL)] == ["200", "403 not_in_lock"]
+    assert f"pad@1.0.0 is on {CDN}, which is therefore held to the lock" in box.process.stderr
+    npm_lock(world, f"https://{CDN}", git={"version": "1.0.0", "resolved": f"git+https://{CDN}/a.git#" + "0" * 40})
+    box = locked(world, "--phase=install", policy=policy)
+    assert [status(box, f"https://{CDN}{path}") for path in (EVIL, PAD + "?other")] == ["200", "404"]
 
 
 def test_a_secret_goes_up_in_one_spelling_and_no_other_credential_does(world: World) -> None:
@@ -241,7 +308,8 @@ def test_an_index_opens_the_links_of_locked_files_alone(world: World, form: str)
     index.answers["/simple/my-pad/"] = (200, {"Content-Encoding": "gzip"}, gzip.compress(body)) if form == "gzip" else (
         200, {}, body)
     lock = world.write("requirements.txt", f"My.Pad==1.0 --hash=sha256:{links[wanted]}\n")
-    box = world.sandbox(options=["--preset=pypi=https://pypi.example.test/simple", f"--preset=pypi={CDN}", "--lock", lock])
+    flags = ["--preset=pypi=https://pypi.example.test/simple", f"--preset=pypi={CDN}", "--lock", lock]
+    box = world.sandbox(options=flags)
     assert status(box, f"https://{CDN}{wanted}") == "403 not_in_lock"
     assert status(box, "https://pypi.example.test/simple/my-pad/", "--compressed") == "200"
     assert (world.dir / "got").read_bytes() == body
@@ -250,7 +318,12 @@ def test_an_index_opens_the_links_of_locked_files_alone(world: World, form: str)
     assert re.match("curl" if form == "no hashes" else "403 not_in_lock", status(box, f"https://{CDN}{later}"))
     run = box.finish()
     run.logged(reason="fetched", package="pkg:pypi/my-pad@1.0", content="file", verified=True)
-    assert "--lock-extra my-pad@1.0.1" in run.stderr
+    assert "--lock-extra my-pad@1.0.1" in run.stderr and "--lock-extra my-pad@1.0\n" not in run.stderr
+    if form == "html":
+        box = world.sandbox(options=[*flags, "--lock-extra=my-pad"])
+        assert status(box, "https://pypi.example.test/simple/my-pad/") == status(box, f"https://{CDN}{newer}") == "200"
+        assert status(box, f"https://{CDN}{later}") == "403 not_in_lock"
+        box.finish().logged(reason="fetched", package="pkg:pypi/my-pad@1.0.1", verified=False)
 
 
 def test_lock_extra_adds_what_the_hint_offers(world: World) -> None:
@@ -305,7 +378,7 @@ def test_an_attached_sandbox_keeps_its_lock_through_updates_and_restarts(world: 
 
 
 @pytest.mark.parametrize("options, message", [
-    ([f"--allow={NPM}", "--lock=package-lock.json"], "needs a registry to narrow, and never opens one; add --preset npm"),
+    ([f"--allow={NPM}", "--lock=package-lock.json"], "to narrow, and never opens one; add --preset npm"),
     (["--lock-extra=pad"], "--lock-extra has no effect alone"),
     ([f"--preset=npm={NPM}", "--lock=package-lock.json", "--lock-extra=pad@^1"], "needs one exact version"),
     ([f"--preset=npm={NPM}", "--lock=package-lock.json", "--lock-extra=pypi:pad"], "with one of npm"),

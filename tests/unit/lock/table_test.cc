@@ -20,7 +20,7 @@ class LockedMirror {
 
   // What is sent for the URL, or "refused".
   std::string sent(const std::string& url) const {
-    const auto entry = state_.find(matcher_.lock(), link(url));
+    const auto entry = state_.find(matcher_.lock(), link(url), true);
     return entry ? entry->target : "refused";
   }
   std::string named(const std::string& url) const {
@@ -28,7 +28,8 @@ class LockedMirror {
   }
   // Answers a request, a byte at a time.
   void answer(const std::string& url, std::string_view body) {
-    LockedFetch fetch(flow_, state_, link(url), state_.find(matcher_.lock(), link(url)).value_or(LockEntry()), false);
+    LockedFetch fetch(flow_, state_, scrubber_, link(url),
+                      state_.find(matcher_.lock(), link(url), true).value_or(LockEntry()), false);
     Head head{.status = 200, .has_body = true};
     fetch.head(head);
     for (const char c : body) {
@@ -48,6 +49,7 @@ class LockedMirror {
   Loop loop_;
   FakeFlow flow_{loop_, matcher_, 443};
   LockState state_;
+  Scrubber scrubber_;
 };
 
 LockedPackage locked_version(std::string name, std::string version) {
@@ -67,9 +69,10 @@ TEST(LockTable, ALinkIsResolvedWithItsEscapesAsTheyAre) {
   EXPECT_EQ(resolved("?r/../s"), "http://a.test:81/b/c%2Fd/e?r/../s");
   EXPECT_EQ(resolved("./g%2B//h/.."), "http://a.test:81/b/c%2Fd/g%2B//");
   EXPECT_EQ(resolved("../../../../g"), "http://a.test:81/g");
+  EXPECT_EQ(resolved("/a b%zz%41?[x]"), "http://a.test:81/a%20b%25zz%41?%5Bx%5D");
   EXPECT_EQ(resolved("//b.test?x"), "http://b.test/?x");
   EXPECT_EQ(resolved("HTTPS://b.test:443/a/../b"), "https://b.test/b");
-  for (const char* bad : {"ftp://b.test/", "https:/a", "//192.0.2.1/", "//[::1]/", "//b.test:65536/", "a b", "a%zz"}) {
+  for (const char* bad : {"ftp://b.test/", "https:/a", "//192.0.2.1/", "//[::1]/", "//b.test:65536/", "a\\b", "a\nb"}) {
     EXPECT_EQ(resolved(bad), "none") << bad;
   }
 }
@@ -103,6 +106,8 @@ TEST(LockTable, CargosTemplateOpensTheLockedCratesOnly) {
       "config.json",
       R"({"api": "x", "dl": "https://cdn.test/{prefix}/{lowerprefix}/{crate}-{version}.crate?{sha256-checksum}"})");
   EXPECT_EQ(mirror.sent("//cdn.test" + path), path);
+  mirror.answer("config.json", R"({"dl": "https://cdn.test/second/{crate}"})");
+  EXPECT_EQ(mirror.sent("//cdn.test/second/AbcDe"), "refused");
 }
 
 TEST(LockTable, AnIndexIsReadAsBrowsersAndInstallersReadIt) {
@@ -111,6 +116,8 @@ TEST(LockTable, AnIndexIsReadAsBrowsersAndInstallersReadIt) {
       <A class=x HREF = ../../bare/a_b-1.0+cpu.zip><a href='../../f/a_b-1.0%2Bcpu-py3-none-any.whl?a=1&amp;b=2'>)");
   EXPECT_EQ(mirror.sent("bare/a_b-1.0%2Bcpu.zip"), "/r/bare/a_b-1.0+cpu.zip");
   EXPECT_EQ(mirror.sent("f/a_b-1.0+cpu-py3-none-any.whl.metadata?a=1&b=2"),
+            "/r/f/a_b-1.0%2Bcpu-py3-none-any.whl.metadata?a=1&b=2");
+  EXPECT_EQ(mirror.sent("f/a_b-1.0+cpu-py3-none-any.whl?a=1&b=2.metadata"),
             "/r/f/a_b-1.0%2Bcpu-py3-none-any.whl.metadata?a=1&b=2");
   EXPECT_EQ(mirror.sent("text/a_b-1.0+cpu.zip"), "refused");
   EXPECT_EQ(mirror.sent("no/a_b-1.0+cpu.zip"), "refused");
@@ -127,6 +134,15 @@ TEST(LockTable, AFilesHashCountsOnEitherSideOfItsLinkAndNotForTheNext) {
               testing::ElementsAre("/r/1", "refused", "/r/3"));
 }
 
+TEST(LockTable, OnlyTheRegistrysOwnLinksInADocumentCount) {
+  LockedMirror mirror("npm", {.name = "a", .indexed = true, .files = {{}}});
+  mirror.answer("a", R"({"bugs": {"1": {"dist": {"tarball": "/r/a/-/1"}}}, "versions": {
+      "1": {"dependencies": {"tarball": "/r/a/-/2"}, "dist": {"signatures": [{"tarball": "/r/a/-/3"}], "tarball": "/r/a/-/4"}},
+      "2": {"dist": {"tarball": "/r/a/-/../../5"}}}})");
+  for (const char* other : {"a/-/1", "a/-/2", "a/-/3", "5"}) EXPECT_EQ(mirror.sent(other), "refused");
+  EXPECT_EQ(mirror.sent("a/-/4"), "/r/a/-/4");
+}
+
 TEST(LockTable, ARefusedNameIsOfferedOnlyIfItIsOneWordToAShell) {
   const LockedMirror mirror("npm", locked_version("a", "1.0.0"));
   EXPECT_EQ(mirror.named("@s%2Fb/-/b-2.0.0-rc.1.tgz"), "@s/b@2.0.0-rc.1");
@@ -139,7 +155,8 @@ TEST(LockTable, AnExtraNeedsItsEcosystemOnlyAmongSeveral) {
   ASSERT_EQ(added.size(), 2U);
   EXPECT_EQ(added[0].packages.at(0).name + " " + added[0].packages.at(0).version, "@s/a 1.0.0");
   EXPECT_EQ(added[1].packages.at(0).name + " " + added[1].packages.at(0).version, "b 2");
-  EXPECT_THROW(read_lock_extras({"a"}, locks), Error);
+  for (const char* bad : {"a", "pypi:a>=1", "pypi:a[b]", "npm:a@1.x"})
+    EXPECT_THROW(read_lock_extras({bad}, locks), Error) << bad;
   EXPECT_EQ(read_lock_extras({"@s/a"}, std::span(locks).first(1)).at(0).packages.at(0).name, "@s/a");
 }
 
