@@ -21,6 +21,11 @@ namegate_find(abseil ARCHIVE absl_flat_hash_map absl_flat_hash_set absl_inlined_
 find_package(fmt 9 REQUIRED CONFIG)
 if(NAMEGATE_LINK STREQUAL shared)
   set(fmt fmt::fmt)
+elseif(fmt_VERSION VERSION_LESS 10)
+  # Header-only, it adds 3 s to every translation unit. What must be instantiated differs between versions.
+  add_library(fmt_archive STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt.cc)
+  target_include_directories(fmt_archive SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+  set(fmt fmt_archive)
 else()
   set(fmt fmt::fmt-header-only)
 endif()
