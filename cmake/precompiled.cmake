@@ -5,10 +5,11 @@ function(namegate_precompiled target)
   endif()
 endfunction()
 
-if(NAMEGATE_SANITIZE OR NAMEGATE_FUZZ OR (NAMEGATE_LINK STREQUAL static AND CMAKE_BUILD_TYPE STREQUAL None))
+if(NAMEGATE_SANITIZE OR NAMEGATE_FUZZ)
   set(CMAKE_CXX_COMPILE_OPTIONS_PIC ${CMAKE_CXX_COMPILE_OPTIONS_PIE}) # libraries and programs must agree to share them
   file(CONFIGURE OUTPUT precompiled.cc CONTENT "")
   add_library(precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cc)
+  target_precompile_headers(precompiled PRIVATE ${CMAKE_CURRENT_LIST_DIR}/abseil.h)
   target_precompile_headers(precompiled PRIVATE <algorithm> <array> <chrono> <filesystem> <functional> <list> <map>
                             <memory> <optional> <ranges> <set> <span> <string> <vector>
                             <absl/container/flat_hash_map.h> <fmt/format.h>)
