@@ -7,6 +7,7 @@ endif()
 option(NAMEGATE_TESTS "Build the unit tests" OFF)
 option(NAMEGATE_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
 option(NAMEGATE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(NAMEGATE_ONCE "Save time in a build that is made only once, as CI's are" OFF)
 if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT NAMEGATE_SANITIZE)
   set(link mixed)
 else()
@@ -23,7 +24,8 @@ include(cmake/precompiled.cmake)
 
 # The SOURCES of one directory are one translation unit: the standard headers cost more to compile and lint than our
 # code does. Names in anonymous namespaces must therefore differ within a directory. A HEAVY source includes a large
-# header-only library, and is compiled by itself.
+# header-only library, and is compiled by itself. NAMEGATE_ONCE joins a target's directories too, but never in the
+# released program.
 function(namegate_sources target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;HEAVY")
   target_sources(${target} PRIVATE ${arg_SOURCES} ${arg_HEAVY})
@@ -31,6 +33,9 @@ function(namegate_sources target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS arg_SOURCES)
     cmake_path(GET source PARENT_PATH directory)
+    if(NAMEGATE_ONCE AND (target STREQUAL "unit_tests" OR NOT CMAKE_BUILD_TYPE STREQUAL Release))
+      set(directory "")
+    endif()
     string(MAKE_C_IDENTIFIER "${target}_${directory}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()

@@ -5,8 +5,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3")
 
-# Designated initialisers leave fields at their defaults on purpose.
-add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wimplicit-fallthrough -Wno-missing-field-initializers)
+# Designated initialisers leave fields at their defaults on purpose. Warnings take a tenth of the time of CI's sanitizer
+# build, and its release build has them from the same compiler.
+if(NOT (NAMEGATE_ONCE AND NAMEGATE_SANITIZE))
+  add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wimplicit-fallthrough -Wno-missing-field-initializers)
+endif()
 
 if(NOT NAMEGATE_LINK STREQUAL static) # its -pie would cancel -static-pie
   include(CheckPIESupported)
@@ -42,6 +45,9 @@ if(NAMEGATE_SANITIZE OR NAMEGATE_FUZZ)
 endif()
 if(NAMEGATE_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
+  if(NAMEGATE_ONCE) # these guide a long search, and only slow the replay of a corpus
+    add_compile_options(-fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+  endif()
 elseif(NAMEGATE_SANITIZE)
   # UBSan's checks of every pointer take a third of the compile time, and a bad access still meets AddressSanitizer.
   # The fuzzers keep them.
