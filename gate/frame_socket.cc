@@ -44,6 +44,7 @@ std::optional<Frame> FrameSocket::receive(size_t most_bytes) {
     const size_t held = bytes.size();
     const size_t whole = Frame::kHeaderBytes + Cursor(bytes).number(Frame::kHeaderBytes);
     if (held == whole) return std::exchange(incoming_, {});
+    if (held >= kStep) bytes.reserve(whole);
     bytes.resize(std::min(whole, held + kStep));
     const size_t fds = incoming_.fds.size();
     const ssize_t count =

@@ -19,9 +19,7 @@ auto fields(Secret& v) {
   return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials);
 }
 auto fields(LockedRegistry& v) { return std::tie(v.ecosystem, v.target, v.root, v.bases); }
-auto fields(LockEntry::Linked& v) { return std::tie(v.package, v.digests, v.marks); }
-auto fields(LockEntry& v) { return std::tie(v.place, v.target, v.kind, v.package, v.digests, v.linked); }
-auto fields(LockTable& v) { return std::tie(v.registries, v.entries); }
+auto fields(LockTable& v) { return std::tie(v.registries, v.rows); }
 auto fields(Policy& v) {
   return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.lock, v.max_ttl, v.grace, v.limits);
 }
@@ -61,6 +59,8 @@ concept List = requires(Items items) { items.emplace_back(); };
 struct Packer {
   void operator()(std::string& text) {
     put_number(bytes, text.size(), 4);
+    constexpr size_t kLarge = 64 << 10;  // what follows such a text must not make it be copied again
+    if (text.size() > kLarge) bytes.reserve(bytes.size() + text.size() + kLarge);
     bytes += text;
   }
   void operator()(Fd& fd) {
@@ -130,12 +130,12 @@ struct Unpacker {
 };
 
 Frame pack_message(auto& message) {
-  Packer packer;
+  Packer packer{.bytes = std::string(Frame::kHeaderBytes, '\0')};
   packer(message);
-  Frame frame{.fds = std::move(packer.fds)};
-  put_number(frame.bytes, packer.bytes.size(), Frame::kHeaderBytes);
-  frame.bytes += packer.bytes;
-  return frame;
+  std::string header;
+  put_number(header, packer.bytes.size() - Frame::kHeaderBytes, Frame::kHeaderBytes);
+  packer.bytes.replace(0, header.size(), header);
+  return {.bytes = std::move(packer.bytes), .fds = std::move(packer.fds)};
 }
 
 }  // namespace

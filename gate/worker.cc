@@ -58,11 +58,11 @@ class Worker {
   }
 
   // Gates with one policy share its matcher.
-  std::shared_ptr<const Matcher> matcher_for(const Rules& rules) {
+  std::shared_ptr<const Matcher> matcher_for(Rules& rules) {
     std::erase_if(matchers_, [](const auto& item) { return item.second.expired(); });
-    std::weak_ptr<const Matcher>& known = matchers_[{rules.policy, rules.phase}];
+    auto& [key, known] = *matchers_.try_emplace({std::move(rules.policy), rules.phase}).first;
     std::shared_ptr<const Matcher> matcher = known.lock();
-    if (!matcher) known = matcher = std::make_shared<Matcher>(unpack_policy(rules.policy), rules.phase);
+    if (!matcher) known = matcher = std::make_shared<Matcher>(unpack_policy(key.first), rules.phase);
     return matcher;
   }
 

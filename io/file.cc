@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -17,6 +18,8 @@ std::string read_file(const std::string& path, size_t most) {
   const std::string action = "read " + printable(path, PATH_MAX);
   const Fd file(must(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY), action));
   std::string bytes;
+  struct stat status{};
+  if (fstat(file.get(), &status) == 0) bytes.reserve(std::min<size_t>(status.st_size, most));
   std::array<char, 16384> chunk;
   while (const ssize_t count = must(read(file.get(), chunk.data(), chunk.size()), action)) {
     bytes.append(chunk.data(), count);

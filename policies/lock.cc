@@ -1,24 +1,101 @@
 #include "policies/lock.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "common/cursor.h"
+#include "common/limits.h"
+#include "common/text.h"
 
 namespace ng {
 
+namespace {
+
+constexpr size_t kSizeBytes = 3;
+static_assert(bound::kHashesOfName * 256 < 1U << (8 * kSizeBytes));
+
+LockRow read_row(Cursor& in) {
+  const auto text = [&] { return in.counted(kSizeBytes); };
+  return {text(), text(), static_cast<LockEntry::Kind>(in.u8()), text(), text(), text()};
+}
+
+uint32_t hash_of(std::string_view key) { return std::hash<std::string_view>()(key); }
+
+void append_words(std::string_view words, std::vector<std::string>& to) {
+  for (const std::string_view word : split(words, ' ')) {
+    if (!word.empty()) to.emplace_back(word);
+  }
+}
+
+}  // namespace
+
+void LockTable::add(const LockRow& row) {
+  const auto add_text = [&](std::string_view text) {
+    put_number(rows, text.size(), kSizeBytes);
+    rows += text;
+  };
+  add_text(row.place);
+  add_text(row.target);
+  rows += static_cast<char>(row.kind);
+  for (const std::string_view text : {row.package, row.digests, row.marks}) add_text(text);
+}
+
+void LockTable::for_each(const std::function<void(const LockRow&)>& visit) const {
+  for (Cursor in(rows); !in.empty();) visit(read_row(in));
+}
+
 std::string lock_key(std::string_view place, std::string_view target) {
-  std::string key(place);
-  if (target.find('%') == std::string_view::npos) return key.append(target);
-  return key.append(percent_decode(target).value_or(std::string(target)));
+  const auto decoded = target.find('%') == std::string_view::npos ? std::nullopt : percent_decode(target);
+  std::string key;
+  key.reserve(place.size() + target.size());
+  return key.append(place).append(decoded ? *decoded : target);
 }
 
 LockIndex::LockIndex(const LockTable& table) : table_(table) {
-  entries_.reserve(table.entries.size());
-  versions_.reserve(table.entries.size());
-  for (const LockEntry& entry : table.entries) {
-    entries_.emplace(lock_key(entry.place, entry.target), &entry);
-    places_.insert(entry.place);
-    if (entry.kind == LockEntry::Kind::kFile) versions_.insert(entry.package);
-    for (const LockEntry::Linked& version : entry.linked) versions_.insert(version.package);
+  std::string_view place;
+  for (Cursor in(table.rows); !in.empty();) {
+    const auto offset = static_cast<uint32_t>(table.rows.size() - in.rest().size());
+    const LockRow row = read_row(in);
+    slots_.push_back({offset, hash_of(lock_key(row.place, row.target))});
+    if (std::exchange(place, row.place) != row.place) places_.insert(place);
   }
+  buckets_.resize(slots_.size());
+  for (uint32_t next = slots_.size(); next > 0; --next) {
+    Slot& slot = slots_[next - 1];
+    slot.next = std::exchange(buckets_[slot.hash % buckets_.size()], next);
+  }
+}
+
+// Two lock files may list one file. It may then have the hash of either.
+std::optional<LockEntry> LockIndex::entry_at(const std::string& key) const {
+  std::optional<LockEntry> entry;
+  const uint32_t hash = hash_of(key);
+  uint32_t next = buckets_.empty() ? 0 : buckets_[hash % buckets_.size()];
+  for (size_t steps = 0; next != 0 && steps < 2 * bound::kHashesOfName; next = slots_[next - 1].next, ++steps) {
+    Cursor in(std::string_view(table_.rows).substr(slots_[next - 1].offset));
+    const LockRow row = read_row(in);
+    if (slots_[next - 1].hash != hash || lock_key(row.place, row.target) != key) continue;
+    const std::string package(row.marks.empty() ? row.package : row.package.substr(0, row.package.find('@')));
+    if (!entry) entry = {std::string(row.place), std::string(row.target), row.kind, package};
+    if (row.marks.empty()) {
+      append_words(row.digests, entry->digests);
+    } else {
+      LockEntry::Linked& version = entry->linked.emplace_back(LockEntry::Linked{std::string(row.package)});
+      append_words(row.digests, version.digests);
+      append_words(row.marks, version.marks);
+    }
+  }
+  return entry;
+}
+
+bool LockIndex::lists_version(std::string_view package) const {
+  if (versions_.empty()) {
+    versions_.insert("");
+    table_.for_each([&](const LockRow& row) {
+      if (row.kind == LockEntry::Kind::kFile || !row.marks.empty()) versions_.insert(row.package);
+    });
+  }
+  return versions_.contains(package);
 }
 
 std::vector<const LockedRegistry*> LockIndex::registries_at(const Name& host, Port port) const {
@@ -30,18 +107,15 @@ std::vector<const LockedRegistry*> LockIndex::registries_at(const Name& host, Po
 }
 
 std::optional<LockEntry> LockIndex::find(const Link& request) const {
-  if (const auto own = entries_.find(lock_key(request.place(), request.target)); own != entries_.end()) {
-    return *own->second;
-  }
+  if (auto own = entry_at(lock_key(request.place(), request.target))) return own;
   const std::string path = lock_key("", request.target);
   for (const LockedRegistry* registry : registries_at(request.host, request.port)) {
     for (const std::string& base : registry->bases) {
       const std::string start = lock_key("", base);
       if (!path.starts_with(start + '/')) continue;
-      const auto found = entries_.find(registry->ecosystem + path.substr(start.size()));
-      if (found == entries_.end()) continue;
-      LockEntry entry = *found->second;
-      entry.target.insert(0, base);
+      auto entry = entry_at(registry->ecosystem + path.substr(start.size()));
+      if (!entry) continue;
+      entry->target.insert(0, base);
       return entry;
     }
   }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -44,11 +44,23 @@ struct LockEntry {
   std::vector<Linked> linked;
 };
 
+// One line of the table. Those with the same lock_key() together make a LockEntry.
+struct LockRow {
+  std::string_view place;
+  std::string_view target;
+  LockEntry::Kind kind = LockEntry::Kind::kFile;
+  std::string_view package;
+  std::string_view digests;  // with spaces between, as are the marks
+  std::string_view marks;    // if there are any, this row is a LockEntry::Linked
+};
+
 struct LockTable {
   std::vector<LockedRegistry> registries;
-  std::vector<LockEntry> entries;  // each with a lock_key() of its own
+  std::string rows;  // packed, since a large table must be made and sent on within a run's start
 
   bool empty() const { return registries.empty(); }
+  void add(const LockRow& row);
+  void for_each(const std::function<void(const LockRow&)>& visit) const;
 };
 
 // The same for all spellings of a target.
@@ -63,14 +75,23 @@ class LockIndex {
   std::optional<LockEntry> find(const Link& request) const;
   // Whether a pattern is about something else on a locked host than its registries, as "GET /**" is not.
   bool is_apart(const RequestPattern& pattern, const Name& host, Port port) const;
-  bool lists_version(std::string_view package) const { return versions_.contains(package); }
+  bool lists_version(std::string_view package) const;
   bool lists_url_on(const Link& link) const { return places_.contains(link.place()); }
   std::vector<const LockedRegistry*> registries_at(const Name& host, Port port) const;
 
  private:
+  struct Slot {
+    uint32_t offset;  // of a row
+    uint32_t hash;
+    uint32_t next;  // as in buckets_
+  };
+
+  std::optional<LockEntry> entry_at(const std::string& key) const;
+
   const LockTable& table_;
-  absl::flat_hash_map<std::string, const LockEntry*> entries_;
-  absl::flat_hash_set<std::string_view> versions_;
+  std::vector<uint32_t> buckets_;  // by a key's hash: 1 + the position of its first slot, or 0
+  std::vector<Slot> slots_;
+  mutable absl::flat_hash_set<std::string_view> versions_;  // filled at the first refusal
   absl::flat_hash_set<std::string_view> places_;
 };
 

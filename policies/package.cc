@@ -82,7 +82,9 @@ bool is_plain_word(std::string_view text) {
 }  // namespace
 
 std::string Package::url() const {
-  std::string out = "pkg:" + (ecosystem == "go" ? "golang" : ecosystem) + '/';
+  std::string out;
+  out.reserve(name.size() + version.size() + sizeof "pkg:golang/%40@");
+  out.append("pkg:").append(ecosystem == "go" ? "golang" : std::string_view(ecosystem)) += '/';
   const auto append = [&](std::string_view text) {
     for (const char c : text) {
       const bool plain = absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '/' || c == '_' || c == '~';
@@ -93,6 +95,11 @@ std::string Package::url() const {
   if (!version.empty()) out += '@';
   append(version);
   return out;
+}
+
+std::string crate_folder(const std::string& name) {
+  if (name.size() < 3) return std::to_string(name.size());
+  return name.size() == 3 ? "3/" + name.substr(0, 1) : name.substr(0, 2) + '/' + name.substr(2, 2);
 }
 
 std::string_view ecosystem_of(std::string_view url) {

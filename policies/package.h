@@ -5,7 +5,7 @@
 
 #include "policies/lock.h"
 
-// Names of packages, for messages and the log. No verdict depends on them.
+// Names of packages, in URLs, messages and the log.
 namespace ng {
 
 // Begins the detail of a refusal if the version is locked, and so no --lock-extra would help.
@@ -24,6 +24,8 @@ struct Package {
 std::optional<Package> package_at(const LockIndex& lock, const Link& request);
 // The version in the name of an npm or PyPI file, if it is one plain word.
 std::string version_of_file(std::string_view ecosystem, const Link& file);
+// Where a Cargo index has the crate: "1", "3/a" or "ab/cd".
+std::string crate_folder(const std::string& name);
 // The ecosystem of a package URL.
 std::string_view ecosystem_of(std::string_view url);
 

@@ -2,123 +2,122 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 
-#include "common/error.h"
 #include "common/text.h"
+#include "policies/package.h"
 
 namespace ng {
 namespace {
 
+using Kind = LockEntry::Kind;
+
 class Layout {
  public:
-  Layout(const std::string& ecosystem, const LockedPackage& package, const std::string& url)
-      : ecosystem_(ecosystem), package_(package), url_(url) {}
-
-  void npm() {
-    const std::string& name = package_.name;
-    const std::string& version = package_.version;
-    const std::string_view unscoped = std::string_view(name).substr(name.rfind('/') + 1);
-    if (!version.empty()) add_file(fmt::format("/{}/-/{}-{}.tgz", name, unscoped, version));
-    if (package_.indexed) {
-      const std::string folder = fmt::format("/{}/-/", lower(name));
-      add_index("/" + absl::StrReplaceAll(name, {{"/", "%2f"}}),
-                version.empty() ? std::vector{folder} : marks({"-{}.tgz", "/{}/"}));
+  Layout(LockTable& table, const std::string& ecosystem, const LockedPackage& package, const std::string& url)
+      : table_(table),
+        ecosystem_(ecosystem),
+        name_(package.name),
+        version_(package.version),
+        files_(package.files),
+        indexed_(package.indexed),
+        url_(url) {
+    if (!indexed_ && ecosystem == "pypi") return;
+    for (const LockedFile& file : files_) {
+      if (!file.digest.empty()) absl::StrAppend(&digests_, file.digest, " ");
     }
   }
 
+  void npm() {
+    const size_t slash = name_.find('/');
+    if (!version_.empty())
+      add_file(absl::StrCat("/", name_, "/-/", absl::string_view(name_).substr(slash + 1), "-", version_, ".tgz"));
+    if (!indexed_) return;
+    std::string document = '/' + name_;
+    if (slash != std::string::npos) document.replace(slash + 1, 1, "%2f");
+    add_index(document, version_.empty() ? absl::StrCat("/", name_, "/-/ ")
+                                         : absl::StrCat("-", version_, ".tgz /", version_, "/ "));
+  }
+
   void pypi() {
-    if (!package_.indexed) return;
-    const std::string name = normal_name(ecosystem_, package_.name);
-    const auto of_files = package_.version.empty()
-                              ? std::vector<std::string>{".whl", ".tar.", ".zip"}
-                              : marks({"-{}-", "-{}+", "-{}.tar.", "-{}.zip", "-{}.0-", "-{}.0.tar."});
-    add_index(absl::StrCat("/", name, "/"), of_files);
+    if (!indexed_) return;
+    const std::string name = normal_name(ecosystem_, name_);
+    std::string marks = version_.empty() ? ".whl .tar. .zip " : "";
+    for (const char* next : {"- ", "+ ", ".tar. ", ".zip ", ".0- ", ".0.tar. "}) {
+      if (!version_.empty()) absl::StrAppend(&marks, "-", version_, next);
+    }
+    add_index(absl::StrCat("/", name, "/"), marks);
     // Poetry's way with PyPI itself
-    if (!package_.version.empty()) add_index(absl::StrCat("/", name, "/", package_.version, "/json"), of_files);
+    const auto is_pypi = [](const LockedRegistry& registry) { return registry.target.name.text() == "pypi.org"; };
+    if (!version_.empty() && std::ranges::any_of(table_.registries, is_pypi))
+      add_index(absl::StrCat("/", name, "/", version_, "/json"), marks);
   }
 
   void cargo() {
-    const std::string name = lower(package_.name);
-    const std::string folder = name.size() < 3    ? std::to_string(name.size())
-                               : name.size() == 3 ? "3/" + name.substr(0, 1)
-                                                  : name.substr(0, 2) + '/' + name.substr(2, 2);
-    add_index(absl::StrCat("/", folder, "/", name), {});
-    add_file(absl::StrCat("/", package_.name, "/", package_.version, "/download"));
+    add_index(absl::StrCat("/", lower(crate_folder(name_)), "/", lower(name_)), "");
+    add_file(absl::StrCat("/", name_, "/", version_, "/download"));
   }
 
   void go() {
     std::string path;
-    for (const char c : absl::StrCat("/", package_.name, "/@v/", package_.version)) {
+    for (const char c : absl::StrCat("/", name_, "/@v/", version_)) {
       absl::ascii_isupper(c) ? path.append("%21") += absl::ascii_tolower(c) : path += c;
     }
-    for (const char* ending : {".info", ".mod"}) entries.push_back({ecosystem_, path + ending, Kind::kMetadata, url_});
+    for (const char* ending : {".info", ".mod"}) table_.add({ecosystem_, path + ending, Kind::kMetadata, url_});
     add_file(path + ".zip");
   }
 
-  std::vector<LockEntry> entries;
+  std::string file_path;
 
  private:
-  using Kind = LockEntry::Kind;
-
-  std::vector<std::string> marks(std::initializer_list<const char*> shapes) const {
-    std::vector<std::string> all;
-    for (const char* shape : shapes) all.push_back(absl::StrReplaceAll(shape, {{"{}", lower(package_.version)}}));
-    return all;
-  }
-
-  std::vector<std::string> digests() const {
-    std::vector<std::string> all;
-    for (const LockedFile& file : package_.files) {
-      if (!file.digest.empty()) all.push_back(file.digest);
-    }
-    return all;
-  }
-
   void add_file(std::string target) {
-    if (!package_.files.empty()) entries.push_back({ecosystem_, std::move(target), Kind::kFile, url_, digests()});
+    if (files_.empty()) return;
+    table_.add({ecosystem_, target, Kind::kFile, url_, digests_});
+    file_path = std::move(target);
   }
 
   // Its links count only if the lock does not say where the files are.
-  void add_index(std::string target, std::vector<std::string> of_files) {
-    LockEntry index{ecosystem_, std::move(target), Kind::kMetadata, url_.substr(0, url_.find('@'))};
+  void add_index(std::string_view target, std::string marks) {
+    absl::AsciiStrToLower(&marks);
     const auto lacks_url = [](const LockedFile& file) { return file.url.empty(); };
-    if (!of_files.empty() && std::ranges::any_of(package_.files, lacks_url)) {
-      index.linked.push_back({url_, digests(), std::move(of_files)});
+    if (!marks.empty() && std::ranges::any_of(files_, lacks_url)) {
+      table_.add({ecosystem_, target, Kind::kMetadata, url_, digests_, marks});
+    } else {
+      table_.add({ecosystem_, target, Kind::kMetadata, std::string_view(url_).substr(0, url_.find('@'))});
     }
-    entries.push_back(std::move(index));
   }
 
+  LockTable& table_;
   const std::string& ecosystem_;
-  const LockedPackage& package_;
+  const std::string& name_;
+  const std::string& version_;
+  const std::vector<LockedFile>& files_;
+  bool indexed_;
   const std::string& url_;
+  std::string digests_;
 };
 
 }  // namespace
 
-std::vector<LockEntry> registry_entries(const std::string& ecosystem, const LockedPackage& package,
-                                        const std::string& url) {
-  Layout layout(ecosystem, package, url);
+std::string add_package_rows(LockTable& table, const std::string& ecosystem, const LockedPackage& package,
+                             const std::string& url) {
+  Layout layout(table, ecosystem, package, url);
   if (ecosystem == "npm") layout.npm();
   if (ecosystem == "pypi") layout.pypi();
   if (ecosystem == "cargo") layout.cargo();
   if (ecosystem == "go") layout.go();
-  return std::move(layout.entries);
+  return std::move(layout.file_path);
 }
 
-std::vector<LockEntry> common_entries(const std::string& ecosystem) {
-  if (ecosystem == "go") return {};
-  if (ecosystem == "cargo") return {{ecosystem, "/config.json", LockEntry::Kind::kTemplate}};
-  if (ecosystem == "pypi") return {{ecosystem, "/pip/", LockEntry::Kind::kQuiet}};
-  if (ecosystem != "npm") throw Error("\"{}\" is not an ecosystem; write npm, pypi, cargo or go", printable(ecosystem));
-  std::vector<LockEntry> entries;
+void add_common_rows(LockTable& table, std::string_view ecosystem) {
+  if (ecosystem == "cargo") table.add({ecosystem, "/config.json", Kind::kTemplate});
+  if (ecosystem == "pypi") table.add({ecosystem, "/pip/", Kind::kQuiet});
+  if (ecosystem != "npm") return;
   for (const char* path : {"/npm", "/pnpm", "/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick",
                            "/-/npm/v1/security/audits"}) {
-    entries.push_back({ecosystem, path, LockEntry::Kind::kQuiet});
+    table.add({ecosystem, path, Kind::kQuiet});
   }
-  return entries;
 }
 
 }  // namespace ng

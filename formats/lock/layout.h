@@ -6,10 +6,11 @@
 // Where each ecosystem's installers look for things in a registry.
 namespace ng {
 
-// The requests that a package needs, apart from its files' own URLs. `url` is its package URL.
-std::vector<LockEntry> registry_entries(const std::string& ecosystem, const LockedPackage& package,
-                                        const std::string& url);
-// Those that belong to no package. Throws Error if there is no such ecosystem.
-std::vector<LockEntry> common_entries(const std::string& ecosystem);
+// Adds the requests that a package needs, apart from its files' own URLs. `url` is its package URL. Returns the path
+// at which any registry has its file, if there is such a path.
+std::string add_package_rows(LockTable& table, const std::string& ecosystem, const LockedPackage& package,
+                             const std::string& url);
+// Adds those that belong to no package.
+void add_common_rows(LockTable& table, std::string_view ecosystem);
 
 }  // namespace ng

@@ -1,26 +1,34 @@
 #include "formats/lock/table.h"
 
-#include <absl/strings/ascii.h>
-
 #include <algorithm>
+#include <boost/url/grammar/alnum_chars.hpp>
+#include <boost/url/grammar/charset.hpp>
+#include <boost/url/grammar/lut_chars.hpp>
 #include <map>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "formats/lock/layout.h"
 #include "formats/lock/registries.h"
+#include "io/path.h"
 #include "policies/matcher.h"
 #include "policies/package.h"
 
 namespace ng {
 namespace {
 
-// It goes into a path as it is.
+using CharSet = boost::urls::grammar::lut_chars;
+
+// All of these go into a path as they are.
+constexpr CharSet kNameBytes = CharSet(boost::urls::grammar::alnum_chars) + "-./@_+~!*'()";
+constexpr CharSet kHexDigits = "0123456789abcdef";
+
+bool holds_only(std::string_view text, const CharSet& bytes) {
+  return boost::urls::grammar::find_if_not(text.begin(), text.end(), bytes) == text.end();
+}
+
 bool fits_path(std::string_view word) {
-  const auto fits = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("-./@_+~!*'()").find(c) != std::string::npos;
-  };
-  return word.size() <= bound::kPackageNameBytes && std::ranges::all_of(word, fits);
+  return word.size() <= bound::kPackageNameBytes && holds_only(word, kNameBytes);
 }
 
 bool is_digest(std::string_view text) {
@@ -31,8 +39,7 @@ bool is_digest(std::string_view text) {
                         : name == "sha256" ? 64
                         : name == "sha1"   ? 40
                                            : 0;
-  const auto is_digit = [](char c) { return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f'); };
-  return digits > 0 && text.size() == name.size() + 1 + digits && std::ranges::all_of(text.substr(colon + 1), is_digit);
+  return digits > 0 && text.size() == name.size() + 1 + digits && holds_only(text.substr(colon + 1), kHexDigits);
 }
 
 void check_package(const LockFile& lock, const LockedPackage& package) {
@@ -46,7 +53,6 @@ void check_package(const LockFile& lock, const LockedPackage& package) {
                           (may_have_slash || package.name.find('/') == std::string::npos) &&
                           package.version.find('/') == std::string::npos;
   if (in_registry && !well_named) refuse("is not the name and version of a package");
-  if (package.files.size() > bound::kHashesOfName) refuse("has too many files");
   if (package.name.size() + package.version.size() > bound::kLinkBytes) refuse("has too long a name");
   for (const LockedFile& file : package.files) {
     if (!file.digest.empty() && !is_digest(file.digest)) refuse("has a hash that is not like sha256:HEX");
@@ -69,19 +75,6 @@ std::string host_in(std::string_view url) {
   return lower(url.substr(0, url.find(':')));
 }
 
-// Two lock files may list one file. It may then have the hash of either.
-void merge(LockEntry& known, const LockEntry& again) {
-  for (const std::string& digest : again.digests) {
-    if (std::ranges::count(known.digests, digest) == 0) known.digests.push_back(digest);
-  }
-  for (const LockEntry::Linked& version : again.linked) {
-    const auto is_same = [&](const auto& other) {
-      return other.package == version.package && other.digests == version.digests;
-    };
-    if (std::ranges::none_of(known.linked, is_same)) known.linked.push_back(version);
-  }
-}
-
 class TableBuilder {
  public:
   TableBuilder(const Policy& policy, std::vector<LockedRegistry> registries)
@@ -89,58 +82,27 @@ class TableBuilder {
     for (LockedRegistry& registry : registries) add_registry(std::move(registry));
   }
 
-  void prepare(std::span<const LockFile> locks, size_t packages) {
+  void add(std::span<const LockFile> locks) {
+    size_t files = 0;
     for (const LockFile& lock : locks) {
       for (const LockedPackage& package : lock.packages) {
-        if (package.source == LockedPackage::Source::kGit && !package.files.empty())
-          git_hosts_.insert(host_in(package.files[0].url));
+        files += 1 + package.files.size();
+        if (package.source == Source::kGit && !package.files.empty()) git_hosts_.insert(host_in(package.files[0].url));
       }
     }
-    table_.entries.reserve(packages + bound::kLockExtras);
-    positions_.reserve(packages + bound::kLockExtras);
-  }
-
-  void add(const LockFile& lock, const LockedPackage& package) {
-    check_package(lock, package);
-    const std::string name = lock.ecosystem == "pypi" ? normal_name(lock.ecosystem, package.name) : package.name;
-    const std::string url = Package{lock.ecosystem, name, package.version}.url();
-    std::string usual;  // the path that any registry has its file at
-    if (package.source == LockedPackage::Source::kRegistry) {
-      for (LockEntry& entry : registry_entries(lock.ecosystem, package, url)) {
-        if (entry.kind == LockEntry::Kind::kFile) usual = entry.target;
-        add(std::move(entry));
-      }
+    constexpr size_t kRowBytes = 384;  // more than most
+    table_.rows.reserve(files * kRowBytes);
+    for (const LockFile& lock : locks) {
+      last_ = {};
+      for (const LockedPackage& package : lock.packages) add(lock, package);
     }
-    for (const LockedFile& file : package.files) {
-      if (file.url.empty() || is_at_registry(file.url, usual)) continue;
-      const auto link = package.source == LockedPackage::Source::kGit ? std::nullopt : Link::parse(file.url);
-      if (link) {
-        LockEntry entry{link->place(), link->target, LockEntry::Kind::kFile, url};
-        if (!file.digest.empty()) entry.digests = {file.digest};
-        add(std::move(entry));
-      }
-      const std::string trouble = link ? trouble_with(*link, lock, package) : trouble_with(file.url, package);
-      if (trouble.empty()) continue;
-      Stranded& group = stranded_[{lock.path, trouble + (usual.empty() || !trouble.ends_with("allow")
-                                                             ? ""
-                                                             : "; a preset's registry may serve as its mirror")}];
-      if (group.count == 0) group.first = Package{"", package.name, package.version}.text();
-      if (std::exchange(group.last, &package) != &package) ++group.count;
-    }
-  }
-
-  void add(LockEntry entry) {
-    const auto [position, is_new] = positions_.try_emplace(lock_key(entry.place, entry.target), table_.entries.size());
-    LockEntry& known = is_new ? table_.entries.emplace_back(std::move(entry)) : table_.entries[position->second];
-    if (!is_new) merge(known, entry);
-    size_t hashes = known.digests.size();
-    for (const LockEntry::Linked& version : known.linked) hashes += std::max<size_t>(1, version.digests.size());
-    if (hashes <= bound::kHashesOfName) return;
-    throw Error("the lock files list more than {} versions and hashes of {}; write them again", bound::kHashesOfName,
-                printable(known.package));
+    for (const LockFile& lock : locks) add_common_rows(table_, lock.ecosystem);  // last: pip and npm can be locked too
   }
 
   void finish(Policy& policy) && {
+    if (table_.rows.size() > bound::kOrderBytes / 2)
+      throw Error("the lock files list more than {} of names, URLs and hashes; run with fewer of them",
+                  size_text(bound::kOrderBytes / 2));
     policy.lock = std::move(table_);
     for (const auto& [key, group] : stranded_) {
       if (policy.lock_warnings.size() == bound::kNotices) break;
@@ -151,11 +113,72 @@ class TableBuilder {
   }
 
  private:
+  using Source = LockedPackage::Source;
+
   struct Stranded {
     std::string first;
     const LockedPackage* last = nullptr;
     size_t count = 0;
   };
+
+  // What was found out about the last URL. It holds for each plain one that begins alike, as most do.
+  struct Site {
+    std::string start;  // an origin, and a path that ends in a slash; empty if it holds for no other
+    size_t origin_size = 0;
+    Source source = Source::kGit;
+    std::string place;  // empty if the URL cannot be in the table
+    Stranded* stranded = nullptr;
+    bool is_root = false;  // `start` is a registry's
+  };
+
+  void add(const LockFile& lock, const LockedPackage& package) {
+    check_package(lock, package);
+    const std::string url =
+        Package{lock.ecosystem, lock.ecosystem == "pypi" ? normal_name(lock.ecosystem, package.name) : package.name,
+                package.version}
+            .url();
+    const std::string usual =
+        package.source == Source::kRegistry ? add_package_rows(table_, lock.ecosystem, package, url) : "";
+    for (const LockedFile& file : package.files) {
+      if (file.url.empty()) continue;
+      std::string_view target = std::string_view(file.url).substr(std::min(last_.origin_size, file.url.size()));
+      const bool alike = !last_.start.empty() && last_.source == package.source && file.url.starts_with(last_.start) &&
+                         holds_only(target, kNameBytes) && target.find("/.") == std::string_view::npos;
+      std::optional<Link> link;
+      if (!alike) {
+        if (package.source != Source::kGit) link = Link::parse(file.url);
+        last_ = site_of(file.url, link, lock, package, !usual.empty());
+        if (link) target = link->target;
+      }
+      const bool is_usual =
+          alike && last_.is_root && std::string_view(file.url).substr(last_.start.size() - 1) == usual;
+      if (!last_.place.empty() && !is_usual)
+        table_.add({last_.place, target, LockEntry::Kind::kFile, url, file.digest});
+      Stranded* group = last_.stranded;
+      if (group && group->count == 0) group->first = Package{"", package.name, package.version}.text();
+      if (group && std::exchange(group->last, &package) != &package) ++group->count;
+    }
+  }
+
+  Site site_of(const std::string& url, const std::optional<Link>& link, const LockFile& lock,
+               const LockedPackage& package, bool can_be_mirrored) {
+    Site site{.source = package.source};
+    std::string trouble = link ? trouble_with(*link, lock, package) : trouble_with(url, package);
+    if (can_be_mirrored && trouble.ends_with("allow")) trouble += "; a preset's registry may serve as its mirror";
+    if (!trouble.empty()) site.stranded = &stranded_[{lock.path, trouble}];
+    if (!link) return site;
+    site.place = link->place();
+    site.origin_size = link->origin().size();
+    if (!matcher_.judge(link->host, link->port).limits_requests()) site.start = link->origin() + '/';
+    for (const LockedRegistry& registry : table_.registries) {
+      if (!trouble.empty() || registry.ecosystem != lock.ecosystem || !registry.target.covers(link->host) ||
+          !registry.target.ports.contains(link->port) || !link->target.starts_with(registry.root + '/'))
+        continue;
+      site.start = link->origin() + registry.root + '/';
+      site.is_root = true;
+    }
+    return site;
+  }
 
   void add_registry(LockedRegistry registry) {
     const auto is_same = [&](const LockedRegistry& other) { return text_of(other) == text_of(registry); };
@@ -163,15 +186,7 @@ class TableBuilder {
     if (table_.registries.size() == bound::kLockedRegistries) {
       throw Error("the lock files and presets name more than {} registries; use fewer", bound::kLockedRegistries);
     }
-    if (registry.target.kind == Target::Kind::kName && matcher_.judge(registry.target.name, {443}).allowed()) {
-      usual_starts_.push_back("https://" + registry.target.name.text() + registry.root);
-    }
     table_.registries.push_back(std::move(registry));
-  }
-
-  bool is_at_registry(std::string_view url, std::string_view usual) const {
-    if (usual.empty() || !url.ends_with(usual)) return false;
-    return std::ranges::count(usual_starts_, url.substr(0, url.size() - usual.size())) > 0;
   }
 
   // A host that a registry's files are on is held to the lock as well, unless rules on requests say what it is for, or
@@ -210,22 +225,27 @@ class TableBuilder {
   const Matcher matcher_;
   const Matcher widest_;
   LockTable table_;
-  absl::flat_hash_map<std::string, size_t> positions_;
+  Site last_;
   absl::flat_hash_set<std::string> held_;
   absl::flat_hash_set<std::string> git_hosts_;
-  std::vector<std::string> usual_starts_;
   std::map<std::pair<std::string, std::string>, Stranded> stranded_;  // by lock file and trouble
 };
 
-// Returns the number of packages.
-size_t check_sizes(std::span<const LockFile> locks) {
+void check_sizes(std::span<const LockFile> locks) {
   size_t packages = 0;
   size_t files = 0;
+  absl::flat_hash_map<std::string_view, size_t> of_name;
   for (const LockFile& lock : locks) {
     packages += lock.packages.size();
-    for (const LockedPackage& package : lock.packages) files += package.files.size();
+    of_name.reserve(packages);
+    for (const LockedPackage& package : lock.packages) {
+      files += package.files.size();
+      if ((of_name[package.name] += std::max<size_t>(1, package.files.size())) <= bound::kHashesOfName) continue;
+      throw Error("the lock files list more than {} files of {}; write them again", bound::kHashesOfName,
+                  printable(package.name));
+    }
   }
-  if (packages <= bound::kLockedPackages && files <= bound::kLockedFiles) return packages;
+  if (packages <= bound::kLockedPackages && files <= bound::kLockedFiles) return;
   throw Error("the lock files together list more than {} packages or {} files; run with fewer of them",
               bound::kLockedPackages, bound::kLockedFiles);
 }
@@ -233,13 +253,13 @@ size_t check_sizes(std::span<const LockFile> locks) {
 }  // namespace
 
 void add_locks(Policy& policy, std::span<const LockFile> locks, const std::vector<std::string>& kept) {
-  const size_t packages = check_sizes(locks);
+  check_sizes(locks);
   std::vector<std::string> ecosystems;
-  std::vector<LockEntry> common;
   for (const LockFile& lock : locks) {
-    if (std::ranges::count(ecosystems, lock.ecosystem) > 0) continue;
+    if (!is_one_of("npm pypi cargo go", lock.ecosystem)) {
+      throw Error("\"{}\" is not an ecosystem; write npm, pypi, cargo or go", printable(lock.ecosystem));
+    }
     ecosystems.push_back(lock.ecosystem);
-    std::ranges::move(common_entries(lock.ecosystem), std::back_inserter(common));
   }
   std::vector<LockedRegistry> registries = take_registries(policy.rules, ecosystems);
   std::ranges::transform(kept, std::back_inserter(registries), parse_registry);
@@ -251,11 +271,7 @@ void add_locks(Policy& policy, std::span<const LockFile> locks, const std::vecto
         printable(lock.path), lock.ecosystem);
   }
   TableBuilder builder(policy, std::move(registries));
-  builder.prepare(locks, packages);
-  for (const LockFile& lock : locks) {
-    for (const LockedPackage& package : lock.packages) builder.add(lock, package);
-  }
-  for (LockEntry& entry : common) builder.add(std::move(entry));  // last, since pip and npm can be locked too
+  builder.add(locks);
   std::move(builder).finish(policy);
 }
 

@@ -45,19 +45,17 @@ std::vector<std::string_view> link_member(std::string_view ecosystem) {
 }
 
 // `dl` of a Cargo registry's config.json, for an entry whose target is /NAME/VERSION/download.
-std::string filled_in(std::string_view url, const LockEntry& file) {
-  if (url.find('{') == std::string_view::npos) return std::string(url) + file.target;
+std::string filled_in(std::string_view url, const LockRow& file) {
+  if (url.find('{') == std::string_view::npos) return std::string(url).append(file.target);
   const std::vector<std::string_view> parts = split(file.target, '/');
   const std::string name(parts.at(1));
-  const std::string prefix = name.size() < 3    ? std::to_string(name.size())
-                             : name.size() == 3 ? "3/" + name.substr(0, 1)
-                                                : name.substr(0, 2) + '/' + name.substr(2, 2);
+  const std::string prefix = crate_folder(name);
   return absl::StrReplaceAll(
       std::string(url), {{"{crate}", name},
                          {"{version}", std::string(parts.at(2))},
                          {"{prefix}", prefix},
                          {"{lowerprefix}", lower(prefix)},
-                         {"{sha256-checksum}", file.digests.empty() ? "" : file.digests[0].substr(kSha256.size())}});
+                         {"{sha256-checksum}", std::string(trim(file.digests.substr(file.digests.find(':') + 1)))}});
 }
 
 }  // namespace
@@ -195,12 +193,14 @@ void LockedFetch::on_template(std::string_view url) {
   if (url.size() > bound::kTemplateBytes || state_.templates.size() == bound::kLockedRegistries) return;
   if (!state_.templates.insert(link_.place() + link_.target).second) return;
   const LockIndex& lock = flow_.matcher().lock();
-  for (const LockEntry& file : lock.table().entries) {
-    if (file.place != "cargo" || file.kind != LockEntry::Kind::kFile) continue;
+  lock.table().for_each([&](const LockRow& file) {
+    if (file.place != "cargo" || file.kind != LockEntry::Kind::kFile) return;
     const auto link = link_to(filled_in(url, file));
-    if (!link || lock.find(*link)) return;  // and so it is with all the rest
-    learn(*link, file);
-  }
+    if (!link || lock.find(*link)) return;
+    LockEntry entry{.package = std::string(file.package)};
+    if (!file.digests.empty()) entry.digests.emplace_back(file.digests.substr(0, file.digests.find(' ')));
+    learn(*link, std::move(entry));
+  });
 }
 
 // Returns how many of the bytes it has dealt with, which are few if they inflate to much.
