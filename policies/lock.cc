@@ -1,5 +1,7 @@
 #include "policies/lock.h"
 
+#include <absl/hash/hash.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -19,7 +21,7 @@ LockRow read_row(Cursor& in) {
   return {text(), text(), static_cast<LockEntry::Kind>(in.u8()), text(), text(), text()};
 }
 
-uint32_t hash_of(std::string_view key) { return std::hash<std::string_view>()(key); }
+uint32_t hash_of(std::string_view place, std::string_view decoded) { return absl::HashOf(place, decoded); }
 
 void append_words(std::string_view words, std::vector<std::string>& to) {
   for (const std::string_view word : split(words, ' ')) {
@@ -56,7 +58,8 @@ LockIndex::LockIndex(const LockTable& table) : table_(table) {
   for (Cursor in(table.rows); !in.empty();) {
     const auto offset = static_cast<uint32_t>(table.rows.size() - in.rest().size());
     const LockRow row = read_row(in);
-    slots_.push_back({offset, hash_of(lock_key(row.place, row.target))});
+    const bool plain = row.target.find('%') == std::string_view::npos;
+    slots_.push_back({offset, plain ? hash_of(row.place, row.target) : hash_of(row.place, lock_key("", row.target))});
     if (std::exchange(place, row.place) != row.place) places_.insert(place);
   }
   buckets_.resize(slots_.size());
@@ -67,14 +70,14 @@ LockIndex::LockIndex(const LockTable& table) : table_(table) {
 }
 
 // Two lock files may list one file. It may then have the hash of either.
-std::optional<LockEntry> LockIndex::entry_at(const std::string& key) const {
+std::optional<LockEntry> LockIndex::entry_at(std::string_view place, std::string_view decoded) const {
   std::optional<LockEntry> entry;
-  const uint32_t hash = hash_of(key);
+  const uint32_t hash = hash_of(place, decoded);
   uint32_t next = buckets_.empty() ? 0 : buckets_[hash % buckets_.size()];
   for (size_t steps = 0; next != 0 && steps < 2 * bound::kHashesOfName; next = slots_[next - 1].next, ++steps) {
     Cursor in(std::string_view(table_.rows).substr(slots_[next - 1].offset));
     const LockRow row = read_row(in);
-    if (slots_[next - 1].hash != hash || lock_key(row.place, row.target) != key) continue;
+    if (slots_[next - 1].hash != hash || row.place != place || lock_key("", row.target) != decoded) continue;
     const std::string package(row.marks.empty() ? row.package : row.package.substr(0, row.package.find('@')));
     if (!entry) entry = {std::string(row.place), std::string(row.target), row.kind, package};
     if (row.marks.empty()) {
@@ -107,13 +110,13 @@ std::vector<const LockedRegistry*> LockIndex::registries_at(const Name& host, Po
 }
 
 std::optional<LockEntry> LockIndex::find(const Link& request) const {
-  if (auto own = entry_at(lock_key(request.place(), request.target))) return own;
   const std::string path = lock_key("", request.target);
+  if (auto own = entry_at(request.place(), path)) return own;
   for (const LockedRegistry* registry : registries_at(request.host, request.port)) {
     for (const std::string& base : registry->bases) {
       const std::string start = lock_key("", base);
       if (!path.starts_with(start + '/')) continue;
-      auto entry = entry_at(registry->ecosystem + path.substr(start.size()));
+      auto entry = entry_at(registry->ecosystem, std::string_view(path).substr(start.size()));
       if (!entry) continue;
       entry->target.insert(0, base);
       return entry;

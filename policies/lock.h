@@ -86,7 +86,7 @@ class LockIndex {
     uint32_t next;  // as in buckets_
   };
 
-  std::optional<LockEntry> entry_at(const std::string& key) const;
+  std::optional<LockEntry> entry_at(std::string_view place, std::string_view decoded) const;
 
   const LockTable& table_;
   std::vector<uint32_t> buckets_;  // by a key's hash: 1 + the position of its first slot, or 0

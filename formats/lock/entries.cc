@@ -31,7 +31,7 @@ void Packages::keep(uint32_t line, LockedPackage package) {
   refuse_past(std::max(package.name.size(), package.version.size()), bound::kPackageNameBytes,
               "bytes in a name or version");
   for (const LockedFile& file : package.files) refuse_past(file.url.size(), bound::kLinkBytes, "bytes in a URL");
-  const auto [latest, is_new] = latest_.try_emplace(package.name + ' ' + package.version);
+  const auto [latest, is_new] = latest_.try_emplace(absl::HashOf(package.name, package.version));
   if (!is_new && packages_[latest->second] == package) return;
   latest->second = packages_.size();
   refuse_past(packages_.size() + 1, bound::kLockedPackages, "packages");
@@ -53,15 +53,6 @@ std::string_view as_text(std::string_view bytes, std::string& storage, const std
 
 std::string shown(std::string_view text) {
   return text.size() > bound::kLinkBytes ? "(too long to show)" : printable(without_tokens(text), 128);
-}
-
-std::string_view before(std::string_view text, std::string_view separator) {
-  return text.substr(0, text.find(separator));
-}
-
-std::string_view after(std::string_view text, std::string_view separator) {
-  const size_t at = text.find(separator);
-  return at == kNotFound ? std::string_view() : text.substr(at + separator.size());
 }
 
 bool starts_with_digit(std::string_view text) { return !text.empty() && absl::ascii_isdigit(text[0]); }
@@ -97,16 +88,17 @@ void refuse_missing(uint32_t line, std::string_view name) {
 }
 
 std::string hex_digest(uint32_t line, std::string_view algorithm, std::string_view hex) {
+  static constexpr auto kLowerHex = [] {  // NUL for any other byte
+    std::array<char, 256> table{};
+    for (const char c : std::string_view("0123456789abcdef")) table[c] = table[c >= 'a' ? c - 'a' + 'A' : c] = c;
+    return table;
+  }();
   if (std::ranges::find(kAlgorithms, algorithm) == std::end(kAlgorithms)) return "";
   const size_t digits = algorithm == "sha1" ? 40 : *parse_number(algorithm.substr(3)) / 4;
   std::string digest(algorithm.size() + 1 + digits, ':');
   char* next = std::ranges::copy(algorithm, digest.data()).out + 1;
-  unsigned others = 0;
-  for (const char c : hex.substr(0, digits)) {
-    others += absl::ascii_isxdigit(c) ? 0 : 1;
-    *next++ = absl::ascii_tolower(c);
-  }
-  if (others > 0 || hex.size() != digits) {
+  for (const char c : hex.substr(0, digits)) *next++ = kLowerHex[static_cast<uint8_t>(c)];
+  if (digest.find('\0') != kNotFound || hex.size() != digits) {
     throw Fault(line,
                 fmt::format("this {} hash is not {} hex digits, so it is cut short or damaged", algorithm, digits));
   }
@@ -135,7 +127,8 @@ std::string percent_decoded(std::string_view text) {
 }
 
 std::string download_url(std::string_view url) {
-  url = before(url, "#");
+  url = url.substr(0, url.find('#'));
+  if (url.find('@') == kNotFound) return std::string(url);
   const std::string_view rest = after(url, "://");
   const size_t login = before(before(rest, "/"), "?").rfind('@');
   if (login == kNotFound) return std::string(url);

@@ -28,7 +28,7 @@ class Packages {
   void keep(uint32_t line, LockedPackage package);
 
   std::vector<LockedPackage> packages_;
-  absl::flat_hash_map<std::string, size_t> latest_;  // by name and version
+  absl::flat_hash_map<size_t, size_t> latest_;  // by a hash of the name and version
   size_t files_ = 0;
 };
 
@@ -49,8 +49,13 @@ std::string_view as_text(std::string_view bytes, std::string& storage, const std
 
 // Text of the file, for a message: printable, and without the credentials of URLs.
 std::string shown(std::string_view text);
-std::string_view before(std::string_view text, std::string_view separator);  // all of it if there is none
-std::string_view after(std::string_view text, std::string_view separator);   // empty if there is none
+inline std::string_view before(std::string_view text, std::string_view separator) {  // all of it if there is none
+  return text.substr(0, text.find(separator));
+}
+inline std::string_view after(std::string_view text, std::string_view separator) {  // empty if there is none
+  const size_t at = text.find(separator);
+  return at == kNotFound ? std::string_view() : text.substr(at + separator.size());
+}
 bool starts_with_digit(std::string_view text);
 bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes);
 

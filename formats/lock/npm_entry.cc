@@ -1,6 +1,7 @@
 #include "formats/lock/npm_entry.h"
 
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -69,7 +70,7 @@ std::vector<LockedFile> npm_files(uint32_t line, std::string_view url, std::stri
       }
       if (files.size() == bound::kHashesOfUrl)
         throw Fault(line, fmt::format("more than {} hashes", bound::kHashesOfUrl));
-      files.push_back({download_url(url), std::string(algorithm) + ':' + absl::BytesToHexString(bytes)});
+      files.push_back({download_url(url), absl::StrCat(std::string(algorithm), ":", absl::BytesToHexString(bytes))});
     }
     if (!files.empty()) return files;
   }

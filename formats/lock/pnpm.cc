@@ -46,7 +46,7 @@ class PnpmDocument {
     // pnpm accepts a variant with peers here too, and gives it the plain entry's resolution.
     if (major_ > 6 && entry.key.ends_with(')') && !entry["resolution"]) return;
     auto [name, version] = parse_key(entry.key);
-    listed_[fmt::format("{}@{}", name, version)] = &entry;
+    listed_.emplace(name, version);
     if (entry["name"]) name = entry["name"].text;
     if (version.empty() || entry["name"]) version = entry["version"].text;
     const Value& resolution = table_at(entry, "resolution");
@@ -80,15 +80,15 @@ class PnpmDocument {
         if (reference.text.empty()) throw Fault(dependency.line, "this dependency has no version");
         const std::string_view version = without_peers(reference.text);
         if (!starts_with_digit(version) || version.find_first_of("@/:") != kNotFound) continue;
-        const std::string wanted = fmt::format("{}@{}", dependency.key, version);
-        if (!listed_.contains(wanted)) refuse_missing(dependency.line, wanted);
+        if (listed_.contains({dependency.key, version})) continue;
+        refuse_missing(dependency.line, fmt::format("{}@{}", dependency.key, version));
       }
     }
   }
 
   const Value& root_;
   uint64_t major_;
-  Index listed_;
+  absl::flat_hash_set<NameAndVersion> listed_;
 };
 
 }  // namespace

@@ -1,9 +1,6 @@
 #include "formats/lock/table.h"
 
 #include <algorithm>
-#include <boost/url/grammar/alnum_chars.hpp>
-#include <boost/url/grammar/charset.hpp>
-#include <boost/url/grammar/lut_chars.hpp>
 #include <map>
 
 #include "common/error.h"
@@ -17,14 +14,20 @@
 namespace ng {
 namespace {
 
-using CharSet = boost::urls::grammar::lut_chars;
+using CharSet = std::array<bool, 256>;
+
+constexpr CharSet set_of(std::string_view bytes) {
+  CharSet set{};
+  for (const char c : bytes) set[c] = true;
+  return set;
+}
 
 // All of these go into a path as they are.
-constexpr CharSet kNameBytes = CharSet(boost::urls::grammar::alnum_chars) + "-./@_+~!*'()";
-constexpr CharSet kHexDigits = "0123456789abcdef";
+constexpr CharSet kNameBytes = set_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-./@_+~!*'()");
+constexpr CharSet kHexDigits = set_of("0123456789abcdef");
 
 bool holds_only(std::string_view text, const CharSet& bytes) {
-  return boost::urls::grammar::find_if_not(text.begin(), text.end(), bytes) == text.end();
+  return std::ranges::all_of(text, [&](char c) { return bytes[static_cast<uint8_t>(c)]; });
 }
 
 bool fits_path(std::string_view word) {
