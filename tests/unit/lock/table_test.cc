@@ -26,17 +26,20 @@ class LockedMirror {
   std::string named(const std::string& url) const {
     return package_at(matcher_.lock(), link(url)).value_or(Package()).text();
   }
-  // Answers a request, a byte at a time.
-  void answer(const std::string& url, std::string_view body) {
+  // Answers a request, a byte at a time and with no end. Returns what was passed on.
+  std::string answer(const std::string& url, std::string_view body) {
     LockedFetch fetch(flow_, state_, scrubber_, link(url),
                       state_.find(matcher_.lock(), link(url), true).value_or(LockEntry()), false);
     Head head{.status = 200, .has_body = true};
     fetch.head(head);
+    std::string passed;
     for (const char c : body) {
       Message piece{.body = Buffer({c})};
       fetch.body(piece);
+      passed += fetch.checked().view();
       fetch.checked().clear();
     }
+    return passed;
   }
 
  private:
@@ -141,6 +144,12 @@ TEST(LockTable, OnlyTheRegistrysOwnLinksInADocumentCount) {
       "2": {"dist": {"tarball": "/r/a/-/../../5"}}}})");
   for (const char* other : {"a/-/1", "a/-/2", "a/-/3", "5"}) EXPECT_EQ(mirror.sent(other), "refused");
   EXPECT_EQ(mirror.sent("a/-/4"), "/r/a/-/4");
+}
+
+TEST(LockTable, TheLastByteOfAFileWaitsForTheEndOfTheResponse) {
+  LockedMirror mirror("npm", locked_version("a", "1"));
+  EXPECT_EQ(mirror.answer("a/-/a-1.tgz", "all of it"), "all of i");
+  EXPECT_EQ(mirror.answer("a", "metadata"), "metadata");
 }
 
 TEST(LockTable, ARefusedNameIsOfferedOnlyIfItIsOneWordToAShell) {
