@@ -4,12 +4,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "common/error.h"
 #include "common/text.h"
 #include "formats/text_file.h"
 #include "formats/tool_settings.h"
+#include "policies/request.h"
 
 namespace ng::lockfile {
 
@@ -113,18 +113,7 @@ std::string hex_digest(uint32_t line, std::string_view algorithm_colon_hex) {
 
 bool is_http(std::string_view url) { return url.starts_with("https://") || url.starts_with("http://"); }
 
-std::string percent_decoded(std::string_view text) {
-  std::string out;
-  for (size_t at = 0; (at = text.find('%')) != kNotFound;) {
-    const std::string_view hex = text.substr(at + 1, 2);
-    uint8_t byte = 0;
-    const bool is_escape = std::from_chars(hex.data(), hex.data() + hex.size(), byte, 16).ptr - hex.data() == 2;
-    out += text.substr(0, at);
-    out += is_escape ? static_cast<char>(byte) : '%';
-    text.remove_prefix(at + (is_escape ? 3 : 1));
-  }
-  return out += text;
-}
+std::string percent_decoded(std::string_view text) { return percent_decode(text).value_or(std::string(text)); }
 
 std::string download_url(std::string_view url) {
   url = url.substr(0, url.find('#'));

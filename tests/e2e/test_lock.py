@@ -162,7 +162,7 @@ def test_the_users_own_registry_is_held_under_all_of_its_path(world: World) -> N
 
 def test_a_lock_file_opens_no_host_and_no_path(world: World) -> None:
     host, elsewhere = Host(world), Host(world, "evil.test", P2)
-    npm_lock(world, far={"version": "1.0.0", "resolved": "https://evil.test/far/-/far-1.0.0.tgz", "integrity": sri(b"")},
+    npm_lock(world, far={"version": "1.0.0", "resolved": "https://evil.test/far/-/far-1.0.0.tgz"},
              near={"version": "1.0.0", "resolved": f"https://{NPM}/admin/x.tgz", "integrity": sri(b"")},
              git={"version": "1.0.0", "resolved": "git+ssh://git@git.evil.test/a/b.git#" + "0" * 40})
     box = locked(world, registry=f"https://{NPM}/pad")
