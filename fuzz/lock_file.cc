@@ -27,7 +27,8 @@ void fuzz_lock(std::string_view bytes, const std::string& name) {
   for (const LockedPackage& package : lock.packages) {
     const bool in_registry = package.source == LockedPackage::Source::kRegistry;
     expect(!package.name.empty() && package.name.size() <= bound::kPackageNameBytes);
-    expect(in_registry ? !package.version.empty() : !package.indexed);
+    const bool is_alias = package.indexed && package.files.empty();  // nothing of it can be downloaded
+    expect(in_registry ? !package.version.empty() || is_alias : !package.indexed);
     for (const auto& [url, digest] : package.files) {
       expect(url.find('#') == std::string::npos);
       expect(digest.find_first_not_of("0123456789abcdef", digest.find(':') + 1) == std::string::npos);
