@@ -8,20 +8,29 @@
 #include <array>
 #include <climits>
 #include <cstdint>
+#include <cstring>
 
+#include "common/error.h"
 #include "common/fd.h"
+#include "common/text.h"
 
 namespace ng {
 
-std::vector<FolderEntry> entries_of(int folder) {
+std::optional<std::vector<FolderEntry>> try_entries_of(int folder, size_t most) {
   std::vector<FolderEntry> entries;
   alignas(dirent64) std::array<char, 32768> buffer;
-  for (ssize_t size = 0; (size = getdents64(folder, buffer.data(), buffer.size())) > 0;) {
+  while (const ssize_t size = folder < 0 ? 0 : getdents64(folder, buffer.data(), buffer.size())) {
+    if (size < 0 && errno == ENOENT) break;
+    if (size < 0) return std::nullopt;
     for (ssize_t at = 0; at < size;) {
       const auto* entry = reinterpret_cast<const dirent64*>(&buffer[at]);
       at += entry->d_reclen;
       const std::string_view name = entry->d_name;
       if (name == "." || name == "..") continue;
+      if (entries.size() == most) {
+        errno = E2BIG;
+        return std::nullopt;
+      }
       struct stat status{};
       const bool is_unknown =
           entry->d_type == DT_UNKNOWN && fstatat(folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0;
@@ -30,6 +39,12 @@ std::vector<FolderEntry> entries_of(int folder) {
     }
   }
   return entries;
+}
+
+std::vector<FolderEntry> entries_of(int folder, const std::string& path, size_t most) {
+  if (auto entries = try_entries_of(folder, most)) return *std::move(entries);
+  const std::string cause = errno == E2BIG ? fmt::format("it holds over {} files", most) : std::strerror(errno);
+  throw Error("cannot list {}: {}", printable(path), cause);
 }
 
 int open_without_links(int folder, const std::string& path, int flags) {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/limits.h"
+
 // For folders that someone hostile may have written to. None of these follows a symbolic link, or waits for a pipe.
 namespace ng {
 
@@ -15,8 +17,11 @@ struct FolderEntry {
   unsigned char type;  // DT_REG and so on
 };
 
-// From a descriptor that has not been read yet. Without "." and "..".
-std::vector<FolderEntry> entries_of(int folder);
+// From a descriptor that has not been read yet. Without "." and "..". Empty for -1 or a folder that is gone. None, with
+// errno set, if it cannot be read to its end or has more than `most`.
+std::optional<std::vector<FolderEntry>> try_entries_of(int folder, size_t most = bound::kFolderEntries);
+// The same, but it throws an Error that names `path`.
+std::vector<FolderEntry> entries_of(int folder, const std::string& path, size_t most = bound::kFolderEntries);
 
 // As openat(), with O_CLOEXEC, but it fails if any part of the path is a link.
 int open_without_links(int folder, const std::string& path, int flags);

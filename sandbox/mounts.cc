@@ -27,7 +27,7 @@ void widen(const std::string& path, const std::vector<std::string>& added) {
   const std::string action = "add files to the sandbox's " + path;
   const Fd old(must(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), action));
   mount_tmpfs(path, 0755);
-  for (const std::string& name : names_in(old.get())) {
+  for (const auto& [name, type] : entries_of(old.get(), path, bound::kCopiedEntries)) {
     const std::string place = path + "/" + name;
     if (const std::string target = link_at(old.get(), name); !target.empty()) {
       must(symlink(target.c_str(), place.c_str()), action);
@@ -121,7 +121,7 @@ void replace_run(const std::string& root) {
   mount_tmpfs(root + "/run", 0755);
   must(mkdir((root + generated_path("")).c_str(), 0755), "make a folder in the sandbox's /run");
   mount_tmpfs(root + generated_path(""), 0755);
-  for (const auto& [name, type] : entries_of(old.get())) {
+  for (const auto& [name, type] : entries_of(old.get(), "/run")) {
     if (type == DT_LNK) std::ignore = symlink(link_at(old.get(), name).c_str(), (root + "/run/" + name).c_str());
   }
 }

@@ -172,7 +172,7 @@ class Stage {
   void split(int folder, const std::string& path) {
     const Fd listing(openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!listing) return;  // closed to the command too
-    for (const auto& [name, type] : entries_of(listing.get())) {
+    for (const auto& [name, type] : entries_of(listing.get(), path)) {
       const std::string inner = path + "/" + name;
       const std::string target = staged(inner);
       if (++entries_ > bound::kSplitEntries) {

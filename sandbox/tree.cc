@@ -1,6 +1,5 @@
 #include "sandbox/tree.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -12,6 +11,7 @@
 #include "common/socket.h"
 #include "common/text.h"
 #include "io/file.h"
+#include "io/folder.h"
 
 namespace ng {
 namespace {
@@ -39,7 +39,7 @@ class TreeReader {
       entry.bytes.resize(check(pread(file.get(), entry.bytes.data(), entry.bytes.size(), 0), path));
     } else {
       const Fd folder(check(openat(parent, name, kOpenFolder), path));
-      for (const std::string& inner : names_in(folder.get())) {
+      for (const auto& [inner, type] : entries_of(folder.get(), path, bound::kCopiedEntries)) {
         add(folder.get(), inner.c_str(), path + "/" + inner, depth + 1);
       }
     }
@@ -119,17 +119,6 @@ bool put_entry(int top, std::string path, const TreeEntry& entry) {
 }
 
 }  // namespace
-
-std::vector<std::string> names_in(int folder) {
-  const Owned<DIR, closedir> listing(fdopendir(must(openat(folder, ".", kOpenFolder), "list a folder")));
-  std::vector<std::string> names;
-  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-    if (names.size() > bound::kCopiedEntries) throw Error("a folder holds over {} files", bound::kCopiedEntries);
-  }
-  return names;
-}
 
 Tree read_tree(int folder) {
   TreeReader reader;

@@ -20,7 +20,6 @@ struct TreeEntry {
 using Tree = std::map<std::string, TreeEntry>;  // by path: "." is the folder itself, and the rest start with "./"
 
 // None of these follows a symbolic link, or blocks on what it finds. All throw Error.
-std::vector<std::string> names_in(int folder);
 Tree read_tree(int folder);
 // Touches only the paths in which the two differ, and replaces each file in one step. Does all that it can before it
 // throws, and notes that in `known`. `seen` is what the folder held when last read or written, and is kept so: an entry

@@ -55,7 +55,7 @@ void GitMirror::list(const Fd& side, const std::string& folder, Listing& into) {
   }
   bool has_head = folder.empty();
   std::vector<std::string> below;
-  for (const auto& [name, type] : entries_of(opened.get())) {
+  for (const auto& [name, type] : entries_of(opened.get(), repository_.path + "/" + folder)) {
     const std::string path = folder + name;
     const GitFile kind = kind_of_git_file(path, type == DT_DIR);
     has_head |= name == "HEAD";

@@ -111,7 +111,9 @@ void Project::add_watched(const std::string& path, Files& into, size_t depth) co
   if (!is_ours) {
     if (const FileState link(AT_FDCWD, path, 0); S_ISLNK(link.mode)) into[path] = link;
   } else if (const Fd folder{open_without_links(AT_FDCWD, real, O_RDONLY | O_DIRECTORY)}) {
-    for (const auto& [name, type] : entries_of(folder.get())) {
+    const auto entries = try_entries_of(folder.get());
+    if (!entries) return void(into[path + " (cannot be listed)"]);
+    for (const auto& [name, type] : *entries) {
       if (into.size() <= bound::kWatchedFiles && name != "node_modules")
         add_watched(path + "/" + name, into, depth + 1);
     }
@@ -135,7 +137,8 @@ bool Project::is_checked_git_folder(const std::string& written) const {
   if (std::ranges::any_of(steps, [](const std::string& step) { return !link_at(AT_FDCWD, step).empty(); }))
     return false;
   const Fd folder(open_without_links(AT_FDCWD, real, O_RDONLY | O_DIRECTORY));
-  return is_git_folder(real.substr(real.rfind('/') + 1), entries_of(folder.get()));
+  const auto entries = try_entries_of(folder.get());
+  return entries && is_git_folder(real.substr(real.rfind('/') + 1), *entries);
 }
 
 void Project::disarm(const Sighting& sighting, Findings& findings) const {

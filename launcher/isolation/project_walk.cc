@@ -130,7 +130,12 @@ class ProjectWalk {
   std::vector<Folder> look_into(Folder folder) {
     std::vector<Folder> below;
     const Fd opened = open_to_list(folder.path);
-    const std::vector<FolderEntry> entries = entries_of(opened.get());
+    const auto listed = try_entries_of(opened.get());
+    if (!listed) {
+      visit({Sighting::kUnlisted, -1, "", folder.path});
+      return below;
+    }
+    const std::vector<FolderEntry>& entries = *listed;
     if (is_git_folder(std::string_view(folder.path).substr(folder.path.rfind('/') + 1), entries)) {
       // What a mirror takes for data, such as its logs, may have been made into a git folder too.
       folder.is_mirrored &= folder.git_folders.empty() ||

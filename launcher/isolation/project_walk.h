@@ -12,7 +12,7 @@ namespace ng {
 struct Sighting {
   enum Kind : uint8_t {
     kSocket,
-    kUnlisted,      // a folder that can be entered but not read, or that could not be opened
+    kUnlisted,      // a folder that can be entered but not read, or that could not be opened or listed whole
     kSharedFolder,  // of a mirrored git folder
     kGitPointer,    // a .git that is not a folder
     kGitFile,       // a link, or a file that is more than data, in a git folder or a part of one that is not mirrored

@@ -1,9 +1,12 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "common/error.h"
+#include "common/fd.h"
 #include "formats/git_config.h"
 #include "formats/tool_settings.h"
+#include "io/folder.h"
 #include "launcher/isolation/git_rules.h"
 
 namespace ng {
@@ -15,6 +18,17 @@ std::string settings_text(std::string_view text) {
   std::string out;
   for (const GitSetting& setting : *settings) out += setting.name() + (setting.value ? "=" + *setting.value : "") + "|";
   return out;
+}
+
+TEST(Folders, AreListedWholeOrNotAtAll) {
+  const auto folder = [](int flags) { return Fd(open(NAMEGATE_SOURCE_DIR "/io", flags | O_DIRECTORY | O_CLOEXEC)); };
+  const size_t count = entries_of(folder(O_RDONLY).get(), "io").size();
+  ASSERT_GT(count, 2U);
+  EXPECT_TRUE(try_entries_of(folder(O_RDONLY).get(), count));
+  EXPECT_FALSE(try_entries_of(folder(O_RDONLY).get(), count - 1));
+  EXPECT_FALSE(try_entries_of(folder(O_PATH).get()));  // reading it fails
+  EXPECT_THAT([&] { entries_of(folder(O_RDONLY).get(), "io", 2); },
+              testing::ThrowsMessage<Error>("cannot list io: it holds over 2 files"));
 }
 
 TEST(GitConfig, IsReadAsGitReadsIt) {
