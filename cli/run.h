@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "cli/lock_options.h"
 #include "formats/policy_file.h"
 #include "launcher/host_options.h"
 #include "policies/policy.h"
@@ -14,6 +15,7 @@ std::vector<Option> host_options(HostOptions& into);
 // What `run` and `learn` share.
 struct RunOptions {
   PolicySource source;
+  LockOptions locks;
   std::vector<std::string> command;
   std::string log;
   std::string control_socket;

@@ -1,6 +1,5 @@
 #include <openssl/sha.h>
 
-#include "cli/lock_options.h"
 #include "cli/run.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -38,7 +37,7 @@ class Run final : public Command {
         {"--tap", &options_.tap, "NAME", "Give the sandbox's link to a TAP device, for a virtual machine"},
         {"COMMAND", &options_.command, "", "The program to run, and its arguments"},
     };
-    locks_.add_to(options);
+    options_.locks.add_to(options);
     std::ranges::move(options_.host_and_sandbox_options(), std::back_inserter(options));
     return {"run", "Run a command that can reach only what is allowed",
             "namegate run --allow pypi.org --allow files.pythonhosted.org -- pip install requests", std::move(options),
@@ -56,7 +55,6 @@ class Run final : public Command {
       }
     }
     source.presets = with_own_registries(source.presets, /*shown=*/false);
-    source.locks = locks_.read();
     const bool offline =
         source.path.empty() && source.allow.empty() && source.presets.empty() && source.privates.empty();
     if (offline && !options_.quiet && is_regular_file("namegate.toml")) {
@@ -67,7 +65,6 @@ class Run final : public Command {
 
  private:
   RunOptions options_;
-  LockOptions locks_;
   std::string sha256_;
 };
 

@@ -10,7 +10,7 @@ namespace ng {
 // so no later policy may need more than they cover.
 struct Permissions {
   PolicySource source;
-  std::string compiled;                // from pack_policy(); empty if the source comes from an earlier daemon's state
+  PackedPolicy compiled;               // empty if the source comes from an earlier daemon's state
   std::map<std::string, Time> grants;  // by target. The worker ends each, so some here may be over
   std::vector<std::string> ca_names;   // the names at and below which its CA is good, or "*"
   std::vector<std::string> secrets;

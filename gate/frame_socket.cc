@@ -21,14 +21,17 @@ void FrameSocket::flush() {
     Frame& frame = unsent_.front();
     std::vector<int> fds;
     for (const Fd& fd : frame.fds) fds.push_back(fd.get());
-    const ssize_t count = send_with_fds(socket_.get(), std::string_view(frame.bytes).substr(sent_), fds, MSG_DONTWAIT);
+    const std::string_view head = frame.bytes;
+    const std::string_view rest =
+        sent_ < head.size() ? head.substr(sent_) : frame.tail.view().substr(sent_ - head.size());
+    const ssize_t count = send_with_fds(socket_.get(), rest, fds, MSG_DONTWAIT);
     if (count < 0) {
       if (errno == EPIPE) unsent_.clear();  // no error yet: a side that has gone may have left a frame to read
       if (!would_block() && is_sending()) error_ = errno;
       break;
     }
     frame.fds.clear();
-    if ((sent_ += count) < frame.bytes.size()) continue;
+    if ((sent_ += count) < head.size() + frame.tail.view().size()) continue;
     unsent_.pop_front();
     sent_ = 0;
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/loop.h"
+#include "common/shared_text.h"
 
 namespace ng {
 
@@ -14,6 +15,7 @@ struct Frame {
 
   std::string bytes;  // a header, which counts the bytes after it, and those bytes
   std::vector<Fd> fds;
+  SharedText tail;  // more bytes that the header counts. They are sent without a copy, and arrive in `bytes`
 };
 
 // Frames on a Unix stream socket. It never waits, even if the other side stops in the middle of one.

@@ -19,11 +19,12 @@ auto fields(Secret& v) {
   return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials);
 }
 auto fields(LockedRegistry& v) { return std::tie(v.ecosystem, v.target, v.root, v.bases); }
-auto fields(LockTable& v) { return std::tie(v.registries, v.rows); }
+auto fields(LockTable& v) { return std::tie(v.registries); }  // and the rows, in PackedPolicy
 auto fields(Policy& v) {
   return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.lock, v.max_ttl, v.grace, v.limits);
 }
 auto fields(Grant& v) { return std::tie(v.target, v.until); }
+auto fields(PackedPolicy& v) { return std::tie(v.bytes, v.lock_rows); }
 auto fields(Rules& v) { return std::tie(v.policy, v.phase, v.grants); }
 auto fields(Name& v) { return v.fields(); }
 auto fields(Ports& v) { return v.fields(); }
@@ -59,10 +60,9 @@ concept List = requires(Items items) { items.emplace_back(); };
 struct Packer {
   void operator()(std::string& text) {
     put_number(bytes, text.size(), 4);
-    constexpr size_t kLarge = 64 << 10;  // what follows such a text must not make it be copied again
-    if (text.size() > kLarge) bytes.reserve(bytes.size() + text.size() + kLarge);
     bytes += text;
   }
+  void operator()(SharedText& text) { tail = text; }
   void operator()(Fd& fd) {
     put_number(bytes, fd ? 1 : 0, 1);
     if (fd) fds.push_back(std::move(fd));
@@ -92,10 +92,12 @@ struct Packer {
 
   std::string bytes;
   std::vector<Fd> fds;
+  SharedText tail;  // a message has one at most
 };
 
 struct Unpacker {
   void operator()(std::string& text) { text = in.counted(4); }
+  void operator()(SharedText& text) { tail = &text; }
   void operator()(Fd& fd) {
     if (in.u8() != 0 && next_fd < fds.size()) fd = std::move(fds[next_fd++]);
   }
@@ -127,28 +129,30 @@ struct Unpacker {
   std::vector<Fd> fds;
   size_t most_items = SIZE_MAX;  // in one list
   size_t next_fd = 0;
+  SharedText* tail = nullptr;  // is to get what follows the last field
 };
 
 Frame pack_message(auto& message) {
   Packer packer{.bytes = std::string(Frame::kHeaderBytes, '\0')};
   packer(message);
   std::string header;
-  put_number(header, packer.bytes.size() - Frame::kHeaderBytes, Frame::kHeaderBytes);
+  put_number(header, packer.bytes.size() + packer.tail.view().size() - Frame::kHeaderBytes, Frame::kHeaderBytes);
   packer.bytes.replace(0, header.size(), header);
-  return {.bytes = std::move(packer.bytes), .fds = std::move(packer.fds)};
+  return {.bytes = std::move(packer.bytes), .fds = std::move(packer.fds), .tail = packer.tail};
 }
 
 }  // namespace
 
-std::string pack_policy(const Policy& policy) {
+PackedPolicy pack_policy(const Policy& policy) {
   Packer packer;
   packer(const_cast<Policy&>(policy));  // it takes only descriptors, and a policy has none
-  return std::move(packer.bytes);
+  return {std::move(packer.bytes), policy.lock.rows};
 }
 
-Policy unpack_policy(std::string_view packed) {
+Policy unpack_policy(const PackedPolicy& packed) {
   Policy policy;
-  Unpacker{Cursor(packed)}(policy);
+  Unpacker{Cursor(packed.bytes)}(policy);
+  policy.lock.rows = packed.lock_rows;
   return policy;
 }
 
@@ -161,7 +165,12 @@ std::optional<Message> unpack(Frame frame) {
   if (std::is_same_v<Message, Receipt>) unpacker.most_items = bound::kShownRows;
   Message message;
   unpacker(message);
-  if (!unpacker.in.ok() || !unpacker.in.empty() || unpacker.next_fd != unpacker.fds.size()) return std::nullopt;
+  if (!unpacker.in.ok() || unpacker.next_fd != unpacker.fds.size()) return std::nullopt;
+  if (unpacker.in.empty()) return message;
+  if (!unpacker.tail) return std::nullopt;
+  const size_t start = frame.bytes.size() - unpacker.in.rest().size();
+  std::fill_n(frame.bytes.begin(), start, '\0');  // it holds secrets, and the tail may outlive their sandbox
+  *unpacker.tail = SharedText(std::move(frame.bytes), start);
   return message;
 }
 template std::optional<Order> unpack(Frame);

@@ -13,12 +13,21 @@
 namespace ng {
 
 // A compiled policy as it travels. Gates whose policies pack to the same bytes share one index.
-std::string pack_policy(const Policy& policy);
-Policy unpack_policy(std::string_view packed);
+struct PackedPolicy {
+  std::string bytes;
+  SharedText lock_rows;  // apart, as they may be too many to copy
+
+  bool empty() const { return bytes.empty(); }
+  bool operator<(const PackedPolicy& other) const {
+    return bytes != other.bytes ? bytes < other.bytes : lock_rows.view() < other.lock_rows.view();
+  }
+};
+PackedPolicy pack_policy(const Policy& policy);
+Policy unpack_policy(const PackedPolicy& packed);
 
 // What one sandbox may do.
 struct Rules {
-  std::string policy;  // from pack_policy()
+  PackedPolicy policy;
   std::string phase;
   std::vector<Grant> grants;
 };

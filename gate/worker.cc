@@ -155,7 +155,7 @@ class Worker {
 
   WorkerContext context_;
   FrameSocket launcher_;
-  std::map<std::pair<std::string, std::string>, std::weak_ptr<const Matcher>> matchers_;
+  std::map<std::pair<PackedPolicy, std::string>, std::weak_ptr<const Matcher>> matchers_;
   std::map<std::string, std::unique_ptr<Gate>> gates_;
 
   Receipt receipt_;  // for the order in hand

@@ -31,19 +31,19 @@ void append_words(std::string_view words, std::vector<std::string>& to) {
 
 }  // namespace
 
-void LockTable::add(const LockRow& row) {
+void LockRow::pack_onto(std::string& rows) const {
   const auto add_text = [&](std::string_view text) {
     put_number(rows, text.size(), kSizeBytes);
     rows += text;
   };
-  add_text(row.place);
-  add_text(row.target);
-  rows += static_cast<char>(row.kind);
-  for (const std::string_view text : {row.package, row.digests, row.marks}) add_text(text);
+  add_text(place);
+  add_text(target);
+  rows += static_cast<char>(kind);
+  for (const std::string_view text : {package, digests, marks}) add_text(text);
 }
 
 void LockTable::for_each(const std::function<void(const LockRow&)>& visit) const {
-  for (Cursor in(rows); !in.empty();) visit(read_row(in));
+  for (Cursor in(rows.view()); !in.empty();) visit(read_row(in));
 }
 
 std::string lock_key(std::string_view place, std::string_view target) {
@@ -55,8 +55,8 @@ std::string lock_key(std::string_view place, std::string_view target) {
 
 LockIndex::LockIndex(const LockTable& table) : table_(table) {
   std::string_view place;
-  for (Cursor in(table.rows); !in.empty();) {
-    const auto offset = static_cast<uint32_t>(table.rows.size() - in.rest().size());
+  for (Cursor in(table.rows.view()); !in.empty();) {
+    const auto offset = static_cast<uint32_t>(table.rows.view().size() - in.rest().size());
     const LockRow row = read_row(in);
     const bool plain = row.target.find('%') == std::string_view::npos;
     slots_.push_back({offset, plain ? hash_of(row.place, row.target) : hash_of(row.place, lock_key("", row.target))});
@@ -75,7 +75,7 @@ std::optional<LockEntry> LockIndex::entry_at(std::string_view place, std::string
   const uint32_t hash = hash_of(place, decoded);
   uint32_t next = buckets_.empty() ? 0 : buckets_[hash % buckets_.size()];
   for (size_t steps = 0; next != 0 && steps < 2 * bound::kHashesOfName; next = slots_[next - 1].next, ++steps) {
-    Cursor in(std::string_view(table_.rows).substr(slots_[next - 1].offset));
+    Cursor in(table_.rows.view().substr(slots_[next - 1].offset));
     const LockRow row = read_row(in);
     if (slots_[next - 1].hash != hash || row.place != place || lock_key("", row.target) != decoded) continue;
     const std::string package(row.marks.empty() ? row.package : row.package.substr(0, row.package.find('@')));

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/shared_text.h"
 #include "policies/link.h"
 #include "policies/request.h"
 #include "policies/target.h"
@@ -52,14 +53,15 @@ struct LockRow {
   std::string_view package;
   std::string_view digests;  // with spaces between, as are the marks
   std::string_view marks;    // if there are any, this row is a LockEntry::Linked
+
+  void pack_onto(std::string& rows) const;
 };
 
 struct LockTable {
   std::vector<LockedRegistry> registries;
-  std::string rows;  // packed, since a large table must be made and sent on within a run's start
+  SharedText rows;  // packed, since a large table must be made and sent on within a run's start
 
   bool empty() const { return registries.empty(); }
-  void add(const LockRow& row);
   void for_each(const std::function<void(const LockRow&)>& visit) const;
 };
 

@@ -15,7 +15,7 @@ using Kind = LockEntry::Kind;
 
 class Layout {
  public:
-  Layout(LockTable& table, const std::string& ecosystem, const LockedPackage& package, const std::string& url)
+  Layout(TableDraft& table, const std::string& ecosystem, const LockedPackage& package, const std::string& url)
       : table_(table),
         ecosystem_(ecosystem),
         name_(package.name),
@@ -88,7 +88,7 @@ class Layout {
     }
   }
 
-  LockTable& table_;
+  TableDraft& table_;
   const std::string& ecosystem_;
   const std::string& name_;
   const std::string& version_;
@@ -100,7 +100,7 @@ class Layout {
 
 }  // namespace
 
-std::string add_package_rows(LockTable& table, const std::string& ecosystem, const LockedPackage& package,
+std::string add_package_rows(TableDraft& table, const std::string& ecosystem, const LockedPackage& package,
                              const std::string& url) {
   Layout layout(table, ecosystem, package, url);
   if (ecosystem == "npm") layout.npm();
@@ -110,7 +110,7 @@ std::string add_package_rows(LockTable& table, const std::string& ecosystem, con
   return std::move(layout.file_path);
 }
 
-void add_common_rows(LockTable& table, std::string_view ecosystem) {
+void add_common_rows(TableDraft& table, std::string_view ecosystem) {
   if (ecosystem == "cargo") table.add({ecosystem, "/config.json", Kind::kTemplate});
   if (ecosystem == "pypi") table.add({ecosystem, "/pip/", Kind::kQuiet});
   if (ecosystem != "npm") return;

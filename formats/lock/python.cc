@@ -1,4 +1,6 @@
 // uv.lock, pylock.toml and poetry.lock.
+#include <utility>
+
 #include "formats/lock/entries.h"
 
 namespace ng::lockfile {
@@ -15,6 +17,19 @@ void for_tables(const Value& parent, std::string_view key, const Visit& visit) {
       for (const Value& item : member) visit(item);
     }
   }
+}
+
+// Visits each entry as soon as it is parsed, but none before the file's head has been checked.
+template <typename Visit>
+Tree read_entries(std::string_view text, std::string_view key, void (*check_head)(const Value&), const Visit& visit) {
+  bool checked = false;
+  Tree tree(text, Syntax::kToml, {key, [&](const Value& root, const Value& entry) {
+                                    if (!std::exchange(checked, true)) check_head(root);
+                                    visit(entry, false);
+                                  }});
+  check_head(tree.root());
+  for_tables(tree.root(), key, [&](const Value& entry) { visit(entry, entry.end() == tree.root().end()); });
+  return tree;
 }
 
 LockedPackage python_package(const Value& entry) {
@@ -42,8 +57,10 @@ void add_uv(const Value& entry, Packages& out) {
     if (is_http(url)) package.files.push_back({download_url(url), digest_in(file)});
   };
   const Value& sdist = entry["sdist"];
+  const Value& wheels = entry["wheels"];
+  package.files.reserve(1 + wheels.size());
   add_file(sdist);
-  for (const Value& wheel : entry["wheels"]) add_file(wheel);
+  for (const Value& wheel : wheels) add_file(wheel);
   if (package.files.empty() && is_http(direct)) package.files.push_back({download_url(direct), digest_in(sdist)});
   if (!package.files.empty() || is_http(source["registry"].text)) out.add(entry.line, std::move(package));
 }
@@ -95,35 +112,36 @@ void add_poetry(const Value& entry, const Value& files, Packages& out) {
 }  // namespace
 
 void read_uv(std::string_view text, Packages& out) {
-  const Tree tree(text, Syntax::kToml);
-  const Value& root = tree.root();
-  format_version(root, "version", 1, 1);
-  required(root, "requires-python");
-  if (const Value& old = root["distribution"]) throw Fault(old.line, "[[distribution]] is from a uv before 0.3");
   Names names;
-  for_tables(root, "package", [&](const Value& entry) {
-    add_uv(entry, out);
-    names.insert(entry["name"].text);
-  });
-  const auto check = [&](const Value& list) {
+  std::vector<std::pair<uint32_t, std::string_view>> needed;  // lines, and names that had no entry yet
+  const auto need = [&](const Value& list) {
     for (const Value& item : list) {
       const std::string_view name = item.kind == Value::Kind::kTable ? item["name"].text : item.text;
-      if (!names.contains(name)) refuse_missing(item.line, name);
+      if (!names.contains(name)) needed.emplace_back(item.line, name);
     }
   };
-  check(root["manifest"]["members"]);
-  for_tables(root, "package", [&](const Value& entry) {
-    check(entry["dependencies"]);
-    for (const Value& extra : entry["optional-dependencies"]) check(extra);
-    for (const Value& group : entry["dev-dependencies"]) check(group);
+  const auto check_head = [](const Value& root) {
+    format_version(root, "version", 1, 1);
+    required(root, "requires-python");
+    if (const Value& old = root["distribution"]) throw Fault(old.line, "[[distribution]] is from a uv before 0.3");
+  };
+  const Tree tree = read_entries(text, "package", check_head, [&](const Value& entry, bool) {
+    add_uv(entry, out);
+    names.insert(entry["name"].text);
+    need(entry["dependencies"]);
+    for (const Value& extra : entry["optional-dependencies"]) need(extra);
+    for (const Value& group : entry["dev-dependencies"]) need(group);
   });
+  need(tree.root()["manifest"]["members"]);
+  for (const auto& [line, name] : needed) {
+    if (!names.contains(name)) refuse_missing(line, name);
+  }
 }
 
 void read_pylock(std::string_view text, Packages& out) {
-  const Tree tree(text, Syntax::kToml);
-  format_version(tree.root(), "lock-version", 1, 1);
-  for_tables(tree.root(), "packages",
-             [&](const Value& entry) { add_pylock(entry, entry.end() == tree.root().end(), out); });
+  read_entries(
+      text, "packages", [](const Value& root) { format_version(root, "lock-version", 1, 1); },
+      [&](const Value& entry, bool is_last) { add_pylock(entry, is_last, out); });
 }
 
 void read_poetry(std::string_view text, Packages& out) {

@@ -27,7 +27,10 @@ constexpr CharSet kNameBytes = set_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNO
 constexpr CharSet kHexDigits = set_of("0123456789abcdef");
 
 bool holds_only(std::string_view text, const CharSet& bytes) {
-  return std::ranges::all_of(text, [&](char c) { return bytes[static_cast<uint8_t>(c)]; });
+  bool all = true;
+#pragma GCC unroll 8  // with no early exit: every URL and hash of a lock file comes through here
+  for (const char c : text) all &= bytes[static_cast<uint8_t>(c)];
+  return all;
 }
 
 bool fits_path(std::string_view word) {
@@ -106,7 +109,7 @@ class TableBuilder {
     if (table_.rows.size() > bound::kOrderBytes / 2)
       throw Error("the lock files list more than {} of names, URLs and hashes; run with fewer of them",
                   size_text(bound::kOrderBytes / 2));
-    policy.lock = std::move(table_);
+    policy.lock = {std::move(table_.registries), SharedText(std::move(table_.rows))};
     for (const auto& [key, group] : stranded_) {
       if (policy.lock_warnings.size() == bound::kNotices) break;
       const std::string others = group.count == 1 ? " is" : fmt::format(" and {} more are", group.count - 1);
@@ -227,7 +230,7 @@ class TableBuilder {
 
   const Matcher matcher_;
   const Matcher widest_;
-  LockTable table_;
+  TableDraft table_;
   Site last_;
   absl::flat_hash_set<std::string> held_;
   absl::flat_hash_set<std::string> git_hosts_;

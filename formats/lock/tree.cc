@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <utility>
 
 #include "formats/lock/fault.h"
 
@@ -25,8 +26,9 @@ struct Stops {
 
 class Parser {
  public:
-  Parser(std::string_view text, Syntax syntax, std::vector<Value>& values, std::forward_list<std::string>& unescaped)
-      : text_(text), syntax_(syntax), values_(values), unescaped_(unescaped) {}
+  Parser(std::string_view text, Syntax syntax, const Stream& stream, std::vector<Value>& values,
+         std::forward_list<std::string>& unescaped)
+      : text_(text), syntax_(syntax), stream_(stream), values_(values), unescaped_(unescaped) {}
 
   void parse() {
     skip_blank();
@@ -73,6 +75,15 @@ class Parser {
     return text_.substr(start, end - start);
   }
 
+  // As take_until(), for the inside of quotes. Most of a lock file is there, and memchr() is the fastest way through
+  // it.
+  std::string_view take_short_of(char quote) {
+    std::string_view text = text_.substr(at_);
+    for (const char stop : {quote, '\n', quote == '"' ? '\\' : quote}) text = text.substr(0, text.find(stop));
+    at_ += text.size();
+    return text;
+  }
+
   bool take_newline() {
     if (!take('\n')) return false;
     ++line_;
@@ -101,7 +112,7 @@ class Parser {
   // The tree
 
   void add(Kind kind, std::string_view key, std::string_view text = {}) {
-    if (values_.size() == bound::kLockValues) {
+    if (++added_ > bound::kLockValues) {
       throw Fault(line_, fmt::format("more than {} values", bound::kLockValues), "is it the right file?");
     }
     Value& value = values_.emplace_back();
@@ -172,7 +183,7 @@ class Parser {
     ++at_;
     const Stops& stops = quote == '"' ? kDouble : kSingle;
     const auto at_doubled = [&] { return syntax_ == Syntax::kYaml && peek() == '\'' && peek(1) == '\''; };
-    const std::string_view start = take_until(stops);
+    const std::string_view start = take_short_of(quote);
     if (!at_doubled() && take(quote)) return start;
     std::string& out = unescaped_.emplace_front(start);
     for (;; out += take_until(stops)) {
@@ -274,12 +285,23 @@ class Parser {
     inline_value(key);
   }
 
+  // Before the next table with the stream's key is opened.
+  void stream_last_table() {
+    const size_t last = std::exchange(streamed_, values_.size());
+    if (last == 0 || last + values_[last].extent != values_.size()) return;
+    values_.front().extent = last;
+    stream_.visit(values_.front(), values_[last]);
+    values_.resize(streamed_ = last);
+  }
+
   void toml_file() {
     open(Kind::kTable, {});
     for (size_t depth = 1; !at_end(); finish_line()) {
       if (take('[')) {
         const bool twice = take('[');
-        open(Kind::kTable, toml_key(1));
+        const std::string_view key = toml_key(1);
+        if (twice && open_.size() == 1 && stream_.visit && key == stream_.key) stream_last_table();
+        open(Kind::kTable, key);
         depth = open_.size();
         need(']');
         if (twice) need(']');
@@ -403,15 +425,24 @@ class Parser {
 
   std::string_view text_;
   Syntax syntax_;
+  const Stream& stream_;
   std::vector<Value>& values_;
   std::forward_list<std::string>& unescaped_;
   std::vector<size_t> open_;  // the lists and tables that the next value is in
+  size_t streamed_ = 0;       // where the last table with the stream's key is
+  size_t added_ = 0;
   size_t at_ = 0;
   size_t line_start_ = 0;
   uint32_t line_ = 1;
 };
 
 }  // namespace
+
+size_t Value::size() const {
+  size_t count = 0;
+  for ([[maybe_unused]] const Value& child : *this) ++count;
+  return count;
+}
 
 const Value& Value::operator[](std::string_view name) const {
   static const Value kNone;
@@ -422,9 +453,9 @@ const Value& Value::operator[](std::string_view name) const {
   return *found;
 }
 
-Tree::Tree(std::string_view text, Syntax syntax) {
+Tree::Tree(std::string_view text, Syntax syntax, const Stream& stream) {
   values_.reserve(std::min(text.size() / 16, bound::kLockValues));
-  Parser(text, syntax, values_, unescaped_).parse();
+  Parser(text, syntax, stream, values_, unescaped_).parse();
 }
 
 }  // namespace ng::lockfile

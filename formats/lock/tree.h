@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <forward_list>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,7 @@ struct Value {
 
   Iterator begin() const { return {this + 1}; }
   Iterator end() const { return {this + extent}; }
+  size_t size() const;
   explicit operator bool() const { return kind != Kind::kAbsent; }
   // The last member with this key, or an absent value. Linear in the number of members.
   const Value& operator[](std::string_view name) const;
@@ -46,10 +48,17 @@ enum class Syntax : uint8_t {
   kToml,   // each [[header]] is one more member with that key; a multi-line string is as it is written
 };
 
-// Points into the text, which has LF line endings. Throws Fault.
+// To keep a large TOML file's tree small: a [[key]] table that another follows is visited and then dropped. The root
+// has what came before it.
+struct Stream {
+  std::string_view key;
+  std::function<void(const Value& root, const Value& table)> visit;
+};
+
+// Points into the text, which has LF line endings and no NUL. Throws Fault.
 class Tree {
  public:
-  Tree(std::string_view text, Syntax syntax);
+  Tree(std::string_view text, Syntax syntax, const Stream& stream = {});
   const Value& root() const { return values_.front(); }
 
  private:

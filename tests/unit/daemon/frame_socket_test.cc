@@ -55,6 +55,27 @@ TEST_F(FrameSocketTest, DoesNotWaitForAReaderAndKeepsDescriptorsWithTheirFrame) 
   EXPECT_FALSE(near_->is_sending());
 }
 
+TEST_F(FrameSocketTest, ALockTableArrivesWholeAndKeepsNoSecretAlive) {
+  const std::string rows = "first" + std::string(4 << 20, 'x') + "last";
+  const Policy policy{.lock = {.rows = SharedText(rows)}};
+  near_->send(pack(order::Open{.rules = {pack_policy(policy)}, .proxy = ProxySetup{.ca_key = "a made-up key"}}));
+
+  FrameSocket reader(loop_, std::move(far_), [] {});
+  std::optional<Frame> frame;
+  for (int turn = 0; turn < 10000 && !(frame = reader.receive(bound::kOrderBytes)); ++turn) loop_.turn();
+  const size_t start = frame.value().bytes.size() - rows.size();
+  const Order order = unpack<Order>(std::move(frame).value()).value();
+  const Policy arrived = unpack_policy(std::get<order::Open>(order).rules.policy);
+  EXPECT_TRUE(arrived.lock.rows.view() == rows);
+  EXPECT_EQ(std::string_view(arrived.lock.rows.view().data() - start, start), std::string(start, '\0'));
+}
+
+TEST(PackedPolicy, DiffersByItsLockTableAlone) {
+  const auto packed = [](const char* rows) { return pack_policy({.lock = {.rows = SharedText(rows)}}); };
+  EXPECT_TRUE(packed("a") < packed("b"));
+  EXPECT_FALSE(packed("a") < packed("a"));
+}
+
 TEST_F(FrameSocketTest, RefusesTooLongAFrameByItsHeader) {
   write(frame_.substr(0, Frame::kHeaderBytes));
   EXPECT_FALSE(near_->receive(frame_.size() - Frame::kHeaderBytes - 1));
@@ -83,6 +104,9 @@ TEST(ReceiptTest, HasNoDescriptorsAndBoundedLists) {
   Frame with_descriptor = pack(Receipt{});
   with_descriptor.fds.emplace_back(eventfd(0, EFD_CLOEXEC));
   EXPECT_FALSE(unpack<Receipt>(std::move(with_descriptor)));
+  Frame longer = pack(Receipt{});
+  ++longer.bytes.append("x")[Frame::kHeaderBytes - 1];
+  EXPECT_FALSE(unpack<Receipt>(std::move(longer)));
   EXPECT_TRUE(unpack<Receipt>(pack(Receipt{.pins = std::vector<LivePin>(bound::kShownRows)})));
   EXPECT_FALSE(unpack<Receipt>(pack(Receipt{.pins = std::vector<LivePin>(bound::kShownRows + 1)})));
 }

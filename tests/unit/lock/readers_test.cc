@@ -244,6 +244,24 @@ TEST(LockReaders, RefuseAnUnknownVersion) {
   EXPECT_THAT(with("cargo4", "= 4", "= 5"), HasSubstr(":1: version 5 is unknown"));
 }
 
+TEST(LockReaders, NameAnUnknownVersionBeforeAnEntryThatItExplains) {
+  EXPECT_THAT(listing(sample("uv").with("= 1", "= 2").with("source", "origin")), HasSubstr(":1: version 2 is unknown"));
+}
+
+TEST(LockReaders, KeepNoTableThatTheyHaveStreamed) {
+  std::string seen;
+  const lockfile::Stream stream{"p", [&](const lockfile::Value& root, const lockfile::Value& table) {
+                                  seen.append(root["v"].text).append(table["n"].text).append(table["in"]["n"].text);
+                                }};
+  const lockfile::Tree tree(
+      "v = 0\n[[p]]\nn = 1\n[p.in]\nn = 2\n[[p]]\nn = 3\n[[p.p]]\n[[p]]\nn = 4\n[q]\n[[p]]\nn = 5\n",
+      lockfile::Syntax::kToml, stream);
+  EXPECT_EQ(seen, "01203");
+  std::string kept;
+  for (const lockfile::Value& member : tree.root()) kept.append(member.key).append(member["n"].text);
+  EXPECT_EQ(kept, "vp4qp5");
+}
+
 TEST(LockReaders, RefuseEveryCutWhereTheFormatShowsIt) {
   for (const char* seed : {"npm3", "npm1", "bun", "poetry2", "poetry1"}) {
     const Sample file = sample(seed);
