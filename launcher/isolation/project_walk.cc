@@ -131,6 +131,10 @@ class ProjectWalk {
     std::vector<Folder> below;
     const Fd opened = open_to_list(folder.path);
     const auto listed = try_entries_of(opened.get());
+    if (!listed && errno == E2BIG && walk_ == Walk::kQuick) {  // the command would find it empty
+      throw Error("{} holds over {} files, too many to check; move it out of the writable folders, and --expose it",
+                  printable(folder.path), bound::kFolderEntries);
+    }
     if (!listed) {
       visit({Sighting::kUnlisted, -1, "", folder.path});
       return below;

@@ -27,7 +27,7 @@ struct Sighting {
 
 enum class Walk : uint8_t {
   kWhole,
-  kQuick,  // without git's loose objects, whose 256 folders take as long as the rest of a small project's start
+  kQuick,  // at the start: without git's loose objects, whose 256 folders take as long as the rest of a small one
 };
 
 // Looks at every folder below a real path, and follows no link. One that its owner has closed is opened meanwhile.

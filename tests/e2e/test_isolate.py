@@ -188,6 +188,23 @@ def test_what_cannot_be_isolated_runs_nothing(world: World, cwd: str, options: s
     assert (run.status, run.stdout) == (125, "") and advice in run.stderr
 
 
+def test_a_folder_too_large_to_check_is_named_and_never_shown_empty(world: World) -> None:
+    project = Project(world)
+    (project.dir / "data").mkdir()
+    data = project.system_folder(str(project.dir / "data"))
+    (data / "first").write_text("there")
+    folder = os.open(data, os.O_RDONLY)
+    world.cleanup.callback(os.close, folder)
+    for number in range(999_999):
+        os.link("first", str(number), src_dir_fd=folder, dst_dir_fd=folder)
+    filled = project.run("cat data/first; touch data/more")
+    assert (filled.status, filled.stdout) == (125, "there") and "could not check or keep these" in filled.stderr
+    refused = project.run("echo ran")
+    assert (refused.status, refused.stdout) == (125, "") and "data holds over 1000000 files" in refused.stderr
+    assert project.run(f"cat {data}/first", cwd=project.write("../other/README").parent,
+                       options=[f"--expose={data}"]).ok() == "there"
+
+
 def test_a_folder_as_a_standard_stream_runs_nothing(world: World) -> None:
     folder = os.open("/", os.O_RDONLY)
     world.cleanup.callback(os.close, folder)
