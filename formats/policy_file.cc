@@ -197,8 +197,8 @@ class Reader {
   }
 
   void read_rule(const Node& table) {
-    static const Keys kKeys{"allow",   "any_public_name", "why",      "phases",    "private",
-                            "records", "verify",          "requests", "max_upload"};
+    static const Keys kKeys{"allow",  "any_public_name", "why",        "phases",    "private",  "records",
+                            "verify", "requests",        "max_upload", "git_fetch", "git_push", "graphql_mutations"};
     Rule rule{.origin = file_};
     members(table, "[[rule]]", kKeys, [&](const std::string& key, const Node& value) {
       if (key == "allow") strings(value, [&](std::string_view text) { rule.targets.push_back(allowed(text)); });
@@ -207,6 +207,9 @@ class Reader {
       if (key == "records") strings(value, [&](std::string_view text) { rule.records.push_back(read_type(text)); });
       if (key == "verify") rule.verify = read_verify(lower(scalar(value)));
       if (key == "requests") rule.requests = read_requests(value);
+      if (key == "git_fetch") rule.git_fetch = read_entries(value, parse_repository);
+      if (key == "git_push") rule.git_push = read_entries(value, parse_push);
+      if (key == "graphql_mutations") rule.graphql_mutations = read_entries(value, parse_mutation);
       if (key == "max_upload") rule.max_upload = parse_size(scalar(value));
       if (key == "private") {
         strings(value, [&](auto text) { validate_reachable(rule.private_ranges.emplace_back(Prefix::parse(text))); });
@@ -216,6 +219,7 @@ class Reader {
       }
     });
     line_ = table.line;
+    if (rule.graphql_mutations && !rule.requests) rule.requests = {parse_pattern("POST /graphql")};
     validate_rule(rule);
     if (rule.max_upload) rule.budget = budget_of(rule);
     policy_.rules.push_back(std::move(rule));
@@ -265,6 +269,17 @@ class Reader {
     std::vector<RequestPattern> patterns;
     strings(list, [&](std::string_view text) { patterns.push_back(parse_pattern(text)); });
     return patterns;
+  }
+
+  // An empty list allows none of its kind.
+  template <typename Entry>
+  std::vector<Entry> read_entries(const Node& list, Entry (*parse)(std::string_view)) {
+    if (items(list).size() > bound::kRequestPatterns) {
+      throw Error("`{}` can hold {} entries; move some to another rule", trim(list.key), bound::kRequestPatterns);
+    }
+    std::vector<Entry> entries;
+    strings(list, [&](std::string_view text) { entries.push_back(parse(text)); });
+    return entries;
   }
 
   Secret& secret_named(std::string_view name) {

@@ -106,6 +106,19 @@ void parse_host(std::string_view host, Target& target) {
   }
 }
 
+// A name that the pattern matches.
+std::string example_of(std::string_view pattern) {
+  for (const std::string_view segment : split(pattern, '/')) {
+    if (segment != "**" && std::ranges::count(segment, '*') > 1) {
+      throw Error("\"{}\" has several stars in one segment; write one, or ** as a segment of its own",
+                  printable(pattern));
+    }
+  }
+  std::string name(pattern);
+  std::ranges::replace(name, '*', 'x');
+  return name;
+}
+
 }  // namespace
 
 Target parse_target(std::string_view text, const Ports& default_ports) {
@@ -201,6 +214,47 @@ RequestPattern parse_pattern(std::string_view text) {
     }
   }
   return {std::move(method), path->segments()};
+}
+
+GitPattern parse_repository(std::string_view text) {
+  std::string_view name = trim(text);
+  if (name.starts_with('/')) name.remove_prefix(1);
+  if (name.ends_with('/')) name.remove_suffix(1);
+  if (name.ends_with(".git")) name.remove_suffix(4);
+  if (!is_repository_name(example_of(name)) || name.ends_with(".git")) {
+    throw Error(R"("{}" is not a repository; write its path alone, without the host, a ref or %, like "acme/app")",
+                printable(text));
+  }
+  return {std::string(name)};
+}
+
+PushPattern parse_push(std::string_view text) {
+  const size_t colon = text.find(':');
+  if (colon == kNotFound || colon != text.rfind(':') || text.find("://") != kNotFound) {
+    throw Error(R"("{}" is not a repository and a ref; write both, like "acme/app:refs/heads/agent/**")",
+                printable(text));
+  }
+  GitPattern repository = parse_repository(text.substr(0, colon));
+  const std::string_view ref = trim(text.substr(colon + 1));
+  // A star there would take in tags, and whatever else a server keeps under refs/.
+  if (!ref.starts_with("refs/") || split(ref, '/').at(1).find('*') != kNotFound) {
+    throw Error(R"("{}" does not say which kind of ref; start with refs/heads/ for branches, or refs/tags/ for tags)",
+                printable(text));
+  }
+  if (!is_ref_name(example_of(ref))) {
+    throw Error(R"("{}" is no name that git gives a ref; write one like refs/heads/agent/**)", printable(ref));
+  }
+  return {std::move(repository), {std::string(ref)}};
+}
+
+std::string parse_mutation(std::string_view text) {
+  text = trim(text);
+  const auto fits = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  if (text.empty() || text.size() > bound::kGraphqlNameBytes || absl::ascii_isdigit(text.front()) ||
+      !std::ranges::all_of(text, fits)) {
+    throw Error(R"("{}" is not a mutation; write each field's whole name, like "createPullRequest")", printable(text));
+  }
+  return std::string(text);
 }
 
 }  // namespace ng

@@ -44,6 +44,17 @@ std::string loopback_advice(const Target& target) {
       target.text(), parse_number(ports) ? ports : "PORT");
 }
 
+std::string_view limiting_key(const Rule& rule) {
+  if (rule.graphql_mutations) return "graphql_mutations";
+  return rule.requests ? "requests" : rule.git_fetch ? "git_fetch" : "git_push";
+}
+
+bool opens_graphql(const RequestPattern& pattern) {
+  std::vector<std::string> path = pattern.segments();
+  path.back() = "graphql";
+  return pattern.covers({"POST", std::move(path)});
+}
+
 }  // namespace
 
 bool share_a_name(const Target& one, const Target& other) {
@@ -72,12 +83,17 @@ std::vector<std::string> loopback_warnings(const Policy& policy) {
 
 void validate_rule(const Rule& rule) {
   if (rule.targets.empty()) throw Error("this rule allows nothing; give it `allow` or any_public_name = true");
-  if (rule.requests && rule.verify == Verify::kAddress) {
-    throw Error(R"(`requests` cannot be checked with verify = "address"; remove one of the two)");
+  if (rule.limits_requests() && rule.verify == Verify::kAddress) {
+    throw Error(R"(`{}` cannot be checked with verify = "address"; remove one of the two)", limiting_key(rule));
   }
-  const bool reads_name = rule.requests || rule.verify > Verify::kAddress;
+  if (rule.graphql_mutations && rule.requests && std::ranges::none_of(*rule.requests, opens_graphql)) {
+    throw Error(
+        R"(`graphql_mutations` binds on a POST to a path that ends in /graphql, and this rule's `requests` have )"
+        R"(none; add one, like "POST /graphql")");
+  }
+  const bool reads_name = rule.limits_requests() || rule.verify > Verify::kAddress;
   if (!reads_name && rule.private_ranges.empty() && rule.records.empty()) return;
-  const std::string_view key = rule.requests          ? "requests"
+  const std::string_view key = rule.limits_requests() ? limiting_key(rule)
                                : reads_name           ? "verify"
                                : rule.records.empty() ? "private"
                                                       : "records";

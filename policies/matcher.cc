@@ -24,7 +24,7 @@ Verify verify_of(const Match& match, Port port, bool locked) {
   if (match.target->kind == Target::Kind::kAddresses) return Verify::kAddress;
   if (port == Port{443}) return Verify::kSni;
   if (port == Port{80}) return Verify::kHost;
-  return match.rule->requests || locked ? Verify::kEither : Verify::kAddress;
+  return match.rule->limits_requests() || locked ? Verify::kEither : Verify::kAddress;
 }
 
 Verdict decide(const Matches& allow, const Matches& deny, const Matches& registries, Port port) {
@@ -69,15 +69,22 @@ Ports ports_of(const Matches& matches) {
 }
 
 // Cuts the ports of `allow` into runs that no target tells apart.
-SmallVector<Ports::Range> uniform_runs(const Matches& allow, std::initializer_list<const Matches*> lists) {
+SmallVector<Ports::Range> uniform_runs(const Matches& allow, std::initializer_list<const Matches*> groups) {
   SmallVector<const Ports*, 8> all;
-  for (const Matches* matches : lists) {
+  for (const Matches* matches : groups) {
     for (const Match& match : *matches) all.push_back(&match.target->ports);
   }
   return ports_of(allow).runs(all);
 }
 
-bool has_requests(const Match& match) { return match.rule && match.rule->requests; }
+bool has_limit(const Match& match) { return match.rule && match.rule->limits_requests(); }
+
+// Whether some rule lists, under `key`, an entry that passes the test.
+bool lists(const Matches& matches, auto key, auto test) {
+  return std::ranges::any_of(matches, [&](const Match& match) {
+    return match.rule && match.rule->*key && std::ranges::any_of(*(match.rule->*key), test);
+  });
+}
 
 void append(const Matches& more, Matches& found) { found.insert(found.end(), more.begin(), more.end()); }
 
@@ -104,15 +111,30 @@ bool is_localhost(const Name& name) {
   return text == "localhost" || text.ends_with(".localhost") || text == "localhost.localdomain";
 }
 
-bool Verdict::limits_requests() const { return locked || std::ranges::any_of(matches, has_requests); }
+bool Verdict::limits_requests() const { return locked || std::ranges::any_of(matches, has_limit); }
 
 bool Verdict::allows_request(std::string_view method, const RequestPath& path) const {
-  if (!allowed()) return false;
-  return std::ranges::none_of(matches, has_requests) || std::ranges::any_of(matches, [&](const Match& match) {
-           return match.rule->requests &&
-                  std::ranges::any_of(*match.rule->requests,
-                                      [&](const RequestPattern& pattern) { return pattern.matches(method, path); });
-         });
+  const auto fits = [&](const RequestPattern& pattern) { return pattern.matches(method, path); };
+  return allowed() && (std::ranges::none_of(matches, has_limit) || lists(matches, &Rule::requests, fits));
+}
+
+bool Verdict::lists_fetch(std::string_view repository) const {
+  return lists(matches, &Rule::git_fetch, [&](const GitPattern& each) { return each.matches(repository); });
+}
+
+std::vector<const GitPattern*> Verdict::pushable_refs(std::string_view repository) const {
+  std::vector<const GitPattern*> refs;
+  for (const Match& match : matches) {
+    if (!match.rule || !match.rule->git_push) continue;
+    for (const PushPattern& each : *match.rule->git_push) {
+      if (each.repository.matches(repository)) refs.push_back(&each.ref);
+    }
+  }
+  return refs;
+}
+
+bool Verdict::lists_mutation(std::string_view field) const {
+  return lists(matches, &Rule::graphql_mutations, [&](const std::string& each) { return each == field; });
 }
 
 void Matcher::Index::add(Match match) {
@@ -215,9 +237,7 @@ bool Matcher::passes_lock(const Verdict& verdict, std::string_view method, const
   const auto passes = [&](const RequestPattern& pattern) {
     return pattern.matches(method, *path) && lock().is_apart(pattern, request.host, request.port);
   };
-  return path && std::ranges::any_of(verdict.matches, [&](const Match& match) {
-           return has_requests(match) && std::ranges::any_of(*match.rule->requests, passes);
-         });
+  return path && lists(verdict.matches, &Rule::requests, passes);
 }
 
 Matches Matcher::denials(const Name& name) const {

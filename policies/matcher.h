@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -31,16 +32,24 @@ struct Verdict {
   // Whether the conditions of `matches` hold. They also do at a private address that only something else can open.
   bool binds() const { return allowed() || reason == Reason::kPrivateAddress; }
   std::string rule_text() const { return matches.empty() ? "" : matches.front().target->text(); }
-  bool limits_requests() const;  // by `requests` or a lock
-  // If any rule that counts has `requests`, a request must match one of those listed.
+  bool limits_requests() const;  // by a rule or a lock
+  // If any rule that counts limits requests, a request must match one of the `requests`. That is all there is to ask of
+  // one that is neither git's nor GraphQL: route_of() has the last word.
   bool allows_request(std::string_view method, const RequestPath& path) const;
+  // What the rules that count have under a key, all together.
+  bool has(auto Rule::* key) const {
+    return std::ranges::any_of(matches, [&](const Match& match) { return match.rule && match.rule->*key; });
+  }
+  bool lists_fetch(std::string_view repository) const;
+  std::vector<const GitPattern*> pushable_refs(std::string_view repository) const;
+  bool lists_mutation(std::string_view field) const;
 };
 
 // What to pin for a name at one address.
 struct Reach {
   Ports ports;                          // all those on which it is allowed
   Reason reason = Reason::kNotAllowed;  // kAllowed, unless `ports` is empty
-  bool restricted = false;              // `requests`, a lock, `max_upload` or a secret may apply to it
+  bool restricted = false;              // request rules, a lock, `max_upload` or a secret may apply to it
   size_t likeness = 0;                  // equal for names that get the same verdict, from the same rules, on every port
 };
 

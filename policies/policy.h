@@ -32,9 +32,14 @@ struct Rule {
   std::vector<RecordType> records;
   std::optional<Verify> verify;
   std::optional<std::vector<RequestPattern>> requests;
+  std::optional<std::vector<GitPattern>> git_fetch;
+  std::optional<std::vector<PushPattern>> git_push;
+  std::optional<std::vector<std::string>> graphql_mutations;  // narrows `requests`, which a policy's rule then has too
   std::optional<uint64_t> max_upload;
   uint64_t budget = 0;  // names the counter of max_upload: the same for the same targets and limit, in any order
 
+  // Whether only listed requests pass, so that the proxy has to read them.
+  bool limits_requests() const { return requests || git_fetch || git_push || graphql_mutations; }
   bool from_preset() const { return origin.starts_with("preset "); }
 };
 

@@ -124,9 +124,10 @@ Rule rule_for_requests(const Matcher& matcher, const Name& name, Port port, std:
 
 std::string toml_of(const Rule& rule, std::string_view indent) {
   std::string out = fmt::format("{}[[rule]]\n", indent);
-  const auto list = [&](std::string_view key, const auto& items, auto text) {
+  const auto list = [&](std::string_view key, const auto& items, auto text, bool even_empty = false) {
     const auto quote = [&](std::string* into, const auto& item) { *into += json_string(std::invoke(text, item)); };
-    if (!items.empty()) out += fmt::format("{}{} = [{}]\n", indent, key, absl::StrJoin(items, ", ", quote));
+    if (!items.empty() || even_empty)
+      out += fmt::format("{}{} = [{}]\n", indent, key, absl::StrJoin(items, ", ", quote));
   };
   list("allow", rule.targets, &Target::text);
   list("phases", rule.phases, std::identity());
@@ -137,6 +138,9 @@ std::string toml_of(const Rule& rule, std::string_view indent) {
     out += fmt::format("{}verify = \"{}\"\n", indent, word);
   }
   if (rule.requests) list("requests", *rule.requests, [](const RequestPattern& pattern) { return text_of(pattern); });
+  if (rule.git_fetch) list("git_fetch", *rule.git_fetch, &GitPattern::text, true);
+  if (rule.git_push) list("git_push", *rule.git_push, [](const PushPattern& each) { return text_of(each); }, true);
+  if (rule.graphql_mutations) list("graphql_mutations", *rule.graphql_mutations, std::identity(), true);
   if (rule.max_upload) out += fmt::format("{}max_upload = {}\n", indent, *rule.max_upload);
   return out;
 }

@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <boost/url/pct_string_view.hpp>
 
+#include "common/limits.h"
 #include "common/text.h"
 
 namespace ng {
 namespace {
-
-using Segments = std::vector<std::string>;
 
 bool is_control(char c) { return static_cast<uint8_t>(c) < ' ' || c == '\x7f'; }
 
@@ -46,7 +45,7 @@ bool segment_matches(std::string_view pattern, std::string_view segment) {
 }
 
 // Only the latest `**` is ever retried, so the cost is at most the product of the two lengths.
-bool segments_match(const Segments& pattern, const Segments& path, auto one_matches) {
+bool segments_match(const auto& pattern, const auto& path, auto one_matches) {
   size_t at = 0;
   size_t next = 0;
   std::optional<std::pair<size_t, size_t>> retry;
@@ -65,6 +64,17 @@ bool segments_match(const Segments& pattern, const Segments& path, auto one_matc
   }
   while (at < pattern.size() && pattern[at] == "**") ++at;
   return at == pattern.size();
+}
+
+// No literal text holds a star, so only a star of ours can match one of theirs.
+bool segment_covers(std::string_view ours, std::string_view theirs) {
+  return theirs != "**" && segment_matches(ours, theirs);
+}
+
+std::vector<std::string_view> segments_of(const GitPattern& pattern) {
+  std::vector<std::string_view> segments = split(pattern.text, '/');
+  if (segments.back() == "**") segments.emplace_back("*");
+  return segments;
 }
 
 }  // namespace
@@ -106,11 +116,33 @@ bool RequestPattern::matches(std::string_view method, const RequestPath& path) c
 }
 
 bool RequestPattern::covers(const RequestPattern& other) const {
-  // No literal text holds a star, so only a star of ours can match one of theirs.
-  const auto one_covers = [](const std::string& ours, const std::string& theirs) {
-    return theirs != "**" && segment_matches(ours, theirs);
+  return (method_ == "*" || method_ == other.method_) && segments_match(segments_, other.segments_, segment_covers);
+}
+
+bool GitPattern::matches(std::string_view name) const {
+  return segments_match(segments_of(*this), split(name, '/'), segment_matches);
+}
+
+bool GitPattern::covers(const GitPattern& other) const {
+  return segments_match(segments_of(*this), segments_of(other), segment_covers);
+}
+
+bool is_repository_name(std::string_view name) {
+  const auto segments = split(name, '/');
+  const auto is_odd = [](std::string_view each) { return each.empty() || each.ends_with(' ') || is_path_trick(each); };
+  return name.size() <= bound::kGitNameBytes && segments.size() <= bound::kPatternSegments &&
+         name.find_first_of("%;?#:*") == std::string_view::npos && std::ranges::none_of(segments, is_odd);
+}
+
+bool is_ref_name(std::string_view name) {
+  const auto segments = split(name, '/');
+  const auto is_odd = [](std::string_view each) {
+    return each.empty() || each.starts_with('.') || each.ends_with(".lock");
   };
-  return (method_ == "*" || method_ == other.method_) && segments_match(segments_, other.segments_, one_covers);
+  return name.size() <= bound::kGitNameBytes && segments.size() <= bound::kPatternSegments &&
+         name.starts_with("refs/") && !name.ends_with('.') && std::ranges::none_of(name, is_control) &&
+         name.find_first_of(" ~^:?*[\\") == std::string_view::npos && name.find("..") == std::string_view::npos &&
+         name.find("@{") == std::string_view::npos && std::ranges::none_of(segments, is_odd);
 }
 
 std::string text_of(const RequestPattern& pattern) {
@@ -125,5 +157,9 @@ std::string text_of(const RequestPattern& pattern) {
   }
   return out;
 }
+
+std::string text_of(const GitPattern& pattern) { return pattern.text; }
+
+std::string text_of(const PushPattern& pattern) { return pattern.repository.text + ":" + pattern.ref.text; }
 
 }  // namespace ng

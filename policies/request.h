@@ -48,6 +48,33 @@ class RequestPattern {
   std::vector<std::string> segments_;
 };
 
-std::string text_of(const RequestPattern& pattern);  // as a policy would have it
+// Repositories ("acme/lib-*", without ".git") or refs ("refs/heads/agent/**"). Stars are as in a RequestPattern, except
+// that a final `**` needs a segment: "release/**" does not hold "release".
+struct GitPattern {
+  std::string text;
+
+  bool matches(std::string_view name) const;
+  bool covers(const GitPattern& other) const;  // true only if it matches all that `other` does
+  auto operator<=>(const GitPattern&) const = default;
+};
+
+// One entry of `git_push`: "acme/app:refs/heads/agent/**". The ref starts with "refs/" and a segment without a star.
+struct PushPattern {
+  GitPattern repository;
+  GitPattern ref;
+
+  bool matches(std::string_view in, std::string_view name) const { return repository.matches(in) && ref.matches(name); }
+  bool covers(const PushPattern& other) const { return repository.covers(other.repository) && ref.covers(other.ref); }
+  auto operator<=>(const PushPattern&) const = default;
+};
+
+// Whether every server takes the text for the same repository or ref. A pattern's is tested without its stars.
+bool is_repository_name(std::string_view name);
+bool is_ref_name(std::string_view name);  // as git-check-ref-format has it, and under "refs/"
+
+// As a policy would have them.
+std::string text_of(const RequestPattern& pattern);
+std::string text_of(const GitPattern& pattern);
+std::string text_of(const PushPattern& pattern);
 
 }  // namespace ng
