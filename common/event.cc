@@ -34,6 +34,10 @@ Wording wording(Reason reason) {
     case kWrongHost: return {"wrong_host", "the Host is not the name that the connection was admitted for"};
     case kBadPath: return {"bad_path", "the path could be read in more than one way"};
     case kRequestNotAllowed: return {"request_not_allowed", "the host is allowed, but not this method and path"};
+    case kFetchNotAllowed: return {"fetch_not_allowed", "the policy does not allow a fetch from this repository"};
+    case kPushNotAllowed: return {"push_not_allowed", "the policy does not allow this push"};
+    case kMutationNotAllowed: return {"mutation_not_allowed", "the policy does not allow this GraphQL mutation"};
+    case kCannotJudge: return {"cannot_judge", "the gate cannot tell what this git or GraphQL request would do"};
     case kForeignCredential: return {"foreign_credential", "it carries a credential that is not this sandbox's"};
     case kNoSecret: return {"no_secret", "the host's secret is not available just now"};
     case kBadCertificate: return {"bad_certificate", "the server's certificate could not be verified"};

@@ -39,6 +39,10 @@ enum class Reason : uint8_t {
   kWrongHost,
   kBadPath,
   kRequestNotAllowed,
+  kFetchNotAllowed,
+  kPushNotAllowed,
+  kMutationNotAllowed,
+  kCannotJudge,
   kForeignCredential,
   kNoSecret,
   kBadCertificate,
@@ -85,6 +89,7 @@ struct Event {
   std::string program;         // that had that port. The reporter fills in this and the next
   bool quiet = false;          // a block that the policy's `quiet` covers
 
+  std::string entry;    // that `git_fetch`, `git_push` or `graphql_mutations` lacks, by the reason; may be empty
   std::string package;  // under --lock, as a package URL: "pkg:npm/left-pad@1.3.0"
 
   struct Download {

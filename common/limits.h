@@ -29,7 +29,7 @@ inline constexpr size_t kPolicyTargets = 250000;
 inline constexpr size_t kDocumentDepth = 16;
 inline constexpr size_t kDocumentValues = 1000000;
 inline constexpr size_t kDottedKeys = 2048;       // toml++ searches a list of these for each one
-inline constexpr size_t kRequestPatterns = 1024;  // per rule
+inline constexpr size_t kRequestPatterns = 1024;  // per rule and key
 inline constexpr size_t kPatternSegments = 32;
 inline constexpr size_t kSecretHosts = 256;
 inline constexpr size_t kPresetUses = 1024;
@@ -151,6 +151,13 @@ inline constexpr size_t kCopiedPkcs12Files = 4;  // that are opened each time; t
 inline constexpr size_t kCopiedPkcs12Bytes = 1 << 20;
 inline constexpr uint64_t kCopiedPkcs12Iterations = 300'000;  // of key derivation, in all of one file
 inline constexpr uint64_t kPkcs12Iterations = 10'000'000;     // in a store that is there at the start
+
+// git and GraphQL
+inline constexpr size_t kGitNameBytes = 1024;        // of a repository or a ref
+inline constexpr size_t kJudgedBodyBytes = 1 << 20;  // of a push's list of refs, or of an LFS or GraphQL request
+inline constexpr size_t kRefComparisons = 1 << 18;   // in one push: its refs times the repository's patterns
+inline constexpr size_t kGraphqlDepth = 128;         // of brackets, in the JSON and in the document
+inline constexpr size_t kGraphqlNameBytes = 128;     // of a mutation in a policy
 
 // Secrets
 inline constexpr size_t kShortestSecret = 8;

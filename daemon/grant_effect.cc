@@ -60,6 +60,9 @@ std::string conditions_in(const Verdict& verdict) {
   std::set<std::string> keys;
   for (const Match& match : verdict.matches) {
     if (match.rule->requests) keys.insert("`requests`");
+    if (match.rule->git_fetch) keys.insert("`git_fetch`");
+    if (match.rule->git_push) keys.insert("`git_push`");
+    if (match.rule->graphql_mutations) keys.insert("`graphql_mutations`");
     if (match.rule->max_upload) keys.insert("`max_upload`");
     if (!match.rule->private_ranges.empty()) keys.insert("`private`");
   }

@@ -21,7 +21,7 @@ void ng::fuzz(std::string_view input) {
     expect(!rule.targets.empty());
     for (const Target& target : rule.targets) {
       expect(!target.ports.empty() && target.line > 0);
-      expect(target.kind != Target::Kind::kAddresses || (!rule.requests && rule.private_ranges.empty()));
+      expect(target.kind != Target::Kind::kAddresses || (!rule.limits_requests() && rule.private_ranges.empty()));
       if (target.kind != Target::Kind::kAnyName) expect(parse_target(target.text()).ports == target.ports);
     }
   }

@@ -13,7 +13,8 @@ auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
 auto fields(HostNames& v) { return std::tie(v.hosts, v.hosts_last, v.copied, v.search); }
 auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
 auto fields(Rule& v) {
-  return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.max_upload, v.budget);
+  return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.git_fetch, v.git_push,
+                  v.graphql_mutations, v.max_upload, v.budget);
 }
 auto fields(Secret& v) {
   return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials);
@@ -29,6 +30,8 @@ auto fields(Rules& v) { return std::tie(v.policy, v.phase, v.grants); }
 auto fields(Name& v) { return v.fields(); }
 auto fields(Ports& v) { return v.fields(); }
 auto fields(RequestPattern& v) { return v.fields(); }
+auto fields(GitPattern& v) { return std::tie(v.text); }
+auto fields(PushPattern& v) { return std::tie(v.repository, v.ref); }
 auto fields(SecretValue& v) { return std::tie(v.name, v.placeholder, v.value); }
 auto fields(ProxySetup& v) { return std::tie(v.ca_certificate, v.ca_key, v.secrets); }
 auto fields(GateSockets::OfFamily& v) {

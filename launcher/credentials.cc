@@ -52,7 +52,7 @@ std::optional<std::vector<Name>> terminated_names(const Policy& policy) {
   std::vector<Target> targets;
   for (const Secret& secret : policy.secrets) targets.insert(targets.end(), secret.hosts.begin(), secret.hosts.end());
   for (const Rule& rule : policy.rules) {
-    if (rule.requests) targets.insert(targets.end(), rule.targets.begin(), rule.targets.end());
+    if (rule.limits_requests()) targets.insert(targets.end(), rule.targets.begin(), rule.targets.end());
   }
   std::vector<Name> names;
   for (const Target& target : targets) {

@@ -43,8 +43,7 @@ std::vector<SecretSource> sources_for(const Policy& policy, const std::vector<st
 }
 
 bool needs_proxy(const Policy& policy) {
-  return !policy.secrets.empty() || !policy.lock.empty() ||
-         std::ranges::any_of(policy.rules, [](const Rule& rule) { return rule.requests.has_value(); });
+  return !policy.secrets.empty() || !policy.lock.empty() || std::ranges::any_of(policy.rules, &Rule::limits_requests);
 }
 
 std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files) {

@@ -68,7 +68,7 @@ void check_package(const LockFile& lock, const LockedPackage& package) {
 // What the policy allows in any phase. If `widest`, without the limits on requests that only some phases have.
 Policy in_all_phases(const Policy& policy, bool widest) {
   Policy all{.rules = policy.rules, .deny = policy.deny};
-  std::erase_if(all.rules, [&](const Rule& rule) { return widest && rule.requests && !rule.phases.empty(); });
+  std::erase_if(all.rules, [&](const Rule& rule) { return widest && rule.limits_requests() && !rule.phases.empty(); });
   for (Rule& rule : all.rules) rule.phases.clear();
   return all;
 }
