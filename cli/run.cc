@@ -19,6 +19,7 @@
 #include "launcher/host_names.h"
 #include "launcher/isolation/isolation.h"
 #include "launcher/log_writer.h"
+#include "launcher/login/placeholders.h"
 #include "launcher/provision.h"
 #include "launcher/worker_process.h"
 #include "sandbox/confine.h"
@@ -166,8 +167,12 @@ int run_sandbox(RunOptions& options) {
   if (isolation && !options.log.empty()) isolation->named_path(options.log, "--log");
   Reporting reporting(options);
   worker.send(reporting.outputs());
+  const std::string seed = options.placeholders.empty() ? "" : placeholder_seed(options.placeholders);
+  std::optional<LoginKeeper> login;
+  if (options.login) login.emplace(*options.login, seed.empty() ? random_bytes(32) : seed, options.host.upstream_ca);
   Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only, options.isolate},
-                      isolation ? isolation->variables() : own_variables());
+                      isolation ? isolation->variables() : own_variables(), seed, login ? &*login : nullptr);
+  if (options.prepare) options.prepare(provision);
   const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
   std::optional<ControlSocket> control;
@@ -175,6 +180,7 @@ int run_sandbox(RunOptions& options) {
 
   SandboxSpec spec = sandbox_spec(options, provision, own_name);
   if (isolation) isolation->apply(spec);
+  if (login) login->check_out_of_sight(spec);
   Sandbox sandbox(spec);
   spec = {};
   if (isolation) isolation->keep(sandbox, options.quiet);
@@ -188,6 +194,11 @@ int run_sandbox(RunOptions& options) {
       },
       [&](const std::string& error) { refusal = error; });
   while (!refusal) loop.turn();
+  if (login && refusal->empty()) {
+    refusal.reset();
+    worker.send(order::SetLogin{id, login->setup()}, [&](const Receipt& receipt) { refusal = receipt.error; });
+    while (!refusal) loop.turn();
+  }
   if (!refusal->empty()) throw Error("{}", *refusal);
 
   if (isolation) isolation->await_start();

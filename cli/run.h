@@ -2,11 +2,14 @@
 
 #include "cli/command.h"
 #include "cli/lock_options.h"
+#include "formats/login_file.h"
 #include "formats/policy_file.h"
 #include "launcher/host_options.h"
 #include "policies/policy.h"
 
 namespace ng {
+
+class Provision;
 
 inline constexpr int kRunFailed = 125;
 
@@ -33,6 +36,11 @@ struct RunOptions {
   std::vector<std::string> host_ports;
   std::string user;
   std::string tap;
+
+  // For `agent`, and only with `isolate`.
+  std::optional<Login> login;
+  std::string placeholders;                       // a file that keeps them the same from run to run
+  std::function<void(const Provision&)> prepare;  // before the sandbox is built
 
   std::vector<Option> host_and_sandbox_options();
 };

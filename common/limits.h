@@ -176,6 +176,20 @@ inline constexpr size_t kProgramBytes = 256 << 20;  // of each, if it is copied 
 inline constexpr auto kMintWait = 30s;
 inline constexpr auto kRevokeWait = 10s;
 
+// Logins
+inline constexpr size_t kLoginFileBytes = 16 << 20;
+inline constexpr int kLoginFileDepth = 64;
+inline constexpr auto kLoginFileRound = 1s;    // between looks at it
+inline constexpr auto kLoginLockWait = 60s;    // for another run's refresh
+inline constexpr auto kRefreshWait = 300s;     // for the host's answer. Long, since giving up can lose the login
+inline constexpr auto kLastRefreshWait = 10s;  // at the end of a run; the refresh goes on after it
+inline constexpr auto kRefreshSharing = 30s;   // tokens that were saved by another so lately are not refreshed again
+inline constexpr size_t kWaitingRefreshes = 8;
+inline constexpr uint64_t kRefreshBurst = 20;
+inline constexpr uint64_t kSecondsPerRefresh = 30;  // after that burst
+inline constexpr size_t kRefreshFieldBytes = 1024;
+inline constexpr size_t kRefreshMessageBytes = 4 * kLoginBytes;
+
 // Sandbox
 inline constexpr size_t kDoorPorts = 64;    // of --host-port, and of --publish
 inline constexpr size_t kOwnedFiles = 256;  // that are looked at because a program checks who owns them

@@ -48,6 +48,7 @@ namegate_library(formats
   HEAVY
     toml.cc
     log_record.cc
+    login_file.cc
   LINKS policies io PkgConfig::yaml PkgConfig::idn2 ${unistring})
 
 # policies/presets/NAME.toml becomes a row of the table in preset.cc.

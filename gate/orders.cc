@@ -34,6 +34,8 @@ auto fields(GitPattern& v) { return std::tie(v.text); }
 auto fields(PushPattern& v) { return std::tie(v.repository, v.ref); }
 auto fields(SecretValue& v) { return std::tie(v.name, v.placeholder, v.value); }
 auto fields(ProxySetup& v) { return std::tie(v.ca_certificate, v.ca_key, v.secrets); }
+auto fields(Link& v) { return std::tie(v.tls, v.host, v.port, v.target); }
+auto fields(LoginSetup& v) { return std::tie(v.secret, v.token_url, v.refresh_placeholder, v.keeper); }
 auto fields(GateSockets::OfFamily& v) {
   return std::tie(v.family, v.dns_udp, v.dns_tcp, v.relay_udp, v.relay_tcp, v.raw_udp);
 }
@@ -45,6 +47,7 @@ auto fields(order::SetRoots& v) { return std::tie(v.pem); }
 auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file); }
 auto fields(order::Update& v) { return std::tie(v.id, v.rules); }
 auto fields(order::SetSecrets& v) { return std::tie(v.id, v.secrets); }
+auto fields(order::SetLogin& v) { return std::tie(v.id, v.login); }
 auto fields(order::LogGrant& v) { return std::tie(v.id, v.target, v.seconds); }
 auto fields(order::Inspect& v) { return std::tie(v.id); }
 auto fields(order::Close& v) { return std::tie(v.id); }

@@ -74,6 +74,11 @@ struct SetSecrets {
   std::vector<SecretValue> secrets;
 };
 
+struct SetLogin {
+  std::string id;
+  LoginSetup login;
+};
+
 struct LogGrant {
   std::string id;
   std::string target;
@@ -106,8 +111,8 @@ struct Finish {
 }  // namespace order
 
 using Order = std::variant<order::Ping, order::SetOutputs, order::SetHost, order::SetRoots, order::Open, order::Update,
-                           order::SetSecrets, order::LogGrant, order::Inspect, order::Count, order::Close, order::Drain,
-                           order::Finish>;
+                           order::SetSecrets, order::SetLogin, order::LogGrant, order::Inspect, order::Count,
+                           order::Close, order::Drain, order::Finish>;
 
 struct Receipt {
   std::string error;  // empty on success

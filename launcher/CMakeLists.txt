@@ -20,6 +20,11 @@ namegate_library(launcher
     isolation/toolchains.cc
     java_store.cc
     log_writer.cc
+    login/keeper.cc
+    login/placeholders.cc
+    login/refresher.cc
+    login/store.cc
+    login/token_request.cc
     mount_point.cc
     nss_database.cc
     program.cc

@@ -3,7 +3,9 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/pem.h>
+#include <openssl/sha.h>
 
 #include <algorithm>
 
@@ -17,15 +19,9 @@
 namespace ng {
 namespace {
 
-std::string random_digits(size_t count) {
-  std::string digits;
-  for (const char byte : random_bytes(count)) digits += "0123456789abcdef"[byte & 15];
-  return digits;
-}
-
 // A JWT's header or claims, with only what clients need to handle the token: its kind, its times, who made it and for
 // whom. Whose it is, and any private claim, stay hidden. Spaces keep the length.
-std::string stand_in_for(const std::string& json, bool renewed) {
+std::string stand_in_for(const std::string& json, bool renewed, const std::string& seed) {
   constexpr uint64_t kYear = 365ULL * 24 * 3600;
   std::vector<std::string> members;
   for (const auto& [name, value] : json_members(json).value_or(std::vector<JsonMember>())) {
@@ -36,7 +32,7 @@ std::string stand_in_for(const std::string& json, bool renewed) {
     } else if (is("alg typ exp nbf iat iss aud")) {
       members.push_back(fmt::format("\"{}\":{}", name, value));
     } else if (is("kid sub jti") && json_text(value)) {
-      members.push_back(fmt::format("\"{}\":\"{}\"", name, random_digits(value.size() - 2)));
+      members.push_back(fmt::format("\"{}\":\"{}\"", name, placeholder_digits(value.size() - 2, seed + name)));
     }
   }
   std::string text = "{" + absl::StrJoin(members, ",");
@@ -83,16 +79,28 @@ Authority make_authority(const std::optional<std::vector<Name>>& names) {
           })};
 }
 
-std::string make_placeholder(std::string_view value, bool renewed) {
+std::string placeholder_digits(size_t count, std::string_view seed) {
+  start_openssl();
+  std::string digits;
+  for (std::array<uint8_t, SHA256_DIGEST_LENGTH> block{}; digits.size() < count;) {
+    const std::string input = fmt::format("{} {}", seed, digits.size());
+    SHA256(reinterpret_cast<const uint8_t*>(input.data()), input.size(), block.data());
+    digits += fmt::format("{:02x}", fmt::join(block, ""));
+  }
+  return digits.substr(0, count);
+}
+
+std::string make_placeholder(std::string_view value, bool renewed, std::string seed) {
+  if (seed.empty()) seed = random_bytes(32);
   constexpr size_t kLeastDigits = 24;
   const auto token = parse_jwt(value);
   if (!token) {
     const std::string prefix(public_prefix(value));
-    return prefix + random_digits(std::max(kLeastDigits, value.size() - prefix.size()));
+    return prefix + placeholder_digits(std::max(kLeastDigits, value.size() - prefix.size()), seed);
   }
   // A last `A` has no bits to spare, which strict decoders insist on.
-  return stand_in_for(token->header, renewed) + "." + stand_in_for(token->claims, renewed) + "." +
-         random_digits(std::max(kLeastDigits, token->signature.size()) - 1) + "A";
+  return stand_in_for(token->header, renewed, seed) + "." + stand_in_for(token->claims, renewed, seed) + "." +
+         placeholder_digits(std::max(kLeastDigits, token->signature.size()) - 1, seed) + "A";
 }
 
 }  // namespace ng

@@ -17,7 +17,9 @@ std::optional<std::vector<Name>> terminated_names(const Policy& policy);
 Authority make_authority(const std::optional<std::vector<Name>>& names);
 
 // A random stand-in with the value's public prefix and, unless that would make it guessable, its length. That of a JWT
-// is a JWT too. A value that is `renewed` outlasts its own expiry, and so does the stand-in.
-std::string make_placeholder(std::string_view value, bool renewed = false);
+// is a JWT too. A value that is `renewed` outlasts its own expiry, and so does the stand-in. With a `seed`, it is the
+// same each time.
+std::string make_placeholder(std::string_view value, bool renewed = false, std::string seed = "");
+std::string placeholder_digits(size_t count, std::string_view seed);
 
 }  // namespace ng

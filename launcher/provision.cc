@@ -60,13 +60,17 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
 }
 
 Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded,
-                     Variables given)
-    : given_(std::move(given)) {
+                     Variables given, const std::string& seed, const LoginKeeper* login)
+    : given_(std::move(given)), login_(login) {
   remove_browser_leftovers(given_, guarded);
   for (SecretSource& source : sources_for(policy, secret_from)) {
+    const std::string name = source.name;
+    if (login && name == login->secret().name) continue;
     const Lease& lease = leases_.emplace_back(std::move(source), Program::Guard::kView);
-    setup_.secrets.push_back({lease.source().name, make_placeholder(lease.value(), lease.is_renewed()), lease.value()});
+    setup_.secrets.push_back(
+        {name, make_placeholder(lease.value(), lease.is_renewed(), seed.empty() ? "" : seed + name), lease.value()});
   }
+  if (login) setup_.secrets.push_back(login->secret());
   if (!needs_proxy(policy)) return;
   Authority authority = make_authority(terminated_names(policy));
   setup_.ca_certificate = std::move(authority.certificate);
@@ -79,11 +83,21 @@ Variables Provision::variables_without_values() const {
   for (const Lease& lease : leases_) {
     if (lease.source().kind == SecretSource::Kind::kVariable) variables.erase(lease.source().where);
   }
-  for (const SecretValue& secret : setup_.secrets) {
+  std::vector<SecretValue> secrets = setup_.secrets;
+  for (const std::string& token :
+       login_ ? std::vector{login_->tokens().refresh, login_->tokens().id} : std::vector<std::string>()) {
+    if (!token.empty()) secrets.push_back({.value = token});
+  }
+  for (const SecretValue& secret : secrets) {
     const HeldSecret held(secret);
     std::erase_if(variables, [&](const auto& variable) { return held.appears_in(variable.second); });
   }
   return variables;
+}
+
+std::string Provision::placeholder(const std::string& name) const {
+  const auto found = std::ranges::find(setup_.secrets, name, &SecretValue::name);
+  return found == setup_.secrets.end() ? "" : found->placeholder;
 }
 
 std::vector<std::string> Provision::environment() const {
@@ -91,7 +105,7 @@ std::vector<std::string> Provision::environment() const {
   if (trust_) {
     for (const auto& [name, value] : trust_->variables) variables[name] = value;
   }
-  for (const SecretValue& secret : setup_.secrets) variables[secret.name] = secret.placeholder;
+  for (const Lease& lease : leases_) variables[lease.source().name] = placeholder(lease.source().name);
 
   std::vector<std::string> entries;
   entries.reserve(variables.size());

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/loop.h"
+#include "launcher/login/keeper.h"
 #include "launcher/secret_source.h"
 #include "launcher/trust.h"
 #include "policies/policy.h"
@@ -30,12 +31,15 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
 class Provision {
  public:
   // Obtains every secret, or throws Error. What it minted is revoked then, or when it is destroyed. `given` are the
-  // variables that the command would have without secrets.
+  // variables that the command would have without secrets. A `seed` makes placeholders last. The `login` must outlive
+  // this.
   Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded,
-            Variables given);
+            Variables given, const std::string& seed = "", const LoginKeeper* login = nullptr);
   Provision(const Provision&) = delete;
 
   const ProxySetup& setup() const { return setup_; }
+  std::string placeholder(const std::string& name) const;  // empty if there is no such secret
+  std::string login_file() const { return login_ ? login_->file() : ""; }
   // The command's whole environment, as KEY=VALUE: those, with placeholders and trust, and without any real value.
   std::vector<std::string> environment() const;
   // What the sandbox gets so that it trusts the CA.
@@ -55,7 +59,8 @@ class Provision {
   Variables variables_without_values() const;
 
   Variables given_;
-  std::list<Lease> leases_;  // in the order of setup_.secrets
+  const LoginKeeper* login_;
+  std::list<Lease> leases_;  // in the order of setup_.secrets, where a login comes last
   ProxySetup setup_;
   std::optional<SandboxTrust> trust_;
 };

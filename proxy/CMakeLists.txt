@@ -22,6 +22,8 @@ namegate_library(proxy
     secrets/inflater.cc
     secrets/issuance.cc
     secrets/issued.cc
+    secrets/parameters.cc
+    secrets/refresh.cc
     secrets/request.cc
     secrets/response.cc
     secrets/scrubber.cc

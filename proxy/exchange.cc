@@ -38,6 +38,7 @@ bool Exchange::advance() {
   }
   bool moved = take_request();
   if (origin_ && stage_ != Stage::kOver) moved |= pass_request();
+  if (stage_ == Stage::kOpen && refresh_) moved |= pass_refresh();
   if (stage_ == Stage::kOpen) moved |= pass_response();
   if (stage_ == Stage::kAnswered) moved |= follow_early_answer();
   if (origin_ && stage_ != Stage::kOver) offer_room();
@@ -168,6 +169,20 @@ void Exchange::forward() {
   origin_->out.heads.push_back(std::move(request_));
   origin_->out.ended = fetch_ != nullptr;  // not even trailers follow
   stage_ = Stage::kReady;
+  Head& sent = origin_->out.heads.front();
+  if (!context_.tls || !context_.login || !context_.login->takes(context_.flow, host_, sent)) return;
+  refresh_ = std::make_unique<Refresh>(*context_.login, context_.flow, context_.has_origin(), context_.wake);
+  if (find_field(sent.fields, "expect")) client_->out.heads.push_back({.status = 100, .phrase = "Continue"});
+  filter_ = {};  // the answer is the keeper's, and issues nothing
+  stage_ = Stage::kOpen;
+}
+
+bool Exchange::pass_refresh() {
+  const bool moved = refresh_->advance(*origin_);
+  const std::optional<Refusal> refusal = refresh_->refusal();
+  if (!refusal) return moved;
+  refresh_->is_recorded() ? answer(*refusal) : refuse(*refusal);
+  return true;
 }
 
 void Exchange::ask_again() {
@@ -330,6 +345,7 @@ void Exchange::reset() {
 
 void Exchange::cut(Fault fault) {
   client_->cancel = fault;
+  refresh_.reset();
   if (origin_) {
     origin_->cancel = Fault::kCut;
     origin_->ending = {};

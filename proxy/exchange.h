@@ -5,6 +5,7 @@
 
 #include "proxy/lock/fetch.h"
 #include "proxy/request_filter.h"
+#include "proxy/secrets/refresh.h"
 #include "proxy/secrets/request.h"
 #include "relay/flow.h"
 
@@ -19,6 +20,8 @@ class Exchange {
     bool tls;
     std::span<HeldSecret> secrets;
     LockState& lock;
+    std::optional<LoginLink>& login;
+    std::function<bool()> has_origin;
     std::function<void()> wake;  // something has changed outside advance()
   };
 
@@ -59,6 +62,7 @@ class Exchange {
   void forward();
   void ask_again();
   bool pass_request();
+  bool pass_refresh();
   bool pass_response();
   bool holds_early_error();
   void pass_heads();
@@ -82,6 +86,7 @@ class Exchange {
   std::string path_;
   std::optional<RequestSecrets> secrets_;  // once it is judged
   std::unique_ptr<LockedFetch> fetch_;     // if the lock lists it
+  std::unique_ptr<Refresh> refresh_;       // if it is for a login's token URL
   ResponseFilter filter_;
   bool responding_ = false;   // the client has the final head
   bool until_close_ = false;  // its body ends with the origin's connection

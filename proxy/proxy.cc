@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/error.h"
+
 namespace ng {
 
 Proxy::Proxy(OriginTrust& trust, ProxySetup setup)
@@ -12,6 +14,12 @@ Proxy::Proxy(OriginTrust& trust, ProxySetup setup)
 void Proxy::set_secret(const std::string& name, std::string value) {
   const auto found = std::ranges::find(shared_.secrets, name, &HeldSecret::name);
   if (found != shared_.secrets.end()) found->renew(std::move(value));
+}
+
+void Proxy::set_login(Loop& loop, LoginSetup login) {
+  const auto found = std::ranges::find(shared_.secrets, login.secret, &HeldSecret::name);
+  if (found == shared_.secrets.end()) throw Error("the policy has no secret {} for the login", login.secret);
+  shared_.login.emplace(loop, std::move(login), *found);
 }
 
 std::unique_ptr<Carrier> Proxy::read_http(Flow& flow, Fd client, std::string first_bytes) {

@@ -20,6 +20,7 @@ class Proxy : public Inspector {
 
   // Renews a secret. The old value is still scrubbed from responses.
   void set_secret(const std::string& name, std::string value);
+  void set_login(Loop& loop, LoginSetup login);  // once, before any flow. Throws Error
 
   const LockState& lock_state() const { return shared_.lock; }
   void on_new_download_host(std::function<void()> callback) { shared_.lock.on_new_place = std::move(callback); }

@@ -14,7 +14,12 @@ Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string fir
 Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string&& first_bytes, const ClientHello& hello)
     : shared_(shared),
       flow_(flow),
-      context_{flow, tls != nullptr, shared.secrets, shared.lock,
+      context_{flow,
+               tls != nullptr,
+               shared.secrets,
+               shared.lock,
+               shared.login,
+               [this] { return !origins_.empty(); },
                [this] {
                  if (!pumping_) resume_.at_end_of_turn();
                }},

@@ -22,6 +22,7 @@ class Session : public Carrier {
     OriginTrust& trust;
     std::vector<HeldSecret> secrets;
     LockState lock;
+    std::optional<LoginLink> login;
     size_t buffered = 0;
   };
 

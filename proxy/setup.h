@@ -3,6 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "common/fd.h"
+#include "policies/link.h"
+
 namespace ng {
 
 struct SecretValue {
@@ -16,6 +19,14 @@ struct ProxySetup {
   std::string ca_certificate;  // PEM
   std::string ca_key;          // PEM
   std::vector<SecretValue> secrets;
+};
+
+// How one of those secrets is refreshed.
+struct LoginSetup {
+  std::string secret;
+  Link token_url;  // with no host, if there is none
+  std::string refresh_placeholder;
+  Fd keeper;
 };
 
 }  // namespace ng

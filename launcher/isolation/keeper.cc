@@ -1,7 +1,6 @@
 #include "launcher/isolation/keeper.h"
 
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,19 +10,11 @@
 #include <thread>
 
 #include "common/error.h"
+#include "launcher/detach.h"
 #include "launcher/isolation/git_mirror.h"
 
 namespace ng {
 namespace {
-
-void close_all_but(const std::set<int>& kept) {
-  unsigned next = 0;
-  for (const unsigned fd : kept) {
-    if (fd > next) close_range(next, fd - 1, 0);
-    next = fd + 1;
-  }
-  close_range(next, ~0U, 0);
-}
 
 bool pass_all(std::list<GitMirror>& mirrors, GitMirror::Pass pass) {
   bool is_finished = true;
@@ -84,14 +75,9 @@ Keeper::Keeper(const Project& project, std::map<std::string, Fd> mirrors, Fd end
     return;
   }
   try {
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, nullptr);
-    setsid();
-    prctl(PR_SET_NAME, "namegate-keeper");
     std::set<int> kept{STDERR_FILENO, end.get(), to_launcher.get()};
     for (const auto& [path, mirror] : mirrors) kept.insert(mirror.get());
-    close_all_but(kept);
+    detach("namegate-keeper", kept);
     Findings findings(directory);
     keep(project, mirrors, end, to_launcher, findings);
     tell(findings, quiet);
