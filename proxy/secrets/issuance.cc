@@ -203,11 +203,21 @@ void Issuance::judge_parameters() {
     doubt("the request's cookie has gone with what could be another's login");
 }
 
+std::string Issuance::endpoint() const { return host_.text() + request_.target.substr(0, request_.target.find('?')); }
+
+bool Issuance::posts_form_for_token() const {
+  if (request_.method != "POST" || !request_.has_body || find_field(request_.fields, "content-encoding") ||
+      media_type(request_.fields) != "application/x-www-form-urlencoded")
+    return false;
+  const auto path = RequestPath::parse(request_.target);
+  return make_swap_().was_issued(Issued::Kind::kEndpoint, endpoint()) ||
+         (path && is_token_path(request_.method, path->segments()));
+}
+
 bool Issuance::asks_for_token(const Head& response) const {
   if (response.status / 100 != 2 || (request_.method != "GET" && request_.method != "POST")) return false;
-  const std::string path = request_.target.substr(0, request_.target.find('?'));
-  if (make_swap_().was_issued(Issued::Kind::kEndpoint, host_.text() + path)) return true;
-  const auto parsed = RequestPath::parse(path);
+  if (make_swap_().was_issued(Issued::Kind::kEndpoint, endpoint())) return true;
+  const auto parsed = RequestPath::parse(request_.target);
   const std::string* tag = find_field(response.fields, "etag");
   const bool file = is_stored_file(response) || find_field(response.fields, "content-disposition") ||
                     (tag && !tag->starts_with("W/"));
@@ -265,6 +275,11 @@ void Issuance::end() {
 bool Issuance::take_tokens() {
   const auto pairs = pairs_in(trim(answer_), trim(answer_).starts_with('{'));
   if (!pairs) return false;
+  if (vouching_.empty() && make_swap_().was_issued(Issued::Kind::kEndpoint, endpoint())) {
+    for (HeldSecret* secret : secrets_) {
+      if (secret->issued().find(Issued::Kind::kEndpoint, endpoint())) vouching_.insert(secret);
+    }
+  }
   std::set<std::string> names;  // one token under each
   for (const auto& [name, value] : *pairs) {
     if (!names_token(name) || value.size() < bound::kShortestSecret || !names.insert(lower(name)).second) continue;

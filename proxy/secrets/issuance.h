@@ -16,6 +16,7 @@ bool is_stored_file(const Head& response);
 // A sandbox would like a stranger's token to be taken for one. It can have the host echo it, serve it from a file, or
 // make a new one for the stranger's password, code or refresh token. So one counts only if:
 //   - a secret, or a token issued for it, spoke for the request; for a cookie, an issued cookie will do;
+//     a registry also gives tokens to nobody in particular, at the endpoint that it names;
 //   - all else in the request is known to be no credential;
 //   - it is not in the request itself;
 //   - for a token, the path is a token endpoint, and the response is no stored file.
@@ -28,6 +29,8 @@ class Issuance {
   Issuance(Head request, Name host, Port port, std::vector<HeldSecret*> secrets, std::span<HeldSecret> all,
            std::function<Swap()> make_swap, Note note);
 
+  // Whether the request posts a plain form to what could be a token endpoint.
+  bool posts_form_for_token() const;
   void judged(const Swap& swap);
   // Before the bytes are sent, and with none before the head is.
   void request_body(std::string_view bytes, bool ended);
@@ -44,6 +47,7 @@ class Issuance {
   void forget_session();
   bool has_cookie_of(HeldSecret& secret) const;
   void judge_parameters();
+  std::string endpoint() const;
   bool asks_for_token(const Head& response) const;
   bool take_tokens();
   void take_endpoint(std::string_view challenge);

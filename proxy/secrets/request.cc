@@ -29,6 +29,12 @@ std::vector<HeldSecret*> RequestSecrets::held() const {
   return all;
 }
 
+Swap RequestSecrets::make_swap() const {
+  Swap swap(host_secrets(), tls_);
+  if (registry_login_) swap.take_as_registry_login();
+  return swap;
+}
+
 // All that the policy says of the host's secrets. None of these words can hold a space.
 std::string RequestSecrets::rules() const {
   std::string text;
@@ -59,7 +65,11 @@ void RequestSecrets::head(Head& request) {
     wants_json_ = !find_field(request.fields, "content-encoding");
     if (!wants_json_) swap.unreadable("the body is compressed, so its JSON fields cannot be checked");
   }
-  if (request.has_body && swap.wants_form() && !form_.emplace(request).flaw().empty()) swap.unreadable(form_->flaw());
+  for_token_ = issuance_ && issuance_->posts_form_for_token();
+  if (request.has_body && (swap.wants_form() || for_token_)) {
+    form_.emplace(request);
+    judge_form_flaw(swap);
+  }
   conclude(swap);
   if (refusal_) return;
   if (issuance_) issuance_->request_body("", false);
@@ -117,7 +127,8 @@ void RequestSecrets::read_body(Head& request, Message& in) {
 void RequestSecrets::swap_form(Swap& swap, bool ended) {
   // The whole of what is held must be sound before any of it is swapped.
   FormReader trial = *form_;
-  trial.read(body_, ended, [](const FormField&) {});
+  trial.read(body_, ended, [&](const FormField& field) { registry_login_ |= for_token_ && field.name == "service"; });
+  if (registry_login_) swap.take_as_registry_login();
   std::string result;
   size_t copied = 0;
   form_->read(body_, ended, [&](const FormField& field) {
@@ -126,9 +137,13 @@ void RequestSecrets::swap_form(Swap& swap, bool ended) {
     result.append(body_, copied, field.at - copied).append(form_->encode(*real));
     copied = field.at + field.size;
   });
-  if (!form_->flaw().empty()) swap.unreadable(form_->flaw());
+  judge_form_flaw(swap);
   if (copied > 0) body_ = result.append(body_, copied);
   if (ended) form_.reset();
+}
+
+void RequestSecrets::judge_form_flaw(Swap& swap) const {
+  if (swap.wants_form() && !form_->flaw().empty()) swap.unreadable(form_->flaw());
 }
 
 void RequestSecrets::watch(std::string_view bytes, bool ended) {
@@ -139,7 +154,7 @@ void RequestSecrets::watch(std::string_view bytes, bool ended) {
   if (form_) {
     Swap swap = make_swap();
     form_->read(fresh, ended, [&](const FormField& field) { swap.form(field, false); });
-    if (!form_->flaw().empty()) swap.unreadable(form_->flaw());
+    judge_form_flaw(swap);
     conclude(swap);
   }
   if (!hinted_ && !refusal_) hint(body_watch_.read(bytes, secrets_));

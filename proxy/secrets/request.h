@@ -38,9 +38,10 @@ class RequestSecrets {
  private:
   std::vector<HostSecret> host_secrets() const;
   std::vector<HeldSecret*> held() const;
-  Swap make_swap() const { return {host_secrets(), tls_}; }
+  Swap make_swap() const;
   std::string rules() const;
   void swap_form(Swap& swap, bool ended);
+  void judge_form_flaw(Swap& swap) const;
   void conclude(const Swap& swap);
   void hint(const Unswapped& found);
 
@@ -61,6 +62,8 @@ class RequestSecrets {
   size_t judged_ = 0;  // bytes that read_body() put back, and watch() has yet to see
   bool wants_body_ = false;
   bool wants_json_ = false;
+  bool for_token_ = false;       // a form goes to a token endpoint
+  bool registry_login_ = false;  // and names a `service`, as only a container registry's does
   bool hinted_ = false;
 };
 

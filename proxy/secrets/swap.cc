@@ -230,11 +230,13 @@ bool Swap::wants_json() const {
 }
 
 bool Swap::wants_form() const {
-  return std::ranges::any_of(host_secrets_, [](const HostSecret& each) { return !each.rule->form_fields.empty(); });
+  return registry_login_ ||
+         std::ranges::any_of(host_secrets_, [](const HostSecret& each) { return !each.rule->form_fields.empty(); });
 }
 
 std::optional<std::string> Swap::form(const FormField& field, bool may_swap) {
-  const auto secrets = secrets_in(&Secret::form_fields, field.name, false);
+  const auto secrets = secrets_in(&Secret::form_fields, field.name,
+                                  registry_login_ && is_among(field.name, {"password", "refresh_token"}));
   if (!secrets) return std::nullopt;
   if (!is_ours(field.value, *secrets)) found_foreign("in the form field " + printable(field.name, 64));
   if (!may_swap || !field.certain || field.cut) return std::nullopt;

@@ -32,6 +32,8 @@ class Swap {
   void head(Head& request);
   bool wants_json() const;
   bool wants_form() const;
+  // The form asks a container registry for a token, so its login is a place for any secret, as `Authorization` is.
+  void take_as_registry_login() { registry_login_ = true; }
   // Swaps only if the body is `declared` to be JSON: otherwise it may be a file that the host will publish.
   void json(std::string& body, bool declared);
   // What is to stand in the place of a form's value, if anything else. Unless `may_swap`, it is only judged.
@@ -84,6 +86,7 @@ class Swap {
   std::vector<HostSecret> host_secrets_;
   bool verified_;
   bool strict_;
+  bool registry_login_ = false;
   std::string foreign_;
   std::vector<std::string> used_;
   std::set<HeldSecret*> vouching_;
