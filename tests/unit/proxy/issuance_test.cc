@@ -67,6 +67,30 @@ TEST_F(Issuing, ARegistryNamesItsOwnEndpoint) {
   EXPECT_TRUE(learns(ask("/x/y")));
 }
 
+TEST_F(Issuing, ARegistrysOwnEndpointAlsoIssuesToNobody) {
+  EXPECT_FALSE(learns({.method = "GET", .target = "/token?scope=a"}));
+  Call(*this, {.method = "GET", .target = "/v2/"})
+      .respond({.status = 401, .fields = {{"WWW-Authenticate", R"(Bearer realm="https://a.test/token")"}}}, "");
+  EXPECT_TRUE(learns({.method = "GET", .target = "/token?scope=a"}));
+  EXPECT_FALSE(learns({.method = "GET", .target = "/token?scope=a&code=strangers"}));
+  EXPECT_FALSE(learns({.method = "GET", .target = "/token", .fields = {{"X-Login", "strangers"}}}));
+}
+
+TEST_F(Issuing, OnlyARegistrysLoginFormTakesTheSecretUnasked) {
+  update("hosts = ['a.test']");
+  const auto posted = [&](const char* path, const std::string& body) {
+    const Fields fields{{"Content-Type", "application/x-www-form-urlencoded"}};
+    return Call(*this, {.method = "POST", .target = path, .fields = fields, .has_body = true}).send(body, 7);
+  };
+  const std::string login = std::string("password=") + kStandIn;
+  EXPECT_EQ(posted("/token", login + "&service=r"), "password=TheRealValue%2F0123456789&service=r");
+  EXPECT_EQ(posted("/token", "password=strangers&service=r"), "refused");
+  EXPECT_EQ(posted("/token", "service=r&refresh_token=strangers"), "refused");
+  EXPECT_EQ(posted("/token", login), login);
+  EXPECT_EQ(posted("/token", "refresh_token=an-oauth-clients-own"), "refresh_token=an-oauth-clients-own");
+  EXPECT_EQ(posted("/them/comments", login + "&service=r"), login + "&service=r");
+}
+
 TEST_F(Issuing, AStrangersTokenCannotBeLaundered) {
   // Served from a file
   for (const char* path : {"/them/repo/raw/main/token", "/them/oauth/token", "/token.json", "/api/../token", "/"}) {
