@@ -12,6 +12,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "io/file.h"
+#include "io/screen.h"
 
 namespace ng {
 
@@ -20,11 +21,13 @@ struct LogWriter::State {
   std::string complaint;
   std::mutex writing;  // a pipe takes a long write in pieces, and a failed one is undone by the file's former size
   bool failing = false;
+  bool notices = false;
   std::atomic<uint64_t> lines = 0;
   std::atomic<uint64_t> lost = 0;
   std::atomic<int> error = 0;
 
   void write(std::string_view whole_lines) {
+    if (notices && keep_off_screen(whole_lines)) return;
     const std::scoped_lock lock(writing);
     struct stat before{};
     fstat(destination.get(), &before);
@@ -56,6 +59,8 @@ LogWriter::LogWriter(Fd destination, std::string complaint) : state_(std::make_s
   state_->destination = std::move(destination);
   state_->complaint = std::move(complaint);
 }
+
+LogWriter::LogWriter() : LogWriter(Fd(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3))) { state_->notices = true; }
 
 Fd LogWriter::make_pipe() {
   std::array<int, 2> ends{};

@@ -21,6 +21,7 @@ class LogWriter {
 
   // `complaint`, if there is one, is said with the cause whenever writes begin to fail.
   explicit LogWriter(Fd destination, std::string complaint = "");
+  LogWriter();     // for notices: to standard error, or past a ScreenGuard
   Fd make_pipe();  // its write end, for a worker. Throws Error
   void start();    // on the pipe that was made last. Throws Error
 
