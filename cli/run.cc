@@ -15,6 +15,7 @@
 #include "formats/policy_file.h"
 #include "formats/syntax.h"
 #include "io/file.h"
+#include "io/screen.h"
 #include "launcher/drain.h"
 #include "launcher/host_names.h"
 #include "launcher/isolation/isolation.h"
@@ -104,7 +105,7 @@ class Reporting {
  public:
   explicit Reporting(const RunOptions& options) : options_(options) {
     if (!options.log.empty()) log_.emplace(open_log(options.log));
-    if (!options.quiet) notices_.emplace(Fd(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3)));
+    if (!options.quiet) notices_.emplace();
   }
 
   order::SetOutputs outputs() {
@@ -206,11 +207,13 @@ int run_sandbox(RunOptions& options) {
 
   // Only now, with the rules in place, does the command start.
   std::optional<int> status;
+  std::optional<ScreenGuard> screen(std::in_place);
   sandbox.start(loop, [&](int result) { status = result; });
   reporting.start();
   if (control) control->start();
   provision.keep_fresh(loop, [&](const SecretValue& secret) { gate.set_secrets({secret}); });
   while (!status && death.empty()) loop.turn();
+  screen.reset();
   if (!death.empty()) throw Error("{}, so nothing more can get out; the command was killed", death);
 
   drain(loop, worker, id, *status, options.quiet);

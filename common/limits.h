@@ -220,8 +220,9 @@ inline constexpr size_t kWalkThreads = 8;
 inline constexpr size_t kNamedFiles = 40;  // in one line of the summary
 
 // Reporting
-inline constexpr auto kLogWait = 2s;    // at the end of a run, for each of the worker and the launcher
-inline constexpr size_t kNotices = 50;  // for each reason
+inline constexpr auto kLogWait = 2s;                   // at the end of a run, for each of the worker and the launcher
+inline constexpr size_t kNotices = 50;                 // for each reason
+inline constexpr size_t kKeptMessageBytes = 16 << 20;  // while a full-screen program has the terminal
 inline constexpr size_t kRepeatingEvents = 1024;
 inline constexpr size_t kShownPathBytes = 1024;
 inline constexpr auto kProgramWait = 100ms;      // for the name of a refused program; its refusal waits too

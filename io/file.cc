@@ -11,6 +11,7 @@
 #include "common/error.h"
 #include "common/fd.h"
 #include "common/text.h"
+#include "io/screen.h"
 
 namespace ng {
 
@@ -59,6 +60,9 @@ std::string own_variable(const std::string& name) {
   return value ? value : "";
 }
 
-void say(std::string_view line) { write_all(STDERR_FILENO, fmt::format("namegate: {}\n", line)); }
+void say(std::string_view line) {
+  const std::string text = fmt::format("namegate: {}\n", line);
+  if (!keep_off_screen(text)) write_all(STDERR_FILENO, text);
+}
 
 }  // namespace ng

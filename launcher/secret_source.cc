@@ -17,7 +17,7 @@ namespace ng {
 namespace {
 
 void warn_about(const std::string& name, std::string_view action, const std::exception& error) {
-  write_all(STDERR_FILENO, fmt::format("namegate: cannot {} the secret {}: {}\n", action, name, error.what()));
+  say(fmt::format("cannot {} the secret {}: {}", action, name, error.what()));
 }
 
 // Readable while a signal to stop is blocked and pending. It is never read, so the signal stays for its owner.
