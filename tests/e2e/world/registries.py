@@ -238,18 +238,20 @@ class AptRegistry:
 class GitServer:
     """Smart HTTP through git's own CGI program, pushes included."""
 
-    def __init__(self, world: World, name: str = "git.example.test", address: str = P1) -> None:
+    def __init__(self, world: World, name: str = "git.example.test", address: str = P1, http2: bool = True) -> None:
         self.name, self._world = name, world
-        self.root = world.site(name, address, application=self.answer)
+        self.root = world.site(name, address, application=self.answer, http2=http2)
 
-    def add(self, repository: str, files: Mapping[str, str]) -> None:
+    def add(self, repository: str, files: Mapping[str, str], object_format: str = "sha1") -> None:
         tree = self.root / f"{repository}.tree"
         tree.mkdir(parents=True)
         for name, text in files.items():
             (tree / name).write_text(text)
         self._world.spawn("sh", "-ec", f"""
-            git init -q -b main && git add . && git -c user.name=Test -c user.email=test@example.test commit -qm First
-            git clone -q --bare -c http.receivepack=true . {self.root / repository}.git""", cwd=tree, user=False).ok()
+            git init -q -b main --object-format={object_format}
+            git add . && git -c user.name=Test -c user.email=test@example.test commit -qm First
+            git clone -q --bare -c http.receivepack=true -c receive.advertisePushOptions=true \\
+                -c receive.certNonceSeed=seed . {self.root / repository}.git""", cwd=tree, user=False).ok()
 
     def answer(self, request: Request) -> Response:
         path, _, query = request.path.partition("?")
