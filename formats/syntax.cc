@@ -249,9 +249,7 @@ PushPattern parse_push(std::string_view text) {
 
 std::string parse_mutation(std::string_view text) {
   text = trim(text);
-  const auto fits = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-  if (text.empty() || text.size() > bound::kGraphqlNameBytes || absl::ascii_isdigit(text.front()) ||
-      !std::ranges::all_of(text, fits)) {
+  if (!is_mutation_name(text)) {
     throw Error(R"("{}" is not a mutation; write each field's whole name, like "createPullRequest")", printable(text));
   }
   return std::string(text);

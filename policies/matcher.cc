@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "policies/route.h"
+
 namespace ng {
 namespace {
 
@@ -233,6 +235,7 @@ Matches Matcher::registries(const Name& name) const {
 }
 
 bool Matcher::passes_lock(const Verdict& verdict, std::string_view method, const Link& request) const {
+  if (route_of(verdict, method, request.target).is_git()) return true;
   const auto path = RequestPath::parse(request.target);
   const auto passes = [&](const RequestPattern& pattern) {
     return pattern.matches(method, *path) && lock().is_apart(pattern, request.host, request.port);

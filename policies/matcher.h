@@ -88,7 +88,7 @@ class Matcher {
               std::span<const Name> aliases = {}) const;
 
   const LockIndex& lock() const { return base_ ? base_->lock_ : lock_; }
-  // Whether `requests` allow something on a locked host that the lock has no say in.
+  // Whether the lock has no say in a request to a locked host: `requests` allow it apart, or it is for the git keys.
   bool passes_lock(const Verdict& verdict, std::string_view method, const Link& request) const;
 
   // The `deny` entry that shuts every port of this name, if there is one: such a CNAME target is not even looked up.

@@ -28,6 +28,16 @@ void inherit_reach(Rule& heir, const Rule& from) {
   if (from.max_upload) heir.max_upload = std::min(heir.max_upload.value_or(kUnlimited), *from.max_upload);
 }
 
+void inherit_requests(Rule& heir, const Rule& from) {
+  const auto inherit = [&](auto Rule::* key) {
+    if (from.*key) add_new(heir.*key ? *(heir.*key) : (heir.*key).emplace(), *(from.*key));
+  };
+  inherit(&Rule::requests);
+  inherit(&Rule::git_fetch);
+  inherit(&Rule::git_push);
+  inherit(&Rule::graphql_mutations);
+}
+
 std::string phase_that_allows(const Matcher& matcher, const Name& name, std::optional<Port> port) {
   for (const Rule& rule : matcher.policy().rules) {
     const auto covers = [&](const Target& each) { return each.covers(name) && (!port || each.ports.contains(*port)); };
@@ -43,6 +53,34 @@ Remedy for_request(const Event& event, const Matcher& matcher, const Name& name)
           .words = fmt::format("add \"{}\" to `requests`", text_of(*pattern))};
 }
 
+// A log's entry may have been cut off, or had bytes escaped. Neither passes for a name.
+Remedy for_entry(const Event& event, const Matcher& matcher, const Name& name) {
+  const std::string& entry = event.entry;
+  const size_t colon = entry.find(':');
+  const std::string repository = entry.substr(0, colon);
+  const std::string ref = colon == std::string::npos ? "" : entry.substr(colon + 1);
+  const bool named = is_repository_name(repository) && !repository.ends_with(".git");
+  const auto pattern = pattern_for(event.method, event.path);
+  Rule more;
+  std::string_view key = "git_push";
+  if (event.reason == Reason::kFetchNotAllowed) {
+    key = "git_fetch";
+    if (named && entry == repository) more.git_fetch = {{entry}};
+  } else if (event.reason == Reason::kMutationNotAllowed) {
+    key = "graphql_mutations";
+    if (is_mutation_name(entry) && pattern) more = {.requests = {{*pattern}}, .graphql_mutations = {{entry}}};
+  } else if (named && ref.empty()) {
+    return {.words = fmt::format("to allow it, add {} to `git_push`", json_string(repository + ":refs/heads/BRANCH"))};
+  } else if (named && is_ref_name(ref)) {
+    more.git_push = {{{repository}, {ref}}};
+  }
+  if (!more.limits_requests()) return {.words = fmt::format("to allow it, add it to `{}` by hand", key)};
+  Rule rule = rule_for_requests(matcher, name, *event.port, {});
+  if (rule.requests->empty()) rule.requests.reset();
+  inherit_requests(rule, more);
+  return {.rule = std::move(rule), .words = fmt::format("add {} to `{}`", json_string(entry), key)};
+}
+
 // A new port of a known host keeps the conditions of its other ports, as far as they can hold there.
 Remedy for_port(const Event& event, const Matcher& matcher, const Name& name) {
   const Port port = *event.port;
@@ -54,15 +92,13 @@ Remedy for_port(const Event& event, const Matcher& matcher, const Name& name) {
   const Verdict verdict = matcher.judge(name, port);
   const bool is_web = Ports::web().contains(port) || event.layer == Layer::kTls || event.layer == Layer::kHttp;
   Rule rule = bare_rule(matcher, name, port);
-  std::vector<RequestPattern> patterns;
   for (const Match& match : verdict.matches) {
     if (!match.rule) continue;
     inherit_reach(rule, *match.rule);
-    if (match.rule->requests && is_web) add_new(patterns, *match.rule->requests);
+    if (is_web) inherit_requests(rule, *match.rule);
   }
-  if (!patterns.empty()) rule.requests = std::move(patterns);
   const std::string warning = verdict.limits_requests() && !is_web ? "`requests` do not bind on that port" : "";
-  if (!rule.requests && !rule.max_upload && rule.private_ranges.empty()) {
+  if (!rule.limits_requests() && !rule.max_upload && rule.private_ranges.empty()) {
     return {.target = target_of(event), .words = warning};
   }
   return {.rule = std::move(rule), .words = warning.empty() ? "open the port" : "open the port (" + warning + ")"};
@@ -76,6 +112,7 @@ Remedy remedy_for(const Event& event, const Matcher& matcher) {
   // What ends in a number would be read as an address.
   if (!name || name->text().find_first_not_of("0123456789", name->text().rfind('.') + 1) == std::string::npos)
     return {};
+  if (event.port && !event.entry.empty()) return for_entry(event, matcher, *name);
   if (event.port && !event.method.empty()) return for_request(event, matcher, *name);
   if (event.reason == Reason::kRequestNotAllowed) return {};
   if (std::string phase = phase_that_allows(matcher, *name, event.port); !phase.empty()) return {std::move(phase)};
@@ -116,7 +153,7 @@ Rule rule_for_requests(const Matcher& matcher, const Name& name, Port port, std:
     if (verdict.allowed() && old->verify > Verify::kAddress) rule.verify = verdict.verify;
     if (verdict.allowed() && target->kind == Target::Kind::kName) continue;  // it goes on counting
     inherit_reach(rule, *old);
-    if (verdict.allowed() && old->requests) add_new(requests, *old->requests);
+    if (verdict.allowed()) inherit_requests(rule, *old);
   }
   std::ranges::move(patterns, std::back_inserter(requests));
   return rule;

@@ -20,7 +20,7 @@ struct Remedy {
   std::string words;         // what the rule does, a warning about the target, or why there is neither
 };
 
-// For kNotAllowed, kWrongPort and kRequestNotAllowed. The event's text may be anything.
+// For kNotAllowed, kWrongPort, kRequestNotAllowed and an event with an `entry`. The event's text may be anything.
 Remedy remedy_for(const Event& event, const Matcher& matcher);
 
 // The event's host and port, as a target is written.

@@ -1,5 +1,6 @@
 #include "policies/request.h"
 
+#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -143,6 +144,12 @@ bool is_ref_name(std::string_view name) {
          name.starts_with("refs/") && !name.ends_with('.') && std::ranges::none_of(name, is_control) &&
          name.find_first_of(" ~^:?*[\\") == std::string_view::npos && name.find("..") == std::string_view::npos &&
          name.find("@{") == std::string_view::npos && std::ranges::none_of(segments, is_odd);
+}
+
+bool is_mutation_name(std::string_view name) {
+  const auto fits = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  return !name.empty() && name.size() <= bound::kGraphqlNameBytes && !absl::ascii_isdigit(name.front()) &&
+         std::ranges::all_of(name, fits);
 }
 
 std::string text_of(const RequestPattern& pattern) {

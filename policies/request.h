@@ -71,6 +71,7 @@ struct PushPattern {
 // Whether every server takes the text for the same repository or ref. A pattern's is tested without its stars.
 bool is_repository_name(std::string_view name);
 bool is_ref_name(std::string_view name);  // as git-check-ref-format has it, and under "refs/"
+bool is_mutation_name(std::string_view name);
 
 // As a policy would have them.
 std::string text_of(const RequestPattern& pattern);

@@ -5,6 +5,9 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "policies/route.h"
+#include "proxy/git/judge.h"
+#include "proxy/graphql/judge.h"
 
 namespace ng {
 namespace {
@@ -19,6 +22,56 @@ std::optional<Refusal> read_authority(std::string_view authority, uint16_t port,
     return Refusal{Reason::kWrongHost, fmt::format("Host: {}, sent to port {}", printable(authority), port)};
   }
   return std::nullopt;
+}
+
+// A server may go by these fields, whatever the path.
+bool claims_protocol(const Field& field, const Verdict& verdict) {
+  if (!same_field_name(field.name, "content-type") && !same_field_name(field.name, "sec-websocket-protocol"))
+    return false;
+  const auto mentions = [value = lower(field.value)](std::string_view word) { return value.find(word) != value.npos; };
+  return (mentions("graphql") && verdict.has(&Rule::graphql_mutations)) ||
+         (mentions("git-receive-pack") && (verdict.has(&Rule::git_push) || verdict.has(&Rule::git_fetch)));
+}
+
+std::optional<Refusal> check_head(const Head& request, const Verdict& verdict, const Route& route) {
+  if (route.reason != Reason::kAllowed)
+    return Refusal{.reason = route.reason, .detail = route.detail, .entry = route.entry};
+  if (request.has_body && request.length != 0 && (request.method == "GET" || request.method == "HEAD")) {
+    return Refusal{Reason::kBadRequest, "a download has no body"};
+  }
+  if (request.websocket && route.kind != Route::Kind::kPlain)
+    return Refusal{Reason::kCannotJudge, "a WebSocket is not read"};
+  for (const Field& field : request.fields) {
+    if (overrides_request(field)) return Refusal{Reason::kBadRequest, field.name + " could change its meaning"};
+    if (route.needs_body() && same_field_name(field.name, "content-encoding")) {
+      return Refusal{Reason::kCannotJudge, "a compressed body is not read"};
+    }
+    if (!route.needs_body() && claims_protocol(field, verdict)) {
+      return Refusal{Reason::kCannotJudge, "its " + field.name + " names a protocol that is not read at this path"};
+    }
+  }
+  return std::nullopt;
+}
+
+Judgement judge_body(const Head& request, const Verdict& verdict, const Route& route, BodyStart body,
+                     std::span<const Secret* const> secrets) {
+  if (route.kind == Route::Kind::kPush) return judge_push(route, body);
+  if (body.bytes.size() > bound::kJudgedBodyBytes) {
+    return {Refusal{Reason::kCannotJudge, "the body is larger than " + size_text(bound::kJudgedBodyBytes)}};
+  }
+  if (!body.whole) return {.wanted = bound::kJudgedBodyBytes + 1, .grounds = Grounds()};
+  return route.lfs ? judge_lfs_batch(route, request, body.bytes) : judge_graphql(verdict, request, body.bytes, secrets);
+}
+
+// git-lfs prints the `message` of a 403. gh prints the `errors` of a 200, which is sent only where it cannot be taken
+// for the success of a REST call.
+OwnReply json_reply(const Refusal& refusal, const Head& request, const Route& route) {
+  const std::string message =
+      json_string(fmt::format("Forbidden by namegate: {}: {}", meaning(refusal.reason), refusal.detail));
+  if (route.lfs) return {403, "application/vnd.git-lfs+json", fmt::format(R"({{"message":{}}})", message)};
+  const std::string errors = fmt::format(R"("errors":[{{"type":"FORBIDDEN","message":{}}}])", message);
+  if (route.reason == Reason::kAllowed && !request.websocket) return {200, "application/json", "{" + errors + "}"};
+  return {403, "application/json", fmt::format(R"({{"message":{},{}}})", message, errors)};
 }
 
 }  // namespace
@@ -54,19 +107,29 @@ std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& 
   return std::nullopt;
 }
 
-std::optional<Refusal> check_request(Head& request, const Verdict& verdict) {
-  if (!verdict.allowed()) return Refusal{verdict.reason};
-  if (!verdict.limits_requests()) return std::nullopt;
-  const auto path = RequestPath::parse(request.target);
-  if (!path) return Refusal{Reason::kBadPath};
-  request.target = without_lone_dots(request.target);
-  if (!verdict.allows_request(request.method, *path)) return Refusal{Reason::kRequestNotAllowed};
-  if (request.has_body && request.length != 0 && (request.method == "GET" || request.method == "HEAD")) {
-    return Refusal{Reason::kBadRequest, "a download has no body"};
+Judgement judge_request(Head& request, const Verdict& verdict, BodyStart body, std::span<const Secret* const> secrets) {
+  if (!verdict.allowed()) return {Refusal{verdict.reason}};
+  if (!verdict.limits_requests()) return {};
+  const Route route = route_of(verdict, request.method, request.target);
+  if (route.reason != Reason::kBadPath) request.target = without_lone_dots(request.target);
+  Judgement judgement{check_head(request, verdict, route)};
+  if (!judgement.refusal && route.needs_body()) judgement = judge_body(request, verdict, route, body, secrets);
+  if (judgement.refusal && (route.lfs || route.kind == Route::Kind::kGraphql)) {
+    judgement.refusal->reply = json_reply(*judgement.refusal, request, route);
   }
-  const auto found = std::ranges::find_if(request.fields, overrides_request);
-  if (found != request.fields.end()) return Refusal{Reason::kBadRequest, found->name + " could change its meaning"};
-  return std::nullopt;
+  return judgement;
+}
+
+bool still_passes(const Head& request, const Verdict& verdict, const std::optional<Grounds>& grounds) {
+  if (!verdict.allowed() || !verdict.limits_requests()) return verdict.allowed();
+  const Route route = route_of(verdict, request.method, request.target);
+  if (check_head(request, verdict, route)) return false;
+  if (!route.needs_body()) return true;
+  const auto is_covered = [&](const GitPattern& used) {
+    return std::ranges::any_of(route.refs, [&](const GitPattern* each) { return each->covers(used); });
+  };
+  return grounds && (route.may_fetch || !grounds->fetch) && std::ranges::all_of(grounds->refs, is_covered) &&
+         std::ranges::all_of(grounds->mutations, [&](const auto& field) { return verdict.lists_mutation(field); });
 }
 
 Message answer_for(const Refusal& refusal, const Name& host, bool with_body) {
@@ -78,13 +141,14 @@ Message answer_for(const Refusal& refusal, const Name& host, bool with_body) {
   const std::string phrase =
       fmt::format("{}: {}", origins_fault ? "Bad Gateway at namegate" : "Forbidden by namegate",
                   names_package ? refusal.detail + " is not in the lock file" : meaning(refusal.reason));
-  const std::string body = fmt::format("{}\nreason: {}\n{}{}", phrase, text_of(refusal.reason),
+  const std::string text = fmt::format("{}\nreason: {}\n{}{}", phrase, text_of(refusal.reason),
                                        host.empty() ? "" : "host: " + host.text() + "\n",
                                        refusal.detail.empty() ? "" : "detail: " + refusal.detail + "\n");
+  const auto [status, type, body, _] = refusal.reply.value_or(OwnReply{origins_fault ? 502 : 403, "text/plain", text});
   Message answer{.body = Buffer(with_body ? body : ""), .ended = true};
-  answer.heads.push_back({.status = origins_fault ? 502 : 403,
+  answer.heads.push_back({.status = status,
                           .phrase = phrase,
-                          .fields = {{"Content-Type", "text/plain"},
+                          .fields = {{"Content-Type", type},
                                      {"X-Content-Type-Options", "nosniff"},
                                      {"Cache-Control", "no-store"},
                                      {"Namegate-Reason", std::string(text_of(refusal.reason))}},

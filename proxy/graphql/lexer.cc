@@ -1,0 +1,82 @@
+#include "proxy/graphql/lexer.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+namespace ng {
+namespace {
+
+constexpr std::string_view kBlockQuote = R"(""")";
+
+bool in_name(char c) { return absl::ascii_isalnum(c) || c == '_'; }
+bool in_number(char c) { return absl::ascii_isdigit(c) || std::string_view("+-.eE").find(c) != std::string_view::npos; }
+
+// Whether some lexer would end a line within the text. They agree only on LF and CRLF.
+bool may_break_line(std::string_view text) {
+  const auto holds = [&](std::string_view mark) { return text.find(mark) != std::string_view::npos; };
+  return std::ranges::any_of(text, [](char c) { return absl::ascii_iscntrl(c) && c != '\t'; }) || holds("\u0085") ||
+         holds("\u2028") || holds("\u2029");
+}
+
+}  // namespace
+
+bool GraphqlLexer::at_name() const { return !token_.empty() && in_name(token_[0]) && !absl::ascii_isdigit(token_[0]); }
+
+void GraphqlLexer::fail(std::string_view flaw) {
+  if (flaw_.empty()) flaw_ = flaw;
+  rest_ = token_ = {};
+}
+
+void GraphqlLexer::skip_ignored() {
+  while (true) {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n,"), rest_.size()));
+    if (!rest_.starts_with('#')) return;
+    std::string_view comment = rest_.substr(0, rest_.find('\n'));
+    rest_.remove_prefix(comment.size());
+    if (comment.ends_with('\r')) comment.remove_suffix(1);
+    if (may_break_line(comment)) fail("a comment holds a control character or an unusual line break");
+  }
+}
+
+// 0 if it has no certain end.
+size_t GraphqlLexer::string_size() {
+  if (rest_.starts_with(kBlockQuote)) {
+    const size_t end = rest_.find(kBlockQuote, kBlockQuote.size());
+    if (end == std::string_view::npos) return 0;
+    const size_t size = end + kBlockQuote.size();
+    if (rest_[end - 1] != '\\' && !rest_.substr(size).starts_with('"')) return size;
+    fail("a block string has a backslash or a quote beside three quotes; pass the text as a variable");
+    return 0;
+  }
+  for (size_t at = 1; at < rest_.size() && rest_[at] != '\n' && rest_[at] != '\r'; ++at) {
+    if (rest_[at] == '"') return at + 1;
+    if (rest_[at] != '\\') continue;
+    ++at;
+    if (rest_.substr(at, 1).find_first_of("\"\\/bfnrtu") != 0) return 0;
+  }
+  return 0;
+}
+
+void GraphqlLexer::advance() {
+  skip_ignored();
+  token_ = rest_;
+  if (rest_.empty()) return;
+  const auto run_of = [&](auto fits) -> size_t { return std::ranges::find_if_not(rest_, fits) - rest_.begin(); };
+  const char first = rest_.front();
+  size_t size = 0;
+  if (first == '"') {
+    size = string_size();
+  } else if (first == '-' || absl::ascii_isdigit(first)) {
+    size = run_of(in_number);
+  } else if (rest_.starts_with("...")) {
+    size = 3;
+  } else {
+    size = std::string_view("!$&():=@[]{|}").find(first) != std::string_view::npos ? 1 : run_of(in_name);
+  }
+  if (size == 0) return fail("the query has a stray character, or a string that does not end");
+  token_ = rest_.substr(0, size);
+  rest_.remove_prefix(size);
+}
+
+}  // namespace ng
