@@ -156,7 +156,7 @@ inline constexpr uint64_t kPkcs12Iterations = 10'000'000;     // in a store that
 inline constexpr size_t kGitNameBytes = 1024;        // of a repository or a ref
 inline constexpr size_t kJudgedBodyBytes = 1 << 20;  // of a push's list of refs, or of an LFS or GraphQL request
 inline constexpr size_t kRefComparisons = 1 << 18;   // in one push: its refs times the repository's patterns
-inline constexpr size_t kGraphqlDepth = 128;         // of brackets, in the JSON and in the document
+inline constexpr size_t kGraphqlDepth = 128;         // of brackets
 inline constexpr size_t kGraphqlNameBytes = 128;     // of a mutation in a policy
 
 // Secrets

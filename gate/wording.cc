@@ -135,6 +135,7 @@ std::string log_line(const Event& event, std::string_view sandbox, uint64_t coun
   text("method", event.method);
   text("path", event.path);
   text("secret", event.secret);
+  text("entry", event.entry);
   text("package", event.package);
   if (const auto& download = event.download) {
     text("content", download->metadata ? "metadata" : "file");
@@ -163,13 +164,14 @@ std::string subject_of(const Event& event) {
   if (event.reason == Reason::kQueryLimit || event.reason == Reason::kPinLimit) return "further lookups";
   if (event.reason == Reason::kConnectionLimit) return "further connections";
   if (event.method.empty()) return target_of(event);
-  return fmt::format("{} {}{}", event.method, target_of(event), event.path);
+  return fmt::format("{} {}{}{}", event.method, target_of(event), event.path,
+                     event.entry.empty() ? "" : " for " + event.entry);
 }
 
 Fix fix_for(const Event& event, const Matcher& matcher, std::span<const Pin> pins) {
   using enum Reason;
   if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed ||
-      (event.reason == kNotInLock && event.package.empty())) {
+      !event.entry.empty() || (event.reason == kNotInLock && event.package.empty())) {
     return fix_from(remedy_for(event, matcher));
   }
   if (event.reason == kNotInLock) return {lock_fix(event, matcher)};
@@ -185,7 +187,7 @@ std::string notice_text(const Event& event, const Fix& fix, bool colour) {
                             : fmt::format("namegate: {} {}", verb, subject_of(event));
   if (event.address && !event.name.empty()) line += " at " + event.address->text();
   line += fmt::format(" ({}): {}", text_of(event.layer), meaning(event.reason));
-  if (!event.detail.empty()) line += ": " + event.detail;
+  if (!event.detail.empty() && event.detail != event.entry) line += ": " + event.detail;
   if (!event.program.empty()) {
     // A program chooses its name, which must not read as part of the sentence.
     const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.' || c == '+'; };

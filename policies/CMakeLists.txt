@@ -7,5 +7,6 @@ namegate_library(policies
     package.cc
     remedy.cc
     request.cc
+    route.cc
     target.cc
   LINKS common Boost::url)

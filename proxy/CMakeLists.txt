@@ -4,6 +4,11 @@ namegate_find(zlib zlib)
 namegate_library(proxy
   SOURCES
     exchange.cc
+    git/commands.cc
+    git/judge.cc
+    graphql/document.cc
+    graphql/judge.cc
+    graphql/lexer.cc
     http/http1.cc
     http/http2.cc
     http/message.cc
@@ -38,4 +43,5 @@ namegate_library(proxy
     transport.cc
   HEAVY
     http/reader.cc
+    json_body.cc
   LINKS policies Boost::headers Boost::url PkgConfig::openssl PkgConfig::nghttp2 PkgConfig::zlib)

@@ -23,7 +23,9 @@ bool Exchange::advance() {
     client_->in.body.clear();
     client_->room = Stream().room;
     client_->backed_up = false;
-    return had_body;
+    if (!late_answer_ || (!client_->in.ended && client_->fault == Fault::kNone)) return had_body;
+    client_->out = *std::exchange(late_answer_, std::nullopt);
+    return true;
   }
   if (client_->fault == Fault::kMalformed && stage_ != Stage::kAdmitting) {
     // curl, once it has been refused, ends an upload short of its length.
@@ -32,7 +34,7 @@ bool Exchange::advance() {
     return true;
   }
   if (client_->closed && !outlives_client()) return false;
-  if (client_->fault == Fault::kCut && stage_ == Stage::kReadingBody) {
+  if (client_->fault == Fault::kCut && (stage_ == Stage::kJudging || stage_ == Stage::kReadingBody)) {
     cut(Fault::kCut);
     return true;
   }
@@ -66,7 +68,8 @@ bool Exchange::take_request() {
   const Stage before = stage_;
   if (stage_ == Stage::kNew && !client_->in.heads.empty()) admit();
   if (stage_ == Stage::kAdmitted) judge();
-  return (stage_ == Stage::kReadingBody && read_body()) || stage_ != before;
+  const bool moved = stage_ == Stage::kJudging && apply_rules();
+  return (stage_ == Stage::kReadingBody && read_body()) || moved || stage_ != before;
 }
 
 // A name of one label can be admitted as short for another, whose secrets then count.
@@ -101,14 +104,15 @@ void Exchange::admit() {
 
 // A request can wait without limit for its body or its turn, with real values in its head.
 bool Exchange::revise() {
-  if (!origin_ && stage_ != Stage::kReadingBody) return true;
-  Head& request = origin_ ? origin_->out.heads.front() : request_;
+  if (!origin_ && stage_ != Stage::kJudging && stage_ != Stage::kReadingBody) return true;
+  const Head& request = origin_ ? origin_->out.heads.front() : request_;
   if (stage_ == Stage::kOver && !request.websocket) return true;
   const Flow& flow = context_.flow;
   const Link link{context_.tls, host_, {flow.destination().port}, request.target};
   const bool locked_out =
       !fetch_ && flow.verdict().locked && !flow.matcher().passes_lock(flow.verdict(), method_, link);
-  if (!locked_out && !check_request(request, flow.verdict()) && !secrets_->is_outdated()) return true;
+  if (!locked_out && still_passes(request, flow.verdict(), grounds_) && !(secrets_ && secrets_->is_outdated()))
+    return true;
   refuse({Reason::kRevoked});
   context_.wake();
   return !request.websocket;
@@ -139,13 +143,40 @@ std::optional<Refusal> Exchange::apply_lock() {
 
 void Exchange::judge() {
   if (const auto refusal = apply_lock()) return refuse(*refusal);
-  if (const auto refusal = check_request(request_, context_.flow.verdict())) return refuse(*refusal);
+  stage_ = Stage::kJudging;
+}
+
+// The rules see the request as the sandbox wrote it, with no real value in it.
+bool Exchange::apply_rules() {
+  Message& in = client_->in;
+  const bool moved = !in.body.empty();
+  held_.take(in.body);
+  if (held_.size() < wanted_ && !in.ended) return moved;
+  const Flow& flow = context_.flow;
+  Judgement judgement = judge_request(request_, flow.verdict(), {held_.view(), in.ended},
+                                      flow.matcher().secrets_for(host_, {flow.destination().port}));
+  wanted_ = judgement.wanted;
+  grounds_ = std::move(judgement.grounds);
+  if (wanted_ > 0) {
+    invite_body();
+    return true;
+  }
+  in.body.take(held_);
+  judgement.refusal ? refuse(*judgement.refusal) : apply_secrets();
+  return true;
+}
+
+void Exchange::apply_secrets() {
   secrets_.emplace(context_.flow, context_.tls, context_.secrets, host_,
                    [this](std::string detail) { record(Reason::kNote, std::move(detail)); });
   secrets_->head(request_);
   filter_ = secrets_->response_filter(request_, context_.wake);
   if (!secrets_->wants_body()) return forward();
   stage_ = Stage::kReadingBody;
+  invite_body();
+}
+
+void Exchange::invite_body() {
   if (find_field(request_.fields, "expect")) client_->out.heads.push_back({.status = 100, .phrase = "Continue"});
   remove_field(request_.fields, "expect");
 }
@@ -370,7 +401,9 @@ void Exchange::refuse(const Refusal& refusal) {
 void Exchange::answer(const Refusal& refusal) {
   if (stage_ == Stage::kOver || stage_ == Stage::kAdmitting) return;  // admit() will still call back
   cut(stage_ == Stage::kAnswered ? Fault::kNeedless : responding_ ? Fault::kCut : Fault::kNone);
-  if (!responding_) client_->out = answer_for(refusal, host_, method_ != "HEAD");
+  if (responding_) return;
+  Message message = answer_for(refusal, host_, method_ != "HEAD");
+  (refusal.reply && refusal.reply->after_upload ? late_answer_.emplace() : client_->out) = std::move(message);
 }
 
 Event Exchange::event(const Refusal& refusal) const {
@@ -381,6 +414,7 @@ Event Exchange::event(const Refusal& refusal) const {
           .method = printable(method_, 32),
           .path = printable(path_, bound::kShownPathBytes),
           .quiet = refusal.quiet,
+          .entry = refusal.entry,
           .package = fetch_ ? fetch_->package() : refusal.package};
 }
 
@@ -394,6 +428,7 @@ bool Exchange::sending() const {
 
 size_t Exchange::shrink() {
   size_t used = (secrets_ ? secrets_->memory_used() : 0) + filter_.memory_used() + (fetch_ ? fetch_->shrink() : 0);
+  used += held_.shrink() + (late_answer_ ? late_answer_->body.size() : 0);
   for (Stream* stream : {client_.get(), origin_.get()}) {
     if (stream) used += stream->head_bytes + stream->in.body.shrink() + stream->out.body.shrink();
   }

@@ -51,13 +51,16 @@ class Exchange {
   ResponseFilter& filter() { return filter_; }
 
  private:
-  enum class Stage : uint8_t { kNew, kAdmitting, kAdmitted, kReadingBody, kReady, kOpen, kAnswered, kOver };
+  enum class Stage : uint8_t { kNew, kAdmitting, kAdmitted, kJudging, kReadingBody, kReady, kOpen, kAnswered, kOver };
 
   bool take_request();
   bool take_full_name();
   void admit();
   void judge();
   std::optional<Refusal> apply_lock();
+  bool apply_rules();
+  void apply_secrets();
+  void invite_body();
   bool read_body();
   void forward();
   void ask_again();
@@ -84,6 +87,10 @@ class Exchange {
   Name host_;
   std::string method_;
   std::string path_;
+  Buffer held_;  // the start of the body, while the rules want more of it
+  size_t wanted_ = 0;
+  std::optional<Grounds> grounds_;
+  std::optional<Message> late_answer_;     // a refusal that waits for the end of the request
   std::optional<RequestSecrets> secrets_;  // once it is judged
   std::unique_ptr<LockedFetch> fetch_;     // if the lock lists it
   std::unique_ptr<Refresh> refresh_;       // if it is for a login's token URL

@@ -25,6 +25,8 @@ namegate_sources(unit_tests
     proxy/compressed_test.cc
     proxy/flood_test.cc
     proxy/form_test.cc
+    proxy/git_test.cc
+    proxy/graphql_test.cc
     proxy/http2_test.cc
     proxy/issuance_test.cc
     proxy/scrubber_test.cc

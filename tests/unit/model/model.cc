@@ -49,7 +49,8 @@ Model::Allowance Model::allowance(const Name& name, const std::optional<Address>
   }
   for (const Rule* rule : found.rules) {
     // A lock binds as `requests` do, even where a rule asks for no name.
-    const bool has_requests = rule->requests || found.registry;
+    const bool has_requests =
+        rule->requests || rule->git_fetch || rule->git_push || rule->graphql_mutations || found.registry;
     const bool usual = !rule->verify || (found.registry && rule->verify == Verify::kAddress);
     found.verify = std::max(found.verify, usual ? usual_verify(has_requests, name, port) : *rule->verify);
     found.has_requests |= has_requests;

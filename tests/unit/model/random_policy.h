@@ -76,6 +76,8 @@ class RandomPolicy {
     std::string text = fmt::format("[[rule]]\nallow = ['{}'", target());
     text += pick_(4) == 3 ? fmt::format(", '{}']\n", target()) : "]\n";
     if (pick_(3) == 2) text += fmt::format("requests = ['{}']\n", kRequests[pick_(4) / 3]);
+    if (pick_(10) == 9)
+      text += one_of({"git_fetch = ['a']\n", "git_push = ['a:refs/heads/b']\n", "graphql_mutations = []\n"});
     if (pick_(5) == 4) text += fmt::format("max_upload = {}\n", kMaxUpload);
     if (pick_(5) == 4) text += fmt::format("verify = '{}'\n", one_of({"address", "address", "sni", "host"}));
     if (pick_(4) == 3) text += "private = ['198.18.0.0/24']\n";

@@ -73,8 +73,9 @@ TEST(Http2Request, CannotSmuggleAnotherIntoHttp1) {
 TEST(Http2Request, MayEndADownloadWithAnEmptyDataFrame) {
   const Matcher matcher(read_policy({.text = R"(rule = [{allow = ["a.test"], requests = ["GET /"]}])"}));
   const Verdict verdict = matcher.judge(*Name::parse("a.test"), {443});
-  EXPECT_FALSE(check_request(received(post({{"content-length", "0"}}, "/", "GET"))->in.heads.at(0), verdict));
-  EXPECT_TRUE(check_request(received(post({}, "/", "GET"), "x")->in.heads.at(0), verdict));
+  EXPECT_FALSE(
+      judge_request(received(post({{"content-length", "0"}}, "/", "GET"))->in.heads.at(0), verdict, {}).refusal);
+  EXPECT_TRUE(judge_request(received(post({}, "/", "GET"), "x")->in.heads.at(0), verdict, {}).refusal);
 }
 
 TEST(Http2Request, ThatEndsAfterItsResponseIsFollowedByAFrame) {
