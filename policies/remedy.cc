@@ -65,14 +65,14 @@ Remedy for_entry(const Event& event, const Matcher& matcher, const Name& name) {
   std::string_view key = "git_push";
   if (event.reason == Reason::kFetchNotAllowed) {
     key = "git_fetch";
-    if (named && entry == repository) more.git_fetch = {{entry}};
+    if (named && entry == repository) more.git_fetch = {GitPattern{entry}};
   } else if (event.reason == Reason::kMutationNotAllowed) {
     key = "graphql_mutations";
     if (is_mutation_name(entry) && pattern) more = {.requests = {{*pattern}}, .graphql_mutations = {{entry}}};
   } else if (named && ref.empty()) {
     return {.words = fmt::format("to allow it, add {} to `git_push`", json_string(repository + ":refs/heads/BRANCH"))};
   } else if (named && is_ref_name(ref)) {
-    more.git_push = {{{repository}, {ref}}};
+    more.git_push = {PushPattern{{repository}, {ref}}};
   }
   if (!more.limits_requests()) return {.words = fmt::format("to allow it, add it to `{}` by hand", key)};
   Rule rule = rule_for_requests(matcher, name, *event.port, {});

@@ -63,15 +63,20 @@ Judgement judge_body(const Head& request, const Verdict& verdict, const Route& r
   return route.lfs ? judge_lfs_batch(route, request, body.bytes) : judge_graphql(verdict, request, body.bytes, secrets);
 }
 
-// git-lfs prints the `message` of a 403. gh prints the `errors` of a 200, which is sent only where it cannot be taken
-// for the success of a REST call.
-OwnReply json_reply(const Refusal& refusal, const Head& request, const Route& route) {
-  const std::string message =
-      json_string(fmt::format("Forbidden by namegate: {}: {}", meaning(refusal.reason), refusal.detail));
-  if (route.lfs) return {403, "application/vnd.git-lfs+json", fmt::format(R"({{"message":{}}})", message)};
-  const std::string errors = fmt::format(R"("errors":[{{"type":"FORBIDDEN","message":{}}}])", message);
-  if (route.reason == Reason::kAllowed && !request.websocket) return {200, "application/json", "{" + errors + "}"};
-  return {403, "application/json", fmt::format(R"({{"message":{},{}}})", message, errors)};
+// git-lfs and GitHub's clients print the `message` of a 403, and nothing of plain text. For GraphQL gh prints the
+// `errors` of a 200, which is sent only where it cannot be taken for the success of a REST call.
+std::optional<OwnReply> json_reply(const Refusal& refusal, const Head& request, const Route& route) {
+  const std::string message = json_string(fmt::format("Forbidden by namegate: {}{}{}", meaning(refusal.reason),
+                                                      refusal.detail.empty() ? "" : ": ", refusal.detail));
+  if (route.kind == Route::Kind::kGraphql && route.reason == Reason::kAllowed && !request.websocket) {
+    return OwnReply{200, "application/json",
+                    fmt::format(R"({{"errors":[{{"type":"FORBIDDEN","message":{}}}]}})", message)};
+  }
+  const std::string* accept = find_field(request.fields, "accept");
+  const bool for_github = accept && accept->starts_with("application/vnd.github");
+  if (!route.lfs && route.kind != Route::Kind::kGraphql && !for_github) return std::nullopt;
+  return OwnReply{403, route.lfs ? "application/vnd.git-lfs+json" : "application/json",
+                  fmt::format(R"({{"message":{}}})", message)};
 }
 
 }  // namespace
@@ -114,7 +119,7 @@ Judgement judge_request(Head& request, const Verdict& verdict, BodyStart body, s
   if (route.reason != Reason::kBadPath) request.target = without_lone_dots(request.target);
   Judgement judgement{check_head(request, verdict, route)};
   if (!judgement.refusal && route.needs_body()) judgement = judge_body(request, verdict, route, body, secrets);
-  if (judgement.refusal && (route.lfs || route.kind == Route::Kind::kGraphql)) {
+  if (judgement.refusal && !judgement.refusal->reply) {
     judgement.refusal->reply = json_reply(*judgement.refusal, request, route);
   }
   return judgement;
