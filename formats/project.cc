@@ -277,7 +277,7 @@ std::string Survey::policy() const {
     text += fmt::format("\n[[rule]]\n{}allow = [{}]\n{}", toml_comment(target.comment), toml_string(target.value),
                         toml_list("requests", items));
   }
-  return text +
+  return text + git_rules +
          "\n# A name that resolves to a private address, as a company's mirror may, needs that said:\n"
          "# [[rule]]\n# allow = [\"mirror.corp.example\"]\n# private = [\"10.20.0.0/16\"]\n";
 }

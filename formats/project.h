@@ -26,6 +26,13 @@ struct Survey {
   std::vector<std::string> from_repository;  // "HOST (FILE)": whoever wrote the project chose these
   std::vector<std::string> notes;            // what was left out, and why
 
+  // For a coding agent
+  std::string git_rules;  // as TOML, with the secret
+  std::vector<Item> git_entries;
+  std::string pushed;         // the repository; empty if there is none
+  std::string token;          // the secret's name
+  std::string token_command;  // that prints the user's own, if one is known
+
   std::string policy() const;
 };
 
