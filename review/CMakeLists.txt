@@ -1,6 +1,7 @@
 namegate_find(psl ARCHIVE libpsl)
 namegate_library(review
   SOURCES
+    around_push.cc
     diff.cc
     explain.cc
     known_hosts.cc
@@ -8,6 +9,7 @@ namegate_library(review
     lint.cc
     preset_risks.cc
     regions.cc
+    request_kinds.cc
     sbom.cc
     summary.cc
     ways_out.cc

@@ -10,6 +10,7 @@
 #include "formats/syntax.h"
 #include "policies/remedy.h"
 #include "review/regions.h"
+#include "review/request_kinds.h"
 
 namespace ng {
 namespace {
@@ -37,6 +38,25 @@ std::vector<Prefix> private_ranges_of(const Verdict& verdict) {
 Policy without_denied_addresses(Policy policy) {
   std::erase_if(policy.deny, [](const Target& target) { return target.kind == Target::Kind::kAddresses; });
   return policy;
+}
+
+template <typename Entry>
+bool is_covered(const Verdict& verdict, std::optional<std::vector<Entry>> Rule::* key, const Entry& entry) {
+  const auto covers = [&](const Entry& each) { return each.covers(entry); };
+  return std::ranges::any_of(verdict.matches, [&](const Match& match) {
+    return match.rule->*key && std::ranges::any_of(*(match.rule->*key), covers);
+  });
+}
+
+// Whether `requests` have this one for all of the repositories, with or without ".git".
+bool lists_below(const Verdict& verdict, const char* method, const GitPattern& repository, std::string_view rest) {
+  return std::ranges::any_of(std::array{"", ".git"}, [&](std::string_view ending) {
+    if (!ending.empty() && repository.text.ends_with("**")) return false;
+    const std::string path = fmt::format("{}{}/{}", repository.text, ending, rest);
+    const std::vector<std::string_view> segments = split(path, '/');
+    const RequestPattern wanted(method, {segments.begin(), segments.end()});
+    return std::ranges::any_of(patterns_of(verdict), [&](const RequestPattern* each) { return each->covers(wanted); });
+  });
 }
 
 class PhaseComparison {
@@ -93,7 +113,7 @@ class PhaseComparison {
     const Verdict now = new_.judge(name, port);
     if (!now.allowed()) return;
     const Verdict was = old_.judge(name, port);
-    if (!was.allowed() && patterns_of(now).empty()) add("connections", after_, now.matches[0]);
+    if (!was.allowed() && !is_limited(now)) add("connections", after_, now.matches[0]);
     compare_requests(was, now);
     const std::vector<Prefix> were_private = was.allowed() ? private_ranges_of(was) : std::vector<Prefix>();
     for (const Match& match : now.matches) {
@@ -127,10 +147,12 @@ class PhaseComparison {
 
   void compare_requests(const Verdict& was, const Verdict& now) {
     const auto old_patterns = was.allowed() ? patterns_of(was) : std::vector<const RequestPattern*>();
-    if (was.allowed() && old_patterns.empty()) return;
-    if (was.allowed() && patterns_of(now).empty()) add("any request, uninspected", after_, now.matches[0]);
+    if (was.allowed() && !is_limited(was)) return;
+    if (was.allowed() && !is_limited(now)) add("any request, uninspected", after_, now.matches[0]);
     for (const Match& match : now.matches) {
+      compare_entries(was.allowed() ? was : Verdict(), match);
       if (!match.rule->requests) continue;
+      if (was.allowed()) compare_keys(was, now, match);
       std::vector<std::string> added;
       for (const RequestPattern& pattern : *match.rule->requests) {
         const auto covers = [&](const RequestPattern* old) { return old->covers(pattern); };
@@ -138,6 +160,46 @@ class PhaseComparison {
       }
       if (!added.empty()) add("requests " + join(added), after_, match);
     }
+  }
+
+  // Where a key is gone, `requests` that were there all along let more through.
+  void compare_keys(const Verdict& was, const Verdict& now, const Match& match) {
+    for (const auto& [kind, what] : {std::pair(RequestKind::kFetch, "any fetch"),
+                                     {RequestKind::kPush, "a push to any ref"},
+                                     {RequestKind::kGraphql, "any GraphQL mutation"}}) {
+      if (!is_keyed(was, kind) || is_keyed(now, kind)) continue;
+      std::vector<std::string> freed;
+      for (const RequestPattern& pattern : *match.rule->requests) {
+        if (may_match(pattern, kind)) freed.push_back(text_of(pattern));
+      }
+      if (!freed.empty()) add(fmt::format("{}, by {}", what, join(freed)), after_, match);
+    }
+  }
+
+  // `was` has no matches unless it allows.
+  void compare_entries(const Verdict& was, const Match& match) {
+    std::map<std::string, std::vector<std::string>> added;
+    // What `requests` allowed of git lacks LFS, as a rule.
+    const auto add_git = [&](RequestKind kind, const GitPattern& repository, const std::string& entry) {
+      const bool fetch = kind == RequestKind::kFetch;
+      if (is_keyed(was, kind) || !lists_below(was, "POST", repository, fetch ? "git-upload-pack" : "git-receive-pack") ||
+          !lists_below(was, "GET", repository, "info/refs")) {
+        added[fetch ? "fetches from" : "pushes to"].push_back(entry);
+      } else if (!lists_below(was, "*", repository, "info/lfs/**")) {
+        added[fetch ? "LFS downloads from" : "LFS uploads to"].push_back(repository.text);
+      }
+    };
+    for (const GitPattern& each : match.rule->git_fetch.value_or(std::vector<GitPattern>())) {
+      if (!is_covered(was, &Rule::git_fetch, each)) add_git(RequestKind::kFetch, each, text_of(each));
+    }
+    for (const PushPattern& each : match.rule->git_push.value_or(std::vector<PushPattern>())) {
+      if (!is_covered(was, &Rule::git_push, each)) add_git(RequestKind::kPush, each.repository, text_of(each));
+    }
+    for (const std::string& each : entry_texts(match.rule->graphql_mutations)) {
+      if (!was.lists_mutation(each) && !passes_unjudged(was, RequestKind::kGraphql))
+        added["the mutations"].push_back(each);
+    }
+    for (const auto& [what, entries] : added) add(what + " " + join(entries), after_, match);
   }
 
   // A budget is shared by all that its rule allows. It is kept only if one budget, no larger, still binds all that.

@@ -18,7 +18,7 @@ struct Gain {
 };
 
 // What `after` permits and `before` does not. It may list too much, and never too little: if it is empty, nothing
-// that `before` refuses passes under `after`, in any phase.
+// that `before` refuses passes under `after`, in any phase, but for other spellings of git's and GraphQL's requests.
 std::vector<Gain> gains(const Policy& before, const Policy& after);
 // What `quiet` covers in `after` and not in `before`. That permits nothing.
 std::vector<Gain> silences(const Policy& before, const Policy& after);

@@ -32,15 +32,15 @@ Explanation explain_port(const Matcher& matcher, const Host& host, const Inquiry
   Verdict& verdict = answer.verdict;
   if (!inquiry.method.empty() && verdict.limits_requests()) {
     const auto path = RequestPath::parse(inquiry.path);
-    if (!path) verdict.reason = Reason::kBadPath;
-    if (path && !verdict.allows_request(inquiry.method, *path)) verdict.reason = Reason::kRequestNotAllowed;
+    answer.route = route_of(verdict, inquiry.method, inquiry.path);
+    verdict.reason = answer.route.reason;
     const Link link{admission.layer == Layer::kTls, target.name, port, inquiry.path.substr(0, inquiry.path.find('?'))};
     if (verdict.locked && path && !matcher.passes_lock(verdict, inquiry.method, link)) {
       const auto entry = inquiry.method == "GET" || inquiry.method == "HEAD" ? matcher.lock().find(link) : std::nullopt;
       if (!entry || entry->kind == LockEntry::Kind::kQuiet) verdict.reason = Reason::kNotInLock;
     }
     for (const RequestPattern* pattern : patterns_of(verdict)) {
-      if (path && !answer.pattern && pattern->matches(inquiry.method, *path)) answer.pattern = pattern;
+      if (path && !answer.pattern && !answer.route.is_git() && pattern->matches(inquiry.method, *path)) answer.pattern = pattern;
     }
   }
   if (verdict.allowed() && admission.layer == Layer::kTls) answer.secrets = matcher.secrets_for(target.name, port);

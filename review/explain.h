@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "policies/admission.h"
+#include "policies/route.h"
 
 namespace ng {
 
@@ -32,6 +33,7 @@ struct Explanation {
   Ports ports;
   Verdict verdict;
   const RequestPattern* pattern = nullptr;  // that lets the request through
+  Route route;                              // of the request, if requests are limited
   std::vector<const Secret*> secrets;
 };
 

@@ -30,7 +30,7 @@ bool is_limited_elsewhere(const Matcher& matcher, const Name& name, Port port) {
 std::vector<Item> shut_web_ports(const Matcher& matcher) {
   std::vector<Item> found;
   for (const Rule& rule : matcher.policy().rules) {
-    if (!rule.requests || !matcher.in_force(rule)) continue;
+    if (!rule.limits_requests() || !matcher.in_force(rule)) continue;
     for (const Target& target : rule.targets) {
       const auto name = target.kind == Target::Kind::kWildcard ? Name::parse("a." + target.name.text()) : target.name;
       for (const Port port : {Port{80}, Port{443}}) {
@@ -94,6 +94,7 @@ void Learner::add(const LogRecord& record) {
     return miss(record, record.reason + ": " + package->text());
   const bool is_name =
       name && record.name.find_first_not_of("0123456789.", record.name.rfind('.') + 1) != std::string::npos;
+  if (is_name && !is_lookup && !record.entry.empty()) return add_entry(record);
   if (is_name && !is_lookup && add_request(*name, record)) return;
   if (!record.allowed && record.reason != "dial_failed") return miss(record, record.reason);
   if (!is_name) return;
@@ -129,6 +130,15 @@ bool Learner::add_request(const Name& name, const LogRecord& record) {
     ++request_count_;
   }
   return true;
+}
+
+// For git_fetch, git_push or graphql_mutations.
+void Learner::add_entry(const LogRecord& record) {
+  const auto event = record.event();
+  Remedy remedy = event ? remedy_for(*event, matcher_) : Remedy();
+  if (!remedy.rule) return miss(record, remedy.words.empty() ? record.reason : remedy.words);
+  if (entries_.size() >= bound::kRequestPatterns / 2) return miss(record, "too many entries; write one with *");
+  entries_.try_emplace(toml_of(*remedy.rule), *remedy.rule);
 }
 
 void Learner::miss(const LogRecord& record, std::string_view why) {
@@ -191,6 +201,10 @@ Learner::Lesson Learner::lesson() const {
     }
     lesson.rules.push_back(rule_for_requests(matcher_, to.first, to.second, {patterns.begin(), patterns.end()}));
     text += (text.ends_with('\n') ? "\n" : "\n\n") + toml_of(lesson.rules.back());
+  }
+  for (const auto& [toml, rule] : entries_) {
+    lesson.rules.push_back(rule);
+    text += (text.ends_with('\n') ? "\n" : "\n\n") + toml;
   }
   const bool crlf = known_.text.find("\r\n") != std::string::npos;
   for (const char c : text) lesson.text += c == '\n' && crlf ? "\r\n" : std::string(1, c);

@@ -40,6 +40,7 @@ class Learner {
   };
 
   bool add_request(const Name& name, const LogRecord& record);
+  void add_entry(const LogRecord& record);
   void miss(const LogRecord& record, std::string_view why);
   bool fits(const Matcher& preset, const std::string& name) const;
 
@@ -48,6 +49,7 @@ class Learner {
   std::map<std::string, Matcher> presets_;
   std::map<Name, Seen> seen_;
   std::map<std::pair<Name, Port>, std::set<RequestPattern>> requests_;
+  std::map<std::string, Rule> entries_;  // by their TOML
   size_t request_count_ = 0;
   std::set<std::string> missed_;
 };

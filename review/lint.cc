@@ -5,8 +5,10 @@
 
 #include "common/error.h"
 #include "formats/syntax.h"
+#include "review/around_push.h"
 #include "review/known_hosts.h"
 #include "review/regions.h"
+#include "review/request_kinds.h"
 
 namespace ng {
 namespace {
@@ -21,9 +23,11 @@ bool is_wide(const Prefix& range) {
 }
 
 bool same_conditions(const Rule& a, const Rule& b) {
-  return std::tie(a.private_ranges, a.records, a.verify, a.requests) ==
-             std::tie(b.private_ranges, b.records, b.verify, b.requests) &&
-         (&a == &b || (!a.max_upload && !b.max_upload));
+  const auto conditions = [](const Rule& rule) {
+    return std::tie(rule.private_ranges, rule.records, rule.verify, rule.requests, rule.git_fetch, rule.git_push,
+                    rule.graphql_mutations);
+  };
+  return conditions(a) == conditions(b) && (&a == &b || (!a.max_upload && !b.max_upload));
 }
 
 bool lifts_limit(const RequestPattern& pattern) {
@@ -32,8 +36,14 @@ bool lifts_limit(const RequestPattern& pattern) {
 }
 
 bool narrows_requests(const Verdict& verdict) {
-  const auto patterns = patterns_of(verdict);
-  return !patterns.empty() && std::ranges::none_of(patterns, [](const auto* each) { return lifts_limit(*each); });
+  return is_limited(verdict) &&
+         std::ranges::none_of(patterns_of(verdict), [](const auto* each) { return lifts_limit(*each); });
+}
+
+// The key by which a rule keeps some request from its hosts. Empty if it has none.
+std::string_view narrowing_key(const Rule& rule) {
+  if (rule.requests && std::ranges::none_of(*rule.requests, lifts_limit)) return "requests";
+  return rule.git_push ? "git_push" : rule.git_fetch ? "git_fetch" : rule.graphql_mutations ? "graphql_mutations" : "";
 }
 
 std::string cite(const Target& target) { return fmt::format("{} (line {})", target.text(), target.line); }
@@ -95,6 +105,7 @@ class Linter {
   void check_phase(const Matcher& matcher) {
     guarded_.clear();
     blind_.clear();
+    audited_.clear();
     std::set<const Target*> used;
     for_each_region({&matcher.policy()}, [&](const Region& region) {
       check_repeats(matcher, region);
@@ -161,8 +172,10 @@ class Linter {
     if (port.protocol == Protocol::kUdp) return;
     const std::string domain = region.is_named() ? registered_domain(region.name) : "";
     const bool has_secret = !std::ranges::all_of(secrets, &Secret::foreign_credentials);
-    if (narrowed || has_secret) guarded_.push_back({domain, {&target, ports_of(slice)}});
-    if (!narrowed && secrets.empty()) {
+    const bool keyed = is_keyed(verdict, RequestKind::kPush) || is_keyed(verdict, RequestKind::kGraphql);
+    if (is_keyed(verdict, RequestKind::kPush)) check_git(matcher, region, verdict);
+    if (narrowed || keyed || has_secret) guarded_.push_back({domain, {&target, ports_of(slice)}});
+    if (!narrowed && !keyed && secrets.empty()) {
       // Whoever picks the name, or need not show one, can reach any server.
       const bool anywhere =
           target.kind == Kind::kAnyName || (target.kind == Kind::kAddresses && !is_wholly_private(target.prefix));
@@ -175,16 +188,35 @@ class Linter {
     }
     for (const Region::Entry& entry : region.covering) {
       if (!entry.rule || !matcher.in_force(*entry.rule)) continue;
-      if (entry.rule->requests && std::ranges::none_of(*entry.rule->requests, lifts_limit)) {
+      if (const std::string_view key = narrowing_key(*entry.rule); !key.empty()) {
         // A host that is named beside any_public_name is a deliberate exception.
-        if (narrowed || entry.target->kind == Kind::kAnyName) continue;
-        warn(target, "way_round", "reaches {} without the `requests` of {}; give it `requests` too, or deny it",
-             region.host.host_text(), cite(*entry.target));
+        if (narrowed || entry.target->kind == Kind::kAnyName || (keyed && key != "requests")) continue;
+        warn(target, "way_round", "reaches {0} without the `{1}` of {2}; give it `{1}` too, or deny it",
+             region.host.host_text(), key, cite(*entry.target));
       } else if (narrowed && same_conditions(*entry.rule, Rule()) &&
                  std::ranges::count(verdict.matches, entry.target, &Match::target) != 0) {
-        warn(
-            *entry.target, "narrowed",
-            R"(is limited by another rule's `requests` for the same host; remove it, or give it requests = ["* /**"] to lift the limit)");
+        warn(*entry.target, "narrowed",
+             R"(is limited by another rule's `{}` for the same host; remove it, or give it requests = ["* /**"] to {})",
+             verdict.has(&Rule::requests) ? "requests" : verdict.has(&Rule::git_push) ? "git_push" : "git_fetch",
+             keyed ? "allow all other kinds of request" : "lift the limit");
+      }
+    }
+  }
+
+  void check_git(const Matcher& matcher, const Region& region, const Verdict& verdict) {
+    const auto guard = std::ranges::find_if(verdict.matches, [](const Match& each) { return each.rule->git_push || each.rule->git_fetch; });
+    if (audited_.insert(region.name).second) {
+      for (Warning& each : ways_around_push(matcher, region.name, *guard->target)) warnings_.insert(std::move(each));
+    }
+    const bool fetches_all = verdict.lists_fetch("any/repository");
+    for (const auto& [target, rule] : verdict.matches) {
+      if (!rule->requests) continue;
+      for (const RequestPattern& pattern : *rule->requests) {
+        const std::string last = pattern.segments().empty() ? "" : pattern.segments().back();
+        const bool is_fetch = last == "git-upload-pack" && is_keyed(verdict, RequestKind::kFetch) && !fetches_all;
+        if (!is_fetch && last != "git-receive-pack") continue;
+        warn(*target, "narrowed", R"({}allows nothing by "{}", since only `{}` has a say there; list the repositories in that)",
+             rule->from_preset() ? "of the " + rule->origin + " " : "", text_of(pattern), is_fetch ? "git_fetch" : "git_push");
       }
     }
   }
@@ -292,6 +324,7 @@ class Linter {
   // Of the phase at hand, by registered domain: flows whose requests are limited, and flows that nothing looks into.
   std::vector<std::pair<std::string, Opening>> guarded_;
   std::map<std::string, std::vector<Opening>> blind_;
+  std::set<Name> audited_;  // git's hosts
 };
 
 }  // namespace

@@ -8,48 +8,39 @@
 
 #include "common/error.h"
 #include "formats/preset.h"
+#include "formats/spelling.h"
 #include "formats/syntax.h"
 #include "review/explain.h"
 #include "review/regions.h"
+#include "review/request_kinds.h"
 
 namespace ng {
 namespace {
-
-// Whether some segment matches both. Each holds one star at most.
-bool segments_overlap(std::string_view a, std::string_view b) {
-  if (a.find('*') == a.npos) std::swap(a, b);
-  const size_t star = a.find('*');
-  if (star == a.npos) return a == b;
-  const std::string_view start = a.substr(0, star);
-  const std::string_view end = a.substr(star + 1);
-  const size_t other = b.find('*');
-  if (other == b.npos) return !b.empty() && b.size() + 1 >= a.size() && b.starts_with(start) && b.ends_with(end);
-  return (b.starts_with(start) || start.starts_with(b.substr(0, other))) &&
-         (b.ends_with(end) || end.ends_with(b.substr(other + 1)));
-}
-
-// Whether some request matches both. A few sample requests would miss a rule for just one repository or package.
-bool patterns_overlap(const RequestPattern& first, const RequestPattern& second) {
-  if (first.method() != second.method() && first.method() != "*" && second.method() != "*") return false;
-  const std::vector<std::string>& a = first.segments();
-  const std::vector<std::string>& b = second.segments();
-  std::set<std::pair<size_t, size_t>> reached{{0, 0}};  // how much of each some path can use up
-  for (const auto& [i, j] : reached) {                  // what is added sorts later, so it is visited too
-    if (i < a.size() && (a[i] == "**" || (j < b.size() && b[j] == "**"))) reached.emplace(i + 1, j);
-    if (j < b.size() && (b[j] == "**" || (i < a.size() && a[i] == "**"))) reached.emplace(i, j + 1);
-    if (i < a.size() && j < b.size() && segments_overlap(a[i], b[j])) reached.emplace(i + 1, j + 1);
-  }
-  return reached.contains({a.size(), b.size()});
-}
 
 // What a rule that counts lets pass of a preset's writes. No preset's own requests are writes.
 std::vector<std::string> writes_allowed(const Verdict& verdict, const Rule& rule, const Preset& preset) {
   if (!verdict.limits_requests()) return {"any request"};
   std::vector<std::string> allowed;
-  if (!rule.requests || rule.from_preset()) return allowed;
+  if (rule.from_preset()) return allowed;
+  const RequestPattern push = parse_pattern("POST /**/git-receive-pack");
+  const RequestPattern graphql = parse_pattern("POST /**/graphql");
+  const auto add_entries = [&](const RequestPattern& form, std::string_view what, const std::vector<std::string>& texts) {
+    const auto overlaps = [&](const RequestPattern& write) { return patterns_overlap(form, write); };
+    if (!texts.empty() && std::ranges::any_of(preset.writes, overlaps))
+      allowed.push_back(fmt::format("{} {}", what, join(texts)));
+  };
+  add_entries(push, "a push to", entry_texts(rule.git_push));
+  add_entries(graphql, "the mutations", entry_texts(rule.graphql_mutations));
+  const auto is_for_a_key = [&](const RequestPattern& each) {
+    return (is_keyed(verdict, RequestKind::kPush) && push.covers(each)) ||
+           (is_keyed(verdict, RequestKind::kGraphql) && graphql.covers(each));
+  };
+  if (!rule.requests) return allowed;
   for (const RequestPattern& pattern : *rule.requests) {
-    const auto overlaps = [&](const RequestPattern& write) { return patterns_overlap(pattern, write); };
-    if (std::ranges::any_of(preset.writes, overlaps)) allowed.push_back(text_of(pattern));
+    const auto overlaps = [&](const RequestPattern& write) {
+      return !is_for_a_key(write) && patterns_overlap(pattern, write);
+    };
+    if (!is_for_a_key(pattern) && std::ranges::any_of(preset.writes, overlaps)) allowed.push_back(text_of(pattern));
   }
   return allowed;
 }

@@ -159,6 +159,11 @@ std::string place_of(const Policy& policy, const Target& target, const Rule* rul
   return rule && rule->from_preset() ? fmt::format("{} ({})", rule->origin, line) : line;
 }
 
+bool is_limited(const Verdict& verdict) {
+  return std::ranges::any_of(verdict.matches,
+                             [](const Match& match) { return match.rule && match.rule->limits_requests(); });
+}
+
 std::vector<const RequestPattern*> patterns_of(const Verdict& verdict) {
   std::vector<const RequestPattern*> patterns;
   for (const Match& match : verdict.matches) {

@@ -39,7 +39,9 @@ void for_each_region(const std::vector<const Policy*>& policies, const std::func
 std::set<std::string> phases_of(const std::vector<const Policy*>& policies);
 // "namegate.toml:12", "--allow", or "preset pypi (namegate.toml:3)".
 std::string place_of(const Policy& policy, const Target& target, const Rule* rule);
-// The patterns that the rules which count list; none if no rule limits requests.
+// Whether a rule that counts limits requests, by any key. A lock is no rule.
+bool is_limited(const Verdict& verdict);
+// The patterns in the `requests` of the rules that count.
 std::vector<const RequestPattern*> patterns_of(const Verdict& verdict);
 std::string_view text_of(Verify verify);
 

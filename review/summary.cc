@@ -66,7 +66,8 @@ void Summary::add(const LogRecord& record) {
                             .reason = record.reason,
                             .program = record.program,
                             .detail = record.is_note() ? record.detail : "",
-                            .package = record.package};
+                            .package = record.package,
+.entry = record.entry};
     if (Tally* tally = row(kind, incident)) {
       if (&kind == &mismatches) mismatched.insert(record.package);
       if (!tally->first) tally->first = record.event();

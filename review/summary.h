@@ -33,6 +33,7 @@ struct Summary {
     std::string program;
     std::string detail;  // of a note
     std::string package;
+    std::string entry;
 
     auto operator<=>(const Incident&) const = default;
   };

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 
@@ -8,11 +10,19 @@
 #include "review/lint.h"
 #include "review/preset_risks.h"
 #include "review/regions.h"
+#include "review/request_kinds.h"
 
 namespace ng {
 namespace {
 
 constexpr std::string_view kLockedWay = "The choice, order and timing of requests for what the lock files list";
+
+std::string bounds_of(const Verdict& verdict, bool own_account) {
+  const std::string account = own_account ? ", with the sandbox's own secret or none" : "";
+  uint64_t budget = kUnlimited;
+  for (const Match& match : verdict.matches) budget = std::min(budget, match.rule->max_upload.value_or(kUnlimited));
+  return budget == kUnlimited ? account : fmt::format("{}, up to {}", account, size_text(budget));
+}
 
 // `patterns` are those of the verdict that the lock leaves as they are.
 std::string way_of(const Verdict& verdict, const std::vector<const RequestPattern*>& patterns, bool own_account) {
@@ -27,10 +37,23 @@ std::string way_of(const Verdict& verdict, const std::vector<const RequestPatter
     how = verdict.verify == Verify::kAddress ? "Any data, to whatever answers at the address"
                                              : "Any data, to the host or (inside TLS) another site on its server";
   }
-  if (own_account) how += ", with the sandbox's own secret or none";
-  uint64_t budget = kUnlimited;
-  for (const Match& match : verdict.matches) budget = std::min(budget, match.rule->max_upload.value_or(kUnlimited));
-  return budget == kUnlimited ? how : fmt::format("{}, up to {}", how, size_text(budget));
+  return how + bounds_of(verdict, own_account);
+}
+
+std::vector<std::string> keyed_ways(const Verdict& verdict, bool own_account) {
+  std::vector<std::string> ways;
+  const auto add = [&](auto Rule::* key, std::string_view how, std::string_view caveat) {
+    std::set<std::string> entries;
+    for (const Match& match : verdict.matches) std::ranges::move(entry_texts(match.rule->*key), std::inserter(entries, entries.end()));
+    if (entries.empty()) return;
+    ways.push_back(fmt::format("{} {}{}{}", how, fmt::join(entries, ", "), bounds_of(verdict, own_account), caveat));
+  };
+  add(&Rule::git_fetch, "What fits in the requests of a fetch from", "");
+  add(&Rule::git_push, "Any data, in a push to",
+      ". A force push passes too, and a pushed workflow runs outside the sandbox");
+  add(&Rule::graphql_mutations, "Any data, in the mutations",
+      ". Only the token's scope ties a mutation, or a query, to a repository");
+  return ways;
 }
 
 }  // namespace
@@ -67,7 +90,8 @@ std::vector<WayOut> ways_out(const Policy& policy) {
           ways[std::string(kLockedWay) + (own_account ? ", and one user name beside a secret" : "")].insert(
               region.host.host_text());
         }
-        if (!verdict.locked || !patterns.empty())
+        for (const std::string& how : keyed_ways(verdict, own_account)) ways[how].insert(region.host.host_text());
+        if (!verdict.limits_requests() || !patterns.empty())
           ways[way_of(verdict, patterns, own_account)].insert(region.host.host_text());
         if (region.is_named() && region.host.kind != Target::Kind::kName)
           ways[in_labels].insert(region.host.host_text());

@@ -4,6 +4,7 @@
 
 #include "cli/lock_options.h"
 #include "cli/policy/commands.h"
+#include "cli/policy/explain_deed.h"
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
 #include "common/error.h"
@@ -15,6 +16,7 @@
 #include "formats/text_file.h"
 #include "policies/remedy.h"
 #include "review/regions.h"
+#include "review/request_kinds.h"
 
 namespace ng {
 namespace {
@@ -27,10 +29,13 @@ std::vector<std::string> conditions_of(const Rule& rule) {
   for (const RecordType type : rule.records) types.emplace_back(text_of(type));
   if (!types.empty()) conditions.push_back("records: " + join(types));
   if (rule.max_upload) conditions.push_back("max_upload: " + size_text(*rule.max_upload));
-  if (!rule.requests) return conditions;
-  std::vector<std::string> patterns;
-  for (const RequestPattern& pattern : *rule.requests) patterns.push_back(text_of(pattern));
-  conditions.push_back("requests: " + join(patterns));
+  const auto add = [&](std::string_view key, const auto& entries) {
+    if (entries) conditions.push_back(fmt::format("{}: {}", key, entries->empty() ? "none" : join(entry_texts(entries))));
+  };
+  add("requests", rule.requests);
+  add("git_fetch", rule.git_fetch);
+  add("git_push", rule.git_push);
+  add("graphql_mutations", rule.graphql_mutations);
   return conditions;
 }
 
@@ -48,6 +53,9 @@ class ExplainCommand : public Command {
                  {"--secret", &flags_.secrets, "NAME@HOST", "As for run"},
                  {"--phase", &flags_.phase, "NAME", "As for run"},
                  {"--method", &method_, "METHOD", "Of the request for a URL (default: GET)"},
+                 {"--git-fetch", &deed_.fetch, "", "Ask about a fetch from the repository at the URL"},
+                 {"--git-push", &deed_.ref, "REF", "Ask about a push to this branch or ref of it"},
+                 {"--mutation", &deed_.mutation, "NAME", "Ask about this GraphQL mutation at the URL"},
                  {"--address", &address_, "ADDRESS", "What the name resolves to (default: a public address)"},
                  {"--treat-as-public", &public_, "CIDR", "As for run"},
                  {"--json", &json_, "", "Print JSON"}}};
@@ -67,13 +75,15 @@ class ExplainCommand : public Command {
       throw Error("explain takes one target, or a method and a URL, like POST https://api.example.com/v1");
     }
     Inquiry inquiry = Inquiry::parse(join(words_, " "));
+    deed_.shape(inquiry);
     if (!address_.empty() && !(inquiry.resolves_to = Address::parse(address_))) {
       throw Error("\"{}\" is not an address; write one like 10.20.0.5", printable(address_));
     }
     Host host;
     for (const std::string& range : public_) host.treat_as_public.push_back(Prefix::parse(range));
 
-    const std::vector<Explanation> answers = explain(matcher, host, inquiry);
+    std::vector<Explanation> answers = explain(matcher, host, inquiry);
+    for (Explanation& each : answers) deed_.judge(inquiry, each);
     const auto allowed =
         static_cast<size_t>(std::ranges::count_if(answers, [](const auto& each) { return each.verdict.allowed(); }));
     // A host without ports is asked about on 80 and 443, and either will do.
@@ -126,8 +136,12 @@ class ExplainCommand : public Command {
             .path = printable(inquiry.path.substr(0, inquiry.path.find('?')), bound::kShownPathBytes)};
   }
 
-  static Remedy remedy_of(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
+  Remedy remedy_of(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) const {
     const Reason reason = answer.verdict.reason;
+    Event lacking = block_of(inquiry, answer);
+    lacking.entry = answer.route.entry;
+    deed_.name_entry(inquiry, lacking);
+    if (!lacking.entry.empty() && reason != Reason::kNotAllowed && reason != Reason::kWrongPort) return remedy_for(lacking, matcher);
     if (reason == Reason::kRequestNotAllowed) return remedy_for(block_of(inquiry, answer), matcher);
     if (reason != Reason::kNotAllowed && reason != Reason::kWrongPort) return {.words = other_fix(inquiry, answer)};
     for (const std::string& phase : phases_of({&matcher.policy()})) {
@@ -138,7 +152,7 @@ class ExplainCommand : public Command {
       const Matcher other(matcher.policy(), phase);
       if (std::ranges::any_of(explain(other, {}, inquiry), allows)) return {.words = "run with --phase " + phase};
     }
-    Remedy remedy = remedy_for(block_of(inquiry, answer), matcher);
+    Remedy remedy = remedy_for(lacking, matcher);
     if (remedy.rule) remedy.rule->targets[0].ports = answer.ports;
     if (remedy.target.empty() && remedy.phase.empty()) return remedy;
     const std::string warning = remedy.words.empty() ? "" : " (" + remedy.words + ")";
@@ -163,6 +177,8 @@ class ExplainCommand : public Command {
       case Reason::kPrivateAddress:
         return inquiry.resolves_to ? "give its rule a `private` range that holds the address"
                                    : "allow a range that is wholly private";
+      case Reason::kCannotJudge:
+        return answer.route.detail;
       case Reason::kNotTls:
       case Reason::kBadRequest:
         return fmt::format("use the other scheme, as this port is verified by {}", text_of(answer.verdict.verify));
@@ -171,18 +187,26 @@ class ExplainCommand : public Command {
     }
   }
 
-  static std::string as_json(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
+  // What the answer leaves open.
+  std::string body_condition(const Explanation& answer) const {
+    if (!answer.verdict.allowed() || !answer.route.needs_body() || deed_.has_body()) return "";
+    if (answer.route.kind == Route::Kind::kLfsBatch) return "a download must be in `git_fetch`, and an upload in `git_push`";
+    return answer.route.kind == Route::Kind::kPush ? "each ref must be in `git_push`; ask about one with --git-push"
+               : "each mutation must be in `graphql_mutations`; ask about one with --mutation";
+  }
+
+  std::string as_json(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) const {
     const Verdict& verdict = answer.verdict;
     const Remedy remedy = remedy_of(matcher, inquiry, answer);
     return fmt::format(
-        R"({{"target": {}, "verdict": "{}", "reason": "{}", "verify": "{}", "request": {}, "secrets": {}, "fix": {}, "fix_rule": {}, "quiet": {}, "rules": {}}})",
+        R"({{"target": {}, "verdict": "{}", "reason": "{}", "verify": "{}", "request": {}, "secrets": {}, "fix": {}, "fix_rule": {}, "quiet": {}, "body": {}, "rules": {}}})",
         Cell(subject_of(inquiry, answer)).json, verdict.allowed() ? "allow" : "deny", text_of(verdict.reason),
         verdict.allowed() ? text_of(verdict.verify) : "", Cell(answer.pattern ? text_of(*answer.pattern) : "").json,
         Cell(secret_names(answer)).json, Cell(remedy.words).json, json_string(remedy.rule ? toml_of(*remedy.rule) : ""),
-        !quiet_entry(matcher, inquiry, answer).empty(), rules_of(matcher, verdict).json());
+        !quiet_entry(matcher, inquiry, answer).empty(), Cell(body_condition(answer)).json, rules_of(matcher, verdict).json());
   }
 
-  static std::string as_text(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) {
+  std::string as_text(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) const {
     const Verdict& verdict = answer.verdict;
     const std::string request =
         inquiry.method.empty() ? "" : fmt::format(" ({} {})", inquiry.method, printable(inquiry.path));
@@ -199,6 +223,7 @@ class ExplainCommand : public Command {
       for (const std::string& condition : conditions_of(*rule)) say("", condition);
     }
     if (answer.pattern) say("matches", text_of(*answer.pattern));
+    say("body", body_condition(answer));
     if (verdict.allowed()) say("verify", text_of(verdict.verify));
     for (const Secret* secret : answer.secrets) {
       say("secret", secret->name + " replaces its placeholder; other credentials " +
@@ -221,6 +246,7 @@ class ExplainCommand : public Command {
   PolicySource flags_;
   LockOptions locks_;
   std::string method_;
+  Deed deed_;
   std::string address_;
   std::vector<std::string> public_;
   bool json_ = false;

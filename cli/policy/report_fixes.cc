@@ -9,6 +9,7 @@
 #include "gate/wording.h"
 #include "policies/package.h"
 #include "policies/remedy.h"
+#include "policies/route.h"
 #include "review/regions.h"
 
 namespace ng {
@@ -25,8 +26,23 @@ Verdict verdict_on(const Event& block, const Matcher& matcher) {
   return block.port ? matcher.judge(name, *block.port) : matcher.judge(name);
 }
 
+// The log has neither the query nor the body, so without an entry only a fetch can be told to pass.
+bool lists_entry(const Event& block, const Verdict& verdict, const Route& route) {
+  if (block.reason == Reason::kMutationNotAllowed)
+    return route.reason == Reason::kAllowed && verdict.lists_mutation(block.entry);
+  if (block.reason != Reason::kPushNotAllowed) return route.may_fetch && route.reason == Reason::kAllowed && route.kind != Route::Kind::kPush;
+  const size_t colon = block.entry.find(':');
+  return std::ranges::any_of(route.refs, [&](const GitPattern* ref) {
+    return colon == std::string::npos || ref->matches(block.entry.substr(colon + 1));
+  });
+}
+
 bool passes_now(const Event& block, const Matcher& matcher) {
   const Verdict verdict = verdict_on(block, matcher);
+  if (verdict.allowed() && verdict.limits_requests() && !block.method.empty()) {
+    const Route route = route_of(verdict, block.method, block.path);
+    if (route.kind != Route::Kind::kPlain) return lists_entry(block, verdict, route);
+  }
   const auto pattern = pattern_for(block.method, block.path);
   const auto covers = [&](const RequestPattern* each) { return pattern && each->covers(*pattern); };
   return verdict.allowed() &&
@@ -78,7 +94,7 @@ std::string Fixes::fix(const Event& block, const Matcher& matcher, bool knows_th
   if (block.reason == Reason::kNotInLock && !block.detail.starts_with(kOtherFile)) return lock_fix(block);
   if ((block.reason == Reason::kPrivateAddress || block.reason == Reason::kNotPinned) && !is_safe_to_paste(block))
     return "";
-  const bool is_request = block.reason == Reason::kRequestNotAllowed;
+  const bool is_request = block.reason == Reason::kRequestNotAllowed || !block.entry.empty();
   const bool by_rules = is_request || block.reason == Reason::kNotAllowed || block.reason == Reason::kWrongPort;
   if (by_rules && passes_now(block, matcher)) return std::string(kAllowedNow);
   Fix fix = fix_for(block, matcher);

@@ -45,7 +45,8 @@ std::string subject_text(const Summary::Incident& incident) {
   const std::string host = incident.destination.text();
   const std::string& request = incident.request;
   if (!incident.package.empty() && request.starts_with("GET ")) return package_text(incident.package) + " from " + host;
-  return request.empty() ? host : std::string(request).insert(request.find(' ') + 1, host);
+  if (request.empty()) return host;
+  return std::string(request).insert(request.find(' ') + 1, host) + (incident.entry.empty() ? "" : " (" + incident.entry + ")");
 }
 
 // For people. Only blocks have `fixes`.
@@ -62,11 +63,11 @@ Table incidents_table(std::string title, const IncidentRows& incidents, const Fi
 
 std::string incidents_json(const IncidentRows& incidents, const char* last_column = nullptr,
                            const std::function<Cell(const Summary::Incident&)>& last_cell = nullptr) {
-  Table table{.columns = {"host", "port", "request", "layer", "reason", "count", "program", "package"}};
+  Table table{.columns = {"host", "port", "request", "layer", "reason", "count", "program", "package", "entry"}};
   if (last_column) table.columns.emplace_back(last_column);
   for (const auto& [each, tally] : incidents) {
     table.rows.push_back({each.destination.host, port_text(each.destination.port), each.request, each.layer,
-                          each.reason, Cell::number(tally.count), each.program, each.package});
+                          each.reason, Cell::number(tally.count), each.program, each.package, each.entry});
     if (last_column) table.rows.back().push_back(last_cell(each));
   }
   return table.json();
