@@ -37,10 +37,11 @@ def test_install_then_test_offline(world: World) -> None:
 
 def test_a_coding_agent_pushes_to_one_repository_and_never_holds_a_key(world: World) -> None:
     key, token = "sk-ant-the-real-key-0123456789", "the-real-token-0123456789"
+    login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
 
     class PrivateGit(GitServer):
         def answer(self, request: Request) -> Response:
-            if request.headers.get("Authorization") != "Basic " + base64.b64encode(f"agent:{token}".encode()).decode():
+            if request.headers.get("Authorization") != "Basic " + login:
                 return 401, {"WWW-Authenticate": "Basic"}, b""
             return super().answer(request)
 
@@ -56,14 +57,15 @@ def test_a_coding_agent_pushes_to_one_repository_and_never_holds_a_key(world: Wo
         env; cat ~/.git-token || true
         curl -fsS -H "x-api-key: $ANTHROPIC_API_KEY" -d {} https://api.anthropic.com/v1/messages > README
         git commit -qam Second
-        git push -q https://git.example.com/team/app.git main
-        ! git push -qf https://git.example.com/team/other.git main
+        git push -q https://git.example.com/team/app.git main:agent/x
+        git push -q https://git.example.com/team/app.git main || git push -qf https://git.example.com/team/other.git main ||
+          true
         """).chmod(0o755)
     output = follow(world, "A coding agent with an API key and one git remote", world.dir / "app",
                     ANTHROPIC_API_KEY=key).ok()
     assert "GIT_TOKEN=" in output and key not in output and token not in output
-    assert [world.spawn("git", "-C", git.root / f"team/{name}.git", "show", "main:README").ok()
-            for name in ("app", "other")] == ["a reply\n", "first\n"]
+    assert [world.spawn("git", "-C", git.root / f"team/{name}.git", "show", f"{branch}:README").ok()
+            for name, branch in (("app", "agent/x"), ("app", "main"), ("other", "main"))] == ["a reply\n", *["first\n"] * 2]
 
 
 def test_a_private_mirror(world: World) -> None:

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "formats/spelling.h"
 #include "policies/remedy.h"
+#include "policies/route.h"
 #include "review/diff.h"
 #include "review/lint.h"
 #include "tests/unit/policies/reading.h"
@@ -57,6 +58,33 @@ TEST(Diff, IsNotFooledByWhatOnlyLooksCovered) {
               ElementsAre("10.0.0.0/8 80,443: connections"));
 }
 
+TEST(Diff, ComparesGitAndGraphqlByTheirEntries) {
+  const auto change = [](const std::string& before, const std::string& after) {
+    Lines lines = gained(before.empty() ? "" : rule_with("a.test:443", before), rule_with("a.test:443", after));
+    for (std::string& line : lines) line.erase(0, line.find(": ") + 2);
+    return lines;
+  };
+  const std::string push = "git_push = 'a/b:refs/heads/x/**'\n";
+  EXPECT_THAT(change("", "git_fetch = 'a/*'\n" + push), ElementsAre("fetches from a/*", "pushes to a/b:refs/heads/x/**"));
+  EXPECT_THAT(change("git_fetch = 'a/*'\n" + push, "git_fetch = 'a/b.git'\ngit_push = 'a/b:refs/heads/x/y'"), IsEmpty());
+  EXPECT_THAT(change(push, "git_push = 'a/b:refs/heads/**'"), ElementsAre("pushes to a/b:refs/heads/**"));
+  EXPECT_THAT(change(push, ""), ElementsAre("any request, uninspected"));
+  EXPECT_THAT(change("why = 'all'", push), IsEmpty());
+  EXPECT_THAT(change("requests = '* /**'", push), IsEmpty());
+  EXPECT_THAT(change("requests = ['GET /a/b.git/info/refs', 'POST /a/b.git/git-receive-pack']", push),
+              ElementsAre("LFS uploads to a/b"));
+  EXPECT_THAT(change("requests = 'POST /**'\n" + push, "requests = 'POST /**'"),
+              ElementsAre("a push to any ref, by POST /**"));
+  const std::string clone = "requests = 'POST /*/*/git-upload-pack'\n";
+  EXPECT_THAT(change(clone + push, clone), IsEmpty());
+  EXPECT_THAT(change(clone + "git_fetch = 'a/b'", clone), ElementsAre(HasSubstr("any fetch")));
+
+  EXPECT_THAT(change("graphql_mutations = 'a'", "graphql_mutations = ['a', 'b']"), ElementsAre("the mutations b"));
+  EXPECT_THAT(change("requests = 'POST /graphql'", "graphql_mutations = 'a'"), IsEmpty());
+  EXPECT_THAT(change("graphql_mutations = []", "requests = 'POST /graphql'"),
+              ElementsAre("any GraphQL mutation, by POST /graphql"));
+}
+
 TEST(Diff, CountsASplitBudgetAsALargerOne) {
   const std::string shared = "[[rule]]\nallow = ['a.test', 'b.test']\nmax_upload = 9";
   const std::string split = rule_with("a.test", "max_upload = 9") + rule_with("b.test", "max_upload = 9");
@@ -81,7 +109,7 @@ class RandomPolicies {
   }
 
  private:
-  static constexpr size_t kRuleSlots = 6;
+  static constexpr size_t kRuleSlots = 7;
   static constexpr size_t kSlots = (3 * kRuleSlots) + 4;
 
   std::string pick(const Lines& choices) { return choices[random_() % choices.size()]; }
@@ -111,6 +139,9 @@ class RandomPolicies {
         return pick({"", "",
                      "requests = '" + pick({"GET", "*"}) +
                          pick({" /**", " /a/**", " /*", " /*/b", " /**/b", " /a*", " /a/b"}) + "'"});
+      case 5:
+        return pick({"", "", "", "", "", "git_fetch = 'a'", "git_fetch = '*'", "git_push = 'a:refs/heads/x'",
+                     "git_push = '*:refs/heads/*'", "graphql_mutations = []", "graphql_mutations = 'm'"});
       default:
         return pick({"", "", "max_upload = 1", "max_upload = 2"});
     }
@@ -162,6 +193,15 @@ std::set<std::string> deeds_of(const Policy& policy, const std::string& phase) {
       for (const char* method : {"GET", "PUT"}) {
         for (const RequestPath& path : kPaths) {
           if (verdict.allows_request(method, path)) deeds.insert(flow + method + join(path.segments(), "/"));
+        }
+      }
+      for (const char* target : {"/a/git-upload-pack", "/x/git-upload-pack", "/a/git-receive-pack", "/graphql"}) {
+        const Route route = route_of(verdict, "POST", target);
+        if (route.reason != Reason::kAllowed) continue;
+        for (const std::string word : {"m", "x"}) {  // a mutation or a branch
+          const auto takes = [&](const GitPattern* ref) { return ref->matches("refs/heads/" + word); };
+          if (!route.needs_body() || std::ranges::any_of(route.refs, takes) || (!route.is_git() && verdict.lists_mutation(word)))
+            deeds.insert(fmt::format("{}{} {}", flow, target, word));
         }
       }
       if (port.protocol == Protocol::kUdp) continue;
@@ -246,6 +286,45 @@ Lines warned(const std::string& text) {
   Lines codes;
   for (const Warning& warning : lint(policy_of(text))) codes.push_back(warning.code);
   return codes;
+}
+
+TEST(Lint, WarnsOfWhatGetsRoundAPushRule) {
+  const std::string git = rule_with("github.com:443", "git_fetch = 'a/b'\ngit_push = 'a/b:refs/heads/x/**'");
+  const auto around = [&](const std::string& other) {
+    std::string said;
+    for (const Warning& each : lint(policy_of(other + "\n" + git))) said += each.code == "around_push" ? each.message : "";
+    return said;
+  };
+  const auto api = [](const std::string& conditions) { return rule_with("api.github.com:443", conditions); };
+  for (const auto& [other, words] : std::vector<std::pair<std::string, std::string>>{
+           {api("requests = 'PUT /repos/a/b/contents/README'"), "can move refs with \"PUT /repos/a/b/contents/README\""},
+           {api("requests = '* /repos/a/b/pulls/**'"), "can move refs"},
+           {api("requests = 'PATCH /repositories/1/git/refs/heads/main'"), "can move refs"},
+           {api("requests = 'POST /gists'"), "can publish code"},
+           {api("requests = 'POST /repos/a/b/hooks'"), "a later change"},
+           {api("requests = 'POST /graphql'"), "can run any mutation"},
+           {api("graphql_mutations = ['addComment', 'mergePullRequest']"), "move refs with the mutation mergePullRequest"},
+           {api("graphql_mutations = 'deleteBranchProtectionRule'"), "a later change"},
+           {api("phases = 'p'"), "lets any request reach api.github.com"},
+           {rule_with("github.com:443", "requests = 'POST /api/v3/repos/a/b/merges'"), "can move refs"},
+           {rule_with("github.com:80", "requests = 'POST /a/**'"), "can push any ref"},
+           {"allow = '*.github.com'", "lets any request reach gist.github.com"},
+           {"allow = 'github.com:22'", "opens SSH to github.com:22"},
+           {"allow = 'ssh.github.com:443'", "opens SSH"},
+           {"allow = '11.0.0.0/24:22'", "opens SSH to addresses"},
+           {"[[rule]]\nany_public_name = true", "lets any request reach"},
+           {"presets = 'npm=https://api.github.com/gists'", "of the preset npm can publish code"},
+       }) {
+    EXPECT_THAT(around(other), HasSubstr(words)) << other;
+  }
+  EXPECT_THAT(warned(git + api("requests = ['POST /graphql', 'GET /**', 'POST /repos/a/b/pulls', 'POST "
+                               "/repos/a/b/issues/*/comments']\ngraphql_mutations = 'createPullRequest'")),
+              IsEmpty());
+  EXPECT_THAT(warned("presets = ['github-api', 'github-releases', 'github-raw']\n" + git), IsEmpty());
+  EXPECT_THAT(warned(api("requests = 'PUT /repos/a/b/contents/**'")), IsEmpty());
+  // `requests` have no say where a key has.
+  EXPECT_THAT(warned("presets = 'github-git'\n" + git), ElementsAre("narrowed"));
+  EXPECT_THAT(warned(git + rule_with("github.com:443", "git_push = 'a/c:refs/heads/y'")), IsEmpty());
 }
 
 TEST(Lint, KnowsQuietAndRecords) {
