@@ -89,9 +89,9 @@ class ForgeRules {
     }
     survey_.token = forge.secret;
     survey_.pushed = own->name;
-    survey_.git_rules += fmt::format("\n# The sandbox has a placeholder, which git{} with.\n[secret.{}]\n{}",
-                                     forge.api.empty() ? " logs in" : " and gh log in", forge.secret,
-                                     toml_list("hosts", secret_hosts));
+    survey_.git_rules +=
+        fmt::format("\n# The sandbox has a placeholder, which git{} with.\n[secret.{}]\n{}",
+                    forge.api.empty() ? " logs in" : " and gh log in", forge.secret, toml_list("hosts", secret_hosts));
   }
 
  private:
@@ -151,7 +151,8 @@ class ForgeRules {
     for (const HostedRepository& each : remotes_) {
       if (each.target != own.target) continue;
       const std::string root = fmt::format("{}/repos/{}", forge.rest, each.name);
-      for (const std::string& request : {"GET " + root + "/**", "POST " + root + "/pulls"}) add_once(requests, {request});
+      for (const std::string& request : {"GET " + root + "/**", "POST " + root + "/pulls"})
+        add_once(requests, {request});
     }
     survey_.git_rules += fmt::format(
         "\n[[rule]]\nallow = [{}]\n{}"

@@ -149,7 +149,8 @@ RemoteUrl read_remote_url(const std::string& written, const GitSettings& setting
   const bool is_ssh = is_one_of("ssh git+ssh ssh+git", url.scheme);
   if (!is_ssh && !is_one_of("https http git", url.scheme)) return remote;
   // Another protocol's port says nothing of HTTPS.
-  remote.host = url.scheme == "https" && !url.host.ends_with(":443") ? url.host : url.host.substr(0, url.host.rfind(':'));
+  remote.host =
+      url.scheme == "https" && !url.host.ends_with(":443") ? url.host : url.host.substr(0, url.host.rfind(':'));
   if (is_ssh) remote.host = host_behind(remote.host, ssh_config);
   if (is_ssh && is_one_of("ssh.github.com altssh.gitlab.com altssh.bitbucket.org", remote.host))
     remote.host.erase(0, remote.host.find('.') + 1);

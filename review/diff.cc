@@ -182,7 +182,8 @@ class PhaseComparison {
     // What `requests` allowed of git lacks LFS, as a rule.
     const auto add_git = [&](RequestKind kind, const GitPattern& repository, const std::string& entry) {
       const bool fetch = kind == RequestKind::kFetch;
-      if (is_keyed(was, kind) || !lists_below(was, "POST", repository, fetch ? "git-upload-pack" : "git-receive-pack") ||
+      if (is_keyed(was, kind) ||
+          !lists_below(was, "POST", repository, fetch ? "git-upload-pack" : "git-receive-pack") ||
           !lists_below(was, "GET", repository, "info/refs")) {
         added[fetch ? "fetches from" : "pushes to"].push_back(entry);
       } else if (!lists_below(was, "*", repository, "info/lfs/**")) {

@@ -40,7 +40,8 @@ Explanation explain_port(const Matcher& matcher, const Host& host, const Inquiry
       if (!entry || entry->kind == LockEntry::Kind::kQuiet) verdict.reason = Reason::kNotInLock;
     }
     for (const RequestPattern* pattern : patterns_of(verdict)) {
-      if (path && !answer.pattern && !answer.route.is_git() && pattern->matches(inquiry.method, *path)) answer.pattern = pattern;
+      if (path && !answer.pattern && !answer.route.is_git() && pattern->matches(inquiry.method, *path))
+        answer.pattern = pattern;
     }
   }
   if (verdict.allowed() && admission.layer == Layer::kTls) answer.secrets = matcher.secrets_for(target.name, port);

@@ -197,14 +197,17 @@ class Linter {
                  std::ranges::count(verdict.matches, entry.target, &Match::target) != 0) {
         warn(*entry.target, "narrowed",
              R"(is limited by another rule's `{}` for the same host; remove it, or give it requests = ["* /**"] to {})",
-             verdict.has(&Rule::requests) ? "requests" : verdict.has(&Rule::git_push) ? "git_push" : "git_fetch",
+             verdict.has(&Rule::requests)   ? "requests"
+             : verdict.has(&Rule::git_push) ? "git_push"
+                                            : "git_fetch",
              keyed ? "allow all other kinds of request" : "lift the limit");
       }
     }
   }
 
   void check_git(const Matcher& matcher, const Region& region, const Verdict& verdict) {
-    const auto guard = std::ranges::find_if(verdict.matches, [](const Match& each) { return each.rule->git_push || each.rule->git_fetch; });
+    const auto guard = std::ranges::find_if(
+        verdict.matches, [](const Match& each) { return each.rule->git_push || each.rule->git_fetch; });
     if (audited_.insert(region.name).second) {
       for (Warning& each : ways_around_push(matcher, region.name, *guard->target)) warnings_.insert(std::move(each));
     }
@@ -215,8 +218,10 @@ class Linter {
         const std::string last = pattern.segments().empty() ? "" : pattern.segments().back();
         const bool is_fetch = last == "git-upload-pack" && is_keyed(verdict, RequestKind::kFetch) && !fetches_all;
         if (!is_fetch && last != "git-receive-pack") continue;
-        warn(*target, "narrowed", R"({}allows nothing by "{}", since only `{}` has a say there; list the repositories in that)",
-             rule->from_preset() ? "of the " + rule->origin + " " : "", text_of(pattern), is_fetch ? "git_fetch" : "git_push");
+        warn(*target, "narrowed",
+             R"({}allows nothing by "{}", since only `{}` has a say there; list the repositories in that)",
+             rule->from_preset() ? "of the " + rule->origin + " " : "", text_of(pattern),
+             is_fetch ? "git_fetch" : "git_push");
       }
     }
   }

@@ -24,7 +24,8 @@ std::vector<std::string> writes_allowed(const Verdict& verdict, const Rule& rule
   if (rule.from_preset()) return allowed;
   const RequestPattern push = parse_pattern("POST /**/git-receive-pack");
   const RequestPattern graphql = parse_pattern("POST /**/graphql");
-  const auto add_entries = [&](const RequestPattern& form, std::string_view what, const std::vector<std::string>& texts) {
+  const auto add_entries = [&](const RequestPattern& form, std::string_view what,
+                               const std::vector<std::string>& texts) {
     const auto overlaps = [&](const RequestPattern& write) { return patterns_overlap(form, write); };
     if (!texts.empty() && std::ranges::any_of(preset.writes, overlaps))
       allowed.push_back(fmt::format("{} {}", what, join(texts)));

@@ -67,7 +67,7 @@ void Summary::add(const LogRecord& record) {
                             .program = record.program,
                             .detail = record.is_note() ? record.detail : "",
                             .package = record.package,
-.entry = record.entry};
+                            .entry = record.entry};
     if (Tally* tally = row(kind, incident)) {
       if (&kind == &mismatches) mismatched.insert(record.package);
       if (!tally->first) tally->first = record.event();

@@ -44,7 +44,8 @@ std::vector<std::string> keyed_ways(const Verdict& verdict, bool own_account) {
   std::vector<std::string> ways;
   const auto add = [&](auto Rule::* key, std::string_view how, std::string_view caveat) {
     std::set<std::string> entries;
-    for (const Match& match : verdict.matches) std::ranges::move(entry_texts(match.rule->*key), std::inserter(entries, entries.end()));
+    for (const Match& match : verdict.matches)
+      std::ranges::move(entry_texts(match.rule->*key), std::inserter(entries, entries.end()));
     if (entries.empty()) return;
     ways.push_back(fmt::format("{} {}{}{}", how, fmt::join(entries, ", "), bounds_of(verdict, own_account), caveat));
   };

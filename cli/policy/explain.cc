@@ -30,7 +30,8 @@ std::vector<std::string> conditions_of(const Rule& rule) {
   if (!types.empty()) conditions.push_back("records: " + join(types));
   if (rule.max_upload) conditions.push_back("max_upload: " + size_text(*rule.max_upload));
   const auto add = [&](std::string_view key, const auto& entries) {
-    if (entries) conditions.push_back(fmt::format("{}: {}", key, entries->empty() ? "none" : join(entry_texts(entries))));
+    if (entries)
+      conditions.push_back(fmt::format("{}: {}", key, entries->empty() ? "none" : join(entry_texts(entries))));
   };
   add("requests", rule.requests);
   add("git_fetch", rule.git_fetch);
@@ -141,7 +142,8 @@ class ExplainCommand : public Command {
     Event lacking = block_of(inquiry, answer);
     lacking.entry = answer.route.entry;
     deed_.name_entry(inquiry, lacking);
-    if (!lacking.entry.empty() && reason != Reason::kNotAllowed && reason != Reason::kWrongPort) return remedy_for(lacking, matcher);
+    if (!lacking.entry.empty() && reason != Reason::kNotAllowed && reason != Reason::kWrongPort)
+      return remedy_for(lacking, matcher);
     if (reason == Reason::kRequestNotAllowed) return remedy_for(block_of(inquiry, answer), matcher);
     if (reason != Reason::kNotAllowed && reason != Reason::kWrongPort) return {.words = other_fix(inquiry, answer)};
     for (const std::string& phase : phases_of({&matcher.policy()})) {
@@ -190,8 +192,10 @@ class ExplainCommand : public Command {
   // What the answer leaves open.
   std::string body_condition(const Explanation& answer) const {
     if (!answer.verdict.allowed() || !answer.route.needs_body() || deed_.has_body()) return "";
-    if (answer.route.kind == Route::Kind::kLfsBatch) return "a download must be in `git_fetch`, and an upload in `git_push`";
-    return answer.route.kind == Route::Kind::kPush ? "each ref must be in `git_push`; ask about one with --git-push"
+    if (answer.route.kind == Route::Kind::kLfsBatch)
+      return "a download must be in `git_fetch`, and an upload in `git_push`";
+    return answer.route.kind == Route::Kind::kPush
+               ? "each ref must be in `git_push`; ask about one with --git-push"
                : "each mutation must be in `graphql_mutations`; ask about one with --mutation";
   }
 
@@ -203,7 +207,8 @@ class ExplainCommand : public Command {
         Cell(subject_of(inquiry, answer)).json, verdict.allowed() ? "allow" : "deny", text_of(verdict.reason),
         verdict.allowed() ? text_of(verdict.verify) : "", Cell(answer.pattern ? text_of(*answer.pattern) : "").json,
         Cell(secret_names(answer)).json, Cell(remedy.words).json, json_string(remedy.rule ? toml_of(*remedy.rule) : ""),
-        !quiet_entry(matcher, inquiry, answer).empty(), Cell(body_condition(answer)).json, rules_of(matcher, verdict).json());
+        !quiet_entry(matcher, inquiry, answer).empty(), Cell(body_condition(answer)).json,
+        rules_of(matcher, verdict).json());
   }
 
   std::string as_text(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) const {

@@ -22,7 +22,8 @@ void Deed::shape(Inquiry& inquiry) {
   }
   parse_repository(inquiry.path);
   if (!fetch && !ref.starts_with("refs/")) ref.insert(0, "refs/heads/");
-  if (!fetch && !is_ref_name(ref)) throw Error("\"{}\" is no name that git gives a ref; write one like main", printable(ref));
+  if (!fetch && !is_ref_name(ref))
+    throw Error("\"{}\" is no name that git gives a ref; write one like main", printable(ref));
   if (inquiry.path.ends_with('/')) inquiry.path.pop_back();
   inquiry.path += fetch ? "/git-upload-pack" : "/git-receive-pack";
 }
@@ -33,7 +34,8 @@ void Deed::judge(const Inquiry& inquiry, Explanation& answer) const {
   const std::string body = ref.empty() ? fmt::format(R"({{"query": "mutation {{ {} }}"}})", mutation)
                                        : fmt::format("{:04x}{}0000", command.size() + 4, command);
   Head request{.method = inquiry.method, .target = inquiry.path, .has_body = true};
-  request.fields.push_back({"Content-Type", ref.empty() ? "application/json" : "application/x-git-receive-pack-request"});
+  request.fields.push_back(
+      {"Content-Type", ref.empty() ? "application/json" : "application/x-git-receive-pack-request"});
   const auto refusal = judge_request(request, answer.verdict, {body, true}).refusal;
   if (!refusal) return;
   answer.verdict.reason = refusal->reason;

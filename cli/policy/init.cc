@@ -69,16 +69,20 @@ class InitCommand : public Command {
     const bool is_here = real_path(directory_) == real_path(".");
     const auto from_project = [&](const std::string& path) {
       std::error_code ignored;
-      return shell_word(is_here || path.starts_with('/') ? path : std::filesystem::relative("./" + path, directory_, ignored).string());
+      return shell_word(is_here || path.starts_with('/')
+                            ? path
+                            : std::filesystem::relative("./" + path, directory_, ignored).string());
     };
     std::string profile = is_profile_path() ? from_project(agent_) : shell_word(agent_);
     if (is_profile_path() && profile.find('/') == std::string::npos) profile.insert(0, "./");
     std::string command = fmt::format("namegate agent {} --policy {}", profile, from_project(policy));
-    if (!checkout.top.empty() && checkout.top != real_path(directory_)) command += " --write " + shell_word(checkout.top);
+    if (!checkout.top.empty() && checkout.top != real_path(directory_))
+      command += " --write " + shell_word(checkout.top);
     if (!survey.token_command.empty())
       command = fmt::format("{0}=${{{0}:-$({1})}} {2}", survey.token, survey.token_command, command);
     if (is_here) return command;
-    return fmt::format("(cd {} && {})", shell_word(directory_.starts_with('-') ? "./" + directory_ : directory_), command);
+    return fmt::format("(cd {} && {})", shell_word(directory_.starts_with('-') ? "./" + directory_ : directory_),
+                       command);
   }
 
   bool is_profile_path() const { return agent_.find('/') != std::string::npos || agent_.ends_with(".toml"); }
@@ -87,7 +91,8 @@ class InitCommand : public Command {
     if (survey.token.empty()) return "";
     const std::string branches = "The agent can push only branches named agent/*.\n";
     if (survey.token_command.empty())
-      return fmt::format("First export {}, a token that can write to {}. It stays outside the sandbox.\n{}", survey.token, survey.pushed, branches);
+      return fmt::format("First export {}, a token that can write to {}. It stays outside the sandbox.\n{}",
+                         survey.token, survey.pushed, branches);
     return fmt::format(
         "The token is ${0}, or else gh's login, and stays outside the sandbox. Queries and comments reach all that it\n"
         "does, so prefer a fine-grained one for {1}, with write access to contents and pull requests.\n{2}",

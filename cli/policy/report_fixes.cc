@@ -30,7 +30,8 @@ Verdict verdict_on(const Event& block, const Matcher& matcher) {
 bool lists_entry(const Event& block, const Verdict& verdict, const Route& route) {
   if (block.reason == Reason::kMutationNotAllowed)
     return route.reason == Reason::kAllowed && verdict.lists_mutation(block.entry);
-  if (block.reason != Reason::kPushNotAllowed) return route.may_fetch && route.reason == Reason::kAllowed && route.kind != Route::Kind::kPush;
+  if (block.reason != Reason::kPushNotAllowed)
+    return route.may_fetch && route.reason == Reason::kAllowed && route.kind != Route::Kind::kPush;
   const size_t colon = block.entry.find(':');
   return std::ranges::any_of(route.refs, [&](const GitPattern* ref) {
     return colon == std::string::npos || ref->matches(block.entry.substr(colon + 1));

@@ -46,7 +46,8 @@ std::string subject_text(const Summary::Incident& incident) {
   const std::string& request = incident.request;
   if (!incident.package.empty() && request.starts_with("GET ")) return package_text(incident.package) + " from " + host;
   if (request.empty()) return host;
-  return std::string(request).insert(request.find(' ') + 1, host) + (incident.entry.empty() ? "" : " (" + incident.entry + ")");
+  return std::string(request).insert(request.find(' ') + 1, host) +
+         (incident.entry.empty() ? "" : " (" + incident.entry + ")");
 }
 
 // For people. Only blocks have `fixes`.

@@ -51,8 +51,8 @@ class Registry:
 
     def token_for(self, password: str) -> str:
         # ghcr.io's token for a password is that password, encoded.
-        made_of = password.encode() if password and self.preset == "ghcr" else hashlib.sha256(password.encode()).digest()
-        return base64.b64encode(made_of).decode()
+        made_of = password if password and self.preset == "ghcr" else digest(password.encode())
+        return base64.b64encode(made_of.encode()).decode()
 
     def answer(self, request: Request) -> Response:
         path, login = urlsplit(request.path).path, request.headers.get("Authorization", "")

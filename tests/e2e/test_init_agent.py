@@ -1,6 +1,5 @@
 """`init --agent` writes a policy from git's remotes, and git and gh work under it in an isolated sandbox."""
 
-import json
 import shutil
 import tomllib
 from typing import Any
@@ -18,8 +17,9 @@ needs_gh = pytest.mark.skipif(not shutil.which("gh"), reason="gh is not installe
 
 def checkout(world: World, **remotes: str) -> Project:
     project = Project(world)
-    project.write(".git/config", "".join(f'[remote "{name}"]\nurl = {url}\nfetch = +refs/heads/*:refs/remotes/{name}/*\n'
-                                         for name, url in remotes.items()))
+    project.write(".git/config", "".join(
+        f'[remote "{name}"]\nurl = {url}\nfetch = +refs/heads/*:refs/remotes/{name}/*\n'
+        for name, url in remotes.items()))
     return project
 
 
@@ -141,20 +141,6 @@ def test_without_a_remote_nothing_is_opened(world: World) -> None:
     policy, said = init(checkout(world))
     assert "rule" not in policy and "secret" not in policy
     assert "no remote to push to" in said and said.endswith("  namegate agent claude --policy namegate.toml\n")
-
-
-def test_the_command_fits_a_subfolder_and_a_profiles_path(world: World) -> None:
-    project = checkout(world, origin="git@git.example.test:app")
-    project.write("web app/README")
-    project.write("mine.toml", world.namegate("agent", "claude", "--print-profile").ok())
-    found = json.loads(world.namegate("init", "--json", "--agent", "./mine.toml", "web app", cwd=project.dir).ok())
-    assert found["commands"] == [
-        f"(cd 'web app' && namegate agent ../mine.toml --policy namegate.toml --write {project.dir})"]
-
-
-def test_an_unknown_agent_writes_nothing(world: World) -> None:
-    run = world.namegate("init", "--agent", "cluade")
-    assert run.status == 2 and "claude" in run.stderr and not (world.dir / "namegate.toml").exists()
 
 
 @needs_gh

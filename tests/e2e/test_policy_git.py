@@ -67,7 +67,8 @@ def test_report_and_learn_name_each_missing_entry_under_its_key(world: World) ->
         assert keys_of(report["rules"]) == sorted(MISSING, key=str)
         assert "acme/app:refs/heads/two" in [block["entry"] for block in report["blocks"]]
 
-    world.namegate("learn", *world.host_options, "--policy", policy, "--", "sh", "-c", "rm -rf app" + WANTS_MORE, env=env)
+    world.namegate("learn", *world.host_options, "--policy", policy, "--", "sh", "-c", "rm -rf app" + WANTS_MORE,
+                   env=env)
     assert keys_of(policy.read_text().removeprefix(POLICY)) == sorted(MISSING, key=str)
     report = json.loads(world.namegate("report", "--json", "--policy", policy, log).ok())
     assert {block["fix"] for block in report["blocks"]} == {"the policy allows it now"}

@@ -58,14 +58,14 @@ def test_a_coding_agent_pushes_to_one_repository_and_never_holds_a_key(world: Wo
         curl -fsS -H "x-api-key: $ANTHROPIC_API_KEY" -d {} https://api.anthropic.com/v1/messages > README
         git commit -qam Second
         git push -q https://git.example.com/team/app.git main:agent/x
-        git push -q https://git.example.com/team/app.git main || git push -qf https://git.example.com/team/other.git main ||
-          true
+        git push -q https://git.example.com/team/app.git main || true
+        git push -qf https://git.example.com/team/other.git main || true
         """).chmod(0o755)
     output = follow(world, "A coding agent with an API key and one git remote", world.dir / "app",
                     ANTHROPIC_API_KEY=key).ok()
     assert "GIT_TOKEN=" in output and key not in output and token not in output
-    assert [world.spawn("git", "-C", git.root / f"team/{name}.git", "show", f"{branch}:README").ok()
-            for name, branch in (("app", "agent/x"), ("app", "main"), ("other", "main"))] == ["a reply\n", *["first\n"] * 2]
+    for name, branch, text in ("app", "agent/x", "a reply\n"), ("app", "main", "first\n"), ("other", "main", "first\n"):
+        assert world.spawn("git", "-C", git.root / f"team/{name}.git", "show", f"{branch}:README").ok() == text
 
 
 def test_a_private_mirror(world: World) -> None:

@@ -65,8 +65,10 @@ TEST(Diff, ComparesGitAndGraphqlByTheirEntries) {
     return lines;
   };
   const std::string push = "git_push = 'a/b:refs/heads/x/**'\n";
-  EXPECT_THAT(change("", "git_fetch = 'a/*'\n" + push), ElementsAre("fetches from a/*", "pushes to a/b:refs/heads/x/**"));
-  EXPECT_THAT(change("git_fetch = 'a/*'\n" + push, "git_fetch = 'a/b.git'\ngit_push = 'a/b:refs/heads/x/y'"), IsEmpty());
+  EXPECT_THAT(change("", "git_fetch = 'a/*'\n" + push),
+              ElementsAre("fetches from a/*", "pushes to a/b:refs/heads/x/**"));
+  EXPECT_THAT(change("git_fetch = 'a/*'\n" + push, "git_fetch = 'a/b.git'\ngit_push = 'a/b:refs/heads/x/y'"),
+              IsEmpty());
   EXPECT_THAT(change(push, "git_push = 'a/b:refs/heads/**'"), ElementsAre("pushes to a/b:refs/heads/**"));
   EXPECT_THAT(change(push, ""), ElementsAre("any request, uninspected"));
   EXPECT_THAT(change("why = 'all'", push), IsEmpty());
@@ -200,7 +202,8 @@ std::set<std::string> deeds_of(const Policy& policy, const std::string& phase) {
         if (route.reason != Reason::kAllowed) continue;
         for (const std::string word : {"m", "x"}) {  // a mutation or a branch
           const auto takes = [&](const GitPattern* ref) { return ref->matches("refs/heads/" + word); };
-          if (!route.needs_body() || std::ranges::any_of(route.refs, takes) || (!route.is_git() && verdict.lists_mutation(word)))
+          if (!route.needs_body() || std::ranges::any_of(route.refs, takes) ||
+              (!route.is_git() && verdict.lists_mutation(word)))
             deeds.insert(fmt::format("{}{} {}", flow, target, word));
         }
       }
@@ -292,18 +295,21 @@ TEST(Lint, WarnsOfWhatGetsRoundAPushRule) {
   const std::string git = rule_with("github.com:443", "git_fetch = 'a/b'\ngit_push = 'a/b:refs/heads/x/**'");
   const auto around = [&](const std::string& other) {
     std::string said;
-    for (const Warning& each : lint(policy_of(other + "\n" + git))) said += each.code == "around_push" ? each.message : "";
+    for (const Warning& each : lint(policy_of(other + "\n" + git)))
+      said += each.code == "around_push" ? each.message : "";
     return said;
   };
   const auto api = [](const std::string& conditions) { return rule_with("api.github.com:443", conditions); };
   for (const auto& [other, words] : std::vector<std::pair<std::string, std::string>>{
-           {api("requests = 'PUT /repos/a/b/contents/README'"), "can move refs with \"PUT /repos/a/b/contents/README\""},
+           {api("requests = 'PUT /repos/a/b/contents/README'"),
+            "can move refs with \"PUT /repos/a/b/contents/README\""},
            {api("requests = '* /repos/a/b/pulls/**'"), "can move refs"},
            {api("requests = 'PATCH /repositories/1/git/refs/heads/main'"), "can move refs"},
            {api("requests = 'POST /gists'"), "can publish code"},
            {api("requests = 'POST /repos/a/b/hooks'"), "a later change"},
            {api("requests = 'POST /graphql'"), "can run any mutation"},
-           {api("graphql_mutations = ['addComment', 'mergePullRequest']"), "move refs with the mutation mergePullRequest"},
+           {api("graphql_mutations = ['addComment', 'mergePullRequest']"),
+            "move refs with the mutation mergePullRequest"},
            {api("graphql_mutations = 'deleteBranchProtectionRule'"), "a later change"},
            {api("phases = 'p'"), "lets any request reach api.github.com"},
            {rule_with("github.com:443", "requests = 'POST /api/v3/repos/a/b/merges'"), "can move refs"},
