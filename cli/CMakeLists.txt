@@ -14,6 +14,7 @@ namegate_library(cli
     policy/check.cc
     policy/diff.cc
     policy/explain.cc
+    policy/explain_deed.cc
     policy/import.cc
     policy/init.cc
     policy/learn.cc

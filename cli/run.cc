@@ -165,6 +165,7 @@ int run_sandbox(RunOptions& options) {
   if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
   std::optional<Isolation> isolation;
   if (options.isolate) isolation.emplace(options.write, options.env);
+  if (isolation) isolation->log_git_in(*policy);
   if (isolation && !options.log.empty()) isolation->named_path(options.log, "--log");
   Reporting reporting(options);
   worker.send(reporting.outputs());

@@ -202,9 +202,10 @@ inline constexpr auto kCarrierWait = 5s;
 inline constexpr int kListenBacklog = 16384;
 
 // --isolate
-inline constexpr size_t kSplitEntries = 16384;      // of read-only folders with mounts in them, each shown by itself
-inline constexpr size_t kSettingsBytes = 4 << 20;   // of a tool's or git's configuration file
-inline constexpr size_t kIncludedFiles = 32;        // by the user's git configuration
+inline constexpr size_t kSplitEntries = 16384;     // of read-only folders with mounts in them, each shown by itself
+inline constexpr size_t kSettingsBytes = 4 << 20;  // of a tool's or git's configuration file
+inline constexpr size_t kGitRemotes = 256;    // and submodules, of a checkout; also hosts that git gets a login for
+inline constexpr size_t kIncludedFiles = 32;  // by the user's git configuration
 inline constexpr size_t kFolderEntries = 1000000;   // of any one folder that is listed
 inline constexpr size_t kMirroredFiles = 65536;     // in a git folder, apart from its objects and refs
 inline constexpr size_t kMirroredBytes = 1 << 30;   // of each

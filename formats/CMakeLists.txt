@@ -5,8 +5,11 @@ namegate_library(formats
   SOURCES
     build_scripts.cc
     configuration.cc
+    forge.cc
     git_config.cc
     git_index.cc
+    git_logins.cc
+    git_remotes.cc
     import.cc
     import_lines.cc
     import_squid.cc

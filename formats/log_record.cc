@@ -92,6 +92,7 @@ std::optional<LogRecord> LogRecord::parse(std::string_view line) {
   }
   record.path = log_text_or_cut(object, "path", 4 * bound::kShownPathBytes, "...");
   record.package = log_text_or_cut(object, "package", 8 * bound::kPackageNameBytes, " ...");
+  record.entry = log_text_or_cut(object, "entry", 8 * bound::kGitNameBytes, "\\...");
   record.quiet = log_flag(object, "quiet");
   const std::string verdict = log_text(object, "verdict");
   if (verdict != "allow" && verdict != "deny" && !record.is_gap()) return std::nullopt;
@@ -122,6 +123,7 @@ std::optional<Event> LogRecord::event() const {
               .detail = detail,
               .method = method,
               .path = path,
+              .entry = entry,
               .package = package};
   for (const Layer each : {Layer::kDns, Layer::kTls, Layer::kHttp}) {
     if (text_of(each) == layer) event.layer = each;

@@ -14,7 +14,7 @@ namespace ng {
 struct LogRecord {
   int64_t time = 0;  // seconds since 1970
   bool allowed = false;
-  std::string sandbox, layer, reason, name, rule, detail, method, path, secret, program, package;
+  std::string sandbox, layer, reason, name, rule, detail, method, path, secret, program, entry, package;
   std::optional<Address> address;
   std::optional<Port> port;
   bool quiet = false;

@@ -12,6 +12,7 @@ namegate_library(launcher
     isolation/findings.cc
     isolation/git_mirror.cc
     isolation/git_rules.cc
+    isolation/git_setup.cc
     isolation/isolation.cc
     isolation/keeper.cc
     isolation/project.cc

@@ -11,6 +11,7 @@
 #include "io/file.h"
 #include "io/path.h"
 #include "launcher/isolation/environment.h"
+#include "launcher/isolation/git_setup.h"
 #include "launcher/isolation/toolchains.h"
 #include "launcher/provision.h"
 #include "sandbox/root.h"
@@ -276,6 +277,7 @@ void Isolation::apply(SandboxSpec& spec) {
   auto survey = std::async(std::launch::async | std::launch::deferred, [&] { project_.emplace(writable_, guarded); });
   add_system(spec);
   add_toolchains(spec);
+  add_git_logins(git_hosts_, directory_, spec);
   survey.get();
   add_project(spec);
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/git_logins.h"
 #include "formats/tool_settings.h"
 #include "launcher/isolation/keeper.h"
 #include "launcher/trust.h"
@@ -17,6 +18,8 @@ class Isolation {
  public:
   // Takes the values of --write and --env. Throws Error.
   Isolation(const std::vector<std::string>& write, const std::vector<std::string>& env);
+  // Before apply(): git and gh are to log in to the policy's git hosts, with their secrets' placeholders.
+  void log_git_in(const Policy& policy) { git_hosts_ = git_hosts(policy); }
 
   const Variables& variables() const { return variables_; }
   // The absolute form of a flag's path. Throws Error if a link in a writable folder leads it out of there.
@@ -44,6 +47,7 @@ class Isolation {
   std::vector<std::string> write_;       // as given, but absolute
   std::vector<std::string> writable_;    // real, and the working directory first
   Variables variables_;
+  std::vector<GitHost> git_hosts_;
   size_t withheld_ = 0;
   size_t included_ = 0;
   std::optional<Project> project_;
