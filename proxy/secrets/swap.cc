@@ -43,6 +43,14 @@ bool is_credential_parameter(std::string_view name, std::string_view encoded_val
 
 std::string as_it_is(const std::string& value) { return value; }
 
+// LFS servers hand a Basic login back for the next request. Its mask misses the bits that share a base64 digit with
+// the bytes around the value, so the placeholder's first and last characters may have changed.
+void mend_placeholder(std::string& login, const std::string& placeholder) {
+  const size_t at = placeholder.size() > 2 ? login.find(placeholder.substr(1, placeholder.size() - 2), 1) : login.npos;
+  if (at != login.npos && at - 1 + placeholder.size() <= login.size())
+    login.replace(at - 1, placeholder.size(), placeholder);
+}
+
 }  // namespace
 
 Swap::Swap(std::vector<HostSecret> host_secrets, bool verified)
@@ -143,7 +151,10 @@ void Swap::field(Field& field, const Secrets& secrets) {
   constexpr std::string_view kBasic = "basic ";
   const std::string_view value = field.value;
   const bool basic = equals_ignoring_case(value.substr(0, kBasic.size()), kBasic) && !is_ours(value, secrets);
-  const auto login = basic ? from_base64(trim(value.substr(kBasic.size()))) : std::nullopt;
+  auto login = basic ? from_base64(trim(value.substr(kBasic.size()))) : std::nullopt;
+  for (const HeldSecret* secret : secrets) {
+    if (login) mend_placeholder(*login, secret->placeholder());
+  }
   if (!(login ? is_our_login(*login, secrets) : is_ours(value, secrets))) {
     found_foreign("in the field " + printable(field.name, 64));
   }

@@ -5,6 +5,7 @@
 
 #include "launcher/credentials.h"
 #include "proxy/secrets/encoding.h"
+#include "proxy/secrets/scrubber.h"
 
 namespace ng {
 namespace {
@@ -53,6 +54,16 @@ TEST_F(Swapping, ReachesEitherHalfOfBasic) {
   EXPECT_EQ(login("x-access-token:STANDIN"), "x-access-token:real&\"one");
   EXPECT_EQ(login("STANDIN:"), "real&\"one:");
   EXPECT_EQ(login("STANDIN:x-oauth-basic"), "real&\"one:x-oauth-basic");
+}
+
+TEST_F(Swapping, TakesBackABasicLoginThatWasEchoedAndMasked) {
+  held = HeldSecret({"TOKEN", "STANDIN-OF-LENGTH", "real-one-as-long1"});
+  for (const std::string user : {"a:", "ab:", "abc:"}) {
+    std::string echo = "Basic " + to_base64(user + held.value());
+    Scrubber({&held}).scrub(echo);
+    EXPECT_THAT(from_base64(echo.substr(6)).value(), testing::HasSubstr("TANDIN"));
+    EXPECT_EQ(field("Authorization", echo), "Basic " + to_base64(user + held.value())) << user;
+  }
 }
 
 TEST_F(Swapping, RefusesAStrangersTokenEvenBesideOurs) {
