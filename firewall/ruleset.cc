@@ -10,6 +10,7 @@
 //     log; reject
 //   }
 //   chain admit {                                 a set for each family and port list, made at first use
+//     daddr @allow   dport PORTS goto relay     invented addresses, under --ask
 //     daddr @deny    dport PORTS return
 //     daddr @allow   dport PORTS goto relay
 //     daddr @pins    dport PORTS goto relay
@@ -162,7 +163,7 @@ void Ruleset::write_changes(Batch& batch, const PinTable& pin_table, std::vector
   }
 }
 
-// Denials come first, so even a rule list too long for one batch never admits too much.
+// Denials come before what they limit, so even a rule list too long for one batch never admits too much.
 int Ruleset::finish(Batch& batch) {
   for (const NftRule& rule : std::exchange(new_rules_, {})) {
     batch.add_rule("admit", rule);
@@ -181,6 +182,7 @@ int Ruleset::install(AddressRules rules, PinTable& pin_table, Time now) {
     write_skeleton(batch);
     old_sets.clear();
   }
+  write_ranges(batch, rules_.invented, true);
   write_ranges(batch, rules_.deny, false);
   write_ranges(batch, rules_.allow, true);
   first_number_ = next_number_;

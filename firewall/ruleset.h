@@ -14,6 +14,7 @@ struct AddressRules {
   using Ranges = std::map<Ports, std::vector<Prefix>>;
   Ranges allow;
   Ranges deny;
+  Ranges invented;  // no `deny` range is about these: the relay judges the real address
 
   bool operator==(const AddressRules&) const = default;
 };

@@ -3,11 +3,31 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "common/event.h"
 
 // What a worker tells of its gates. It reads hostile bytes, so these hold nothing but numbers and strings.
 namespace ng {
+
+// How closely someone follows a gate: not at all, by `watch`, or by answering --ask too.
+enum class Oversight : uint8_t { kNone, kWatched, kAsked };
+
+// The connections that wait for one answer.
+struct LiveQuestion {
+  std::string target;  // NAME:PORT
+  std::string program;
+  uint64_t connections = 0;
+  uint64_t seconds = 0;  // left for the first of them
+};
+
+// A block or note, for `watch`.
+struct LiveNotice {
+  uint64_t number = 0;  // from 1, with a gap where some were dropped
+  std::vector<std::string> lines;
+  std::string target;  // a grant of which would let it pass, if there is one
+  uint64_t once = 0;   // 1 if a "once" would too
+};
 
 struct LivePin {
   std::string name;

@@ -1,7 +1,9 @@
 #include "gate/gate.h"
 
 #include "common/error.h"
+#include "common/text.h"
 #include "firewall/modules.h"
+#include "policies/remedy.h"
 
 namespace ng {
 namespace {
@@ -28,15 +30,16 @@ Host with_egress(Host host, std::vector<Address> egress) {
 
 Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const Matcher> matcher,
            std::vector<Grant> grants, std::vector<Address> egress, GateSockets sockets, ProxySetup proxy,
-           const Fd& pin_file)
+           const Fd& pin_file, Oversight oversight)
     : context_(context),
       base_(std::move(matcher)),
       grants_(std::move(grants)),
       grant_timer_(
           context.loop, [this] { put_in_force(base_, grants_, /*must=*/true); }, Timer::Kind::kDeadline),
       matcher_(with_grants(base_, grants_)),
+      widest_(matcher_),
       host_(with_egress(context.host, std::move(egress))),
-      reporter_(context.loop, context.outputs, id, matcher_, pin_table_),
+      reporter_(context.loop, context.outputs, id, matcher_, pin_table_, oversight != Oversight::kNone),
       ruleset_(std::move(sockets.rules)),
       rejects_(
           context.loop, std::move(sockets.rejects), [this](const RejectedPacket& packet) { on_rejected(packet); },
@@ -49,10 +52,11 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
           std::bind_front(&Gate::on_answer, this)),
       listener_(context.loop, {context.relay.flow_budget, context.relay.flows}, std::bind_front(&Gate::on_query, this)),
       settler_(context.loop, [this] { settle(); }),
+      asks_(oversight == Oversight::kAsked),
       proxy_(context.trust, std::move(proxy)) {
   watch_grants();
   if (pin_file) restore_pins(pin_file);
-  if (const int error = ruleset_.install(address_rules(*matcher_), pin_table_, Clock::now())) {
+  if (const int error = ruleset_.install(kernel_rules(*matcher_), pin_table_, Clock::now())) {
     throw rules_error(error);
   }
   relay_.emplace(context.loop, static_cast<Gatekeeper&>(*this), proxy_, context.relay);
@@ -64,6 +68,23 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
   for (auto& [listener, port] : sockets.host_ports) relay_->open_host_port(std::move(listener), port);
   if (sockets.published) relay_->open_published(std::move(sockets.published));
   offer_copied_hosts();
+}
+
+// UDP cannot wait: until a rule allows it, the kernel refuses it at once, and a QUIC client turns to TCP.
+AddressRules Gate::kernel_rules(const Matcher& matcher) const {
+  AddressRules rules = address_rules(matcher);
+  if (!asks_) return rules;
+  const Ports tcp(Protocol::kTcp, 1, UINT16_MAX);
+  rules.invented[tcp].assign(invented_.ranges().begin(), invented_.ranges().end());
+  for (const Name& name : invented_.names()) {
+    const Verdict verdict = matcher.judge(name);
+    for (const Match& match : verdict.allowed() ? verdict.matches : Matches()) {
+      const Ports udp = match.target->ports - tcp;
+      if (udp.empty()) continue;
+      for (const Family family : kFamilies) rules.invented[udp].emplace_back(*invented_.find(name, family));
+    }
+  }
+  return rules;
 }
 
 void Gate::restore_pins(const Fd& pin_file) {
@@ -94,15 +115,18 @@ void Gate::update(std::shared_ptr<const Matcher> matcher, std::vector<Grant> gra
 int Gate::put_in_force(std::shared_ptr<const Matcher> base, std::vector<Grant> grants, bool must) {
   if (!unsettled_.empty()) settle();  // answers that were vetted under the old rules
   std::shared_ptr<const Matcher> matcher = with_grants(base, grants);
+  std::vector<Grant> all = once_grants(*matcher);
+  if (!all.empty()) all.insert(all.end(), grants.begin(), grants.end());
+  std::shared_ptr<const Matcher> widest = all.empty() ? matcher : with_grants(base, all);
   PinTable pin_table = pin_table_.revised(
       [&](const Name& name, const Address& address, const PinTable::Lease& lease) {
-        return matcher->reach(name, address, host_.classify(address), lease.aliases);
+        return widest->reach(name, address, host_.classify(address), lease.aliases);
       },
       context_.loop.now());
   cache_.clear();
-  const int error = ruleset_.install(address_rules(*matcher), pin_table, Clock::now());
+  const int error = ruleset_.install(kernel_rules(*matcher), pin_table, Clock::now());
   if (error != 0 && !must) {
-    ruleset_.install(address_rules(*matcher_), pin_table_, Clock::now());
+    ruleset_.install(kernel_rules(*matcher_), pin_table_, Clock::now());
     return error;
   }
   if (base != base_) uploads_.carry_over(base_->policy(), base->policy());
@@ -112,21 +136,23 @@ int Gate::put_in_force(std::shared_ptr<const Matcher> base, std::vector<Grant> g
   base_ = std::move(base);
   grants_ = std::move(grants);
   matcher_.swap(matcher);
+  widest_.swap(widest);
+  wake_routes();
   watch_grants();
   relay_->revise();
   offerer_.at_end_of_turn();
   return error;
 }
 
-Admission Gate::admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own,
-                      Time since) const {
+Admission Gate::admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own, Time since,
+                      bool once) const {
   FirstBytes first = in_full(shown, address, port, own);
   if (!matcher_->policy().lock.empty()) {
     const Link link{.host = first.name, .port = port};
     first.linked = matcher_->lock().lists_url_on(link) || proxy_.lock_state().leads_to(link);
   }
   pin_table_.pins_of(address, first.name, own);
-  return ng::admit(*matcher_, own, {address, host_.classify(address), port}, first, since);
+  return ng::admit(matcher(once), own, {address, host_.classify(address), port}, first, since);
 }
 
 void Gate::record_then(const Event& block, std::function<void()> then) {
@@ -140,7 +166,7 @@ void Gate::record_then(const Event& block, std::function<void()> then) {
 
 // A flow that shows no name may be for any of those at its address, even a lapsed one, so it can go only where all of
 // them lead.
-std::vector<Address> Gate::other_addresses(const Address& address, Port port, const Name& shown) const {
+std::vector<Address> Gate::other_addresses(const Address& address, Port port, const Name& shown, bool once) const {
   const Name name = in_full({.name = shown}, address, port, {}).name;
   const auto is_live = [&](const Name& each, const Address& at) {
     const PinTable::Lease* lease = pin_table_.find(each, at);
@@ -148,7 +174,7 @@ std::vector<Address> Gate::other_addresses(const Address& address, Port port, co
   };
   std::vector<Name> names;
   for (const Name& each : pin_table_.find(name, address) ? std::span(&name, 1) : pin_table_.names_at(address)) {
-    if (matcher_->judge(each, port).allowed()) names.push_back(each);
+    if (matcher(once).judge(each, port).allowed()) names.push_back(each);
   }
   std::vector<Address> others;
   for (const Address& other : pin_table_.addresses_of(names.empty() ? Name() : names.front())) {
@@ -170,7 +196,15 @@ void Gate::on_rejected(const RejectedPacket& packet) {
   }
   // A refused TCP socket is in no table by now.
   if (packet.port->protocol == Protocol::kUdp) event.client = {packet.source_port, Protocol::kUdp};
-  const Admission admission = admit(packet.destination, *packet.port, {}, {}, context_.loop.now());
+  if (const Name* name = invented_.name_at(packet.destination)) {
+    const Verdict verdict = matcher_->judge(*name, *packet.port);
+    if (!verdict.allowed()) event.reason = verdict.reason;
+    event.name = name->text();
+    event.rule = verdict.rule_text();
+    event.invented = std::exchange(event.address, std::nullopt);
+    return record(event);
+  }
+  const Admission admission = admit(packet.destination, *packet.port, {}, {}, context_.loop.now(), /*once=*/false);
   const Reason reason = admission.verdict.reason;
   if (reason == Reason::kWrongPort || reason == Reason::kDenied || reason == Reason::kForbiddenAddress) {
     event.reason = reason;
@@ -199,12 +233,31 @@ std::vector<LivePin> Gate::live_pins() const {
 std::vector<LiveFlow> Gate::live_flows() const {
   std::vector<LiveFlow> flows;
   relay_->for_each([&](const TrackedFlow& flow) {
-    if (flow.ended() || flows.size() == bound::kShownRows) return;
+    if (flow.ended() || flow.awaits_answer() || flows.size() == bound::kShownRows) return;
     const Event::Traffic& traffic = flow.traffic();
     flows.push_back({flow.name().text(), flow.destination().text(), std::string(text_of(flow.port().protocol)),
                      traffic.source ? traffic.source->text() : "", traffic.sent, traffic.received});
   });
   return flows;
+}
+
+std::vector<LiveNotice> Gate::live_notices(uint64_t after) const {
+  std::vector<LiveNotice> notices;
+  for (const RecentNotices::Notice* recent : reporter_.recent().after(after)) {
+    const Event& event = recent->event;
+    LiveNotice& notice = notices.emplace_back(LiveNotice{.number = recent->number});
+    const std::string text = reporter_.notice(event, /*colour=*/false).substr(0, bound::kNoticeBytes);
+    for (const std::string_view line : split(trim(text), '\n')) notice.lines.emplace_back(line);
+
+    // Only what --ask would ask about is offered, and only while it would.
+    const auto name = Name::parse(event.name);
+    const bool is_unlisted = event.reason == Reason::kNotAllowed || event.reason == Reason::kWrongPort;
+    if (!is_unlisted || !name || !may_ask(*matcher_, *name, event.port)) continue;
+    if (event.port && declined_.contains({*name, *event.port})) continue;
+    notice.target = remedy_for(event, *matcher_).target;
+    notice.once = !notice.target.empty() && event.invented && !event.address ? 1 : 0;
+  }
+  return notices;
 }
 
 size_t Gate::close() {

@@ -12,6 +12,7 @@
 #include "proxy/proxy.h"
 #include "relay/relay.h"
 #include "resolver/cache.h"
+#include "resolver/invented.h"
 #include "resolver/listener.h"
 #include "resolver/lookups.h"
 #include "resolver/query_filter.h"
@@ -31,13 +32,15 @@ struct WorkerContext {
 };
 
 // One sandbox's resolver, firewall, relay and proxy.
-//   names.cc  a question becomes a verdict, an answer, a pin and a reply
-//   gate.cc   a flow is held against those pins; opening, a change of rules, closing
+//   names.cc   a question becomes a verdict, an answer, a pin and a reply
+//   asking.cc  under --ask, a flow to an invented address waits for an answer, and then finds its real one
+//   gate.cc    a flow is held against those pins; opening, a change of rules, closing
 class Gate final : private Gatekeeper {
  public:
   // Installs the rules, with those pins of `pin_file`, if there is one, that the policy allows. Throws Error.
   Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const Matcher> matcher, std::vector<Grant> grants,
-       std::vector<Address> egress, GateSockets sockets, ProxySetup proxy, const Fd& pin_file);
+       std::vector<Address> egress, GateSockets sockets, ProxySetup proxy, const Fd& pin_file,
+       Oversight oversight = Oversight::kNone);
 
   // What the new policy does not allow loses its pins and its flows; nothing else is disturbed. The gate ends each
   // grant by itself. Throws Error.
@@ -48,6 +51,11 @@ class Gate final : private Gatekeeper {
   size_t pin_count() const { return pin_table_.live_pins(); }
   std::vector<LivePin> live_pins() const;
   std::vector<LiveFlow> live_flows() const;
+  std::vector<LiveQuestion> live_questions() const;
+  std::vector<LiveNotice> live_notices(uint64_t after) const;
+  // Lets the connections that wait through `once`, or with none waiting, the next. Or refuses them, and every later one
+  // that no rule allows. Throws Error.
+  void answer(const Name& name, Port port, bool once);
 
   // Once the sandbox is gone: drain() until it returns false, and then close(), which says how many flows lost bytes.
   // A server that takes nothing for as long as `patience` loses them.
@@ -61,6 +69,10 @@ class Gate final : private Gatekeeper {
     std::vector<Lookups::Waiter> waiters;
   };
 
+  using Subject = std::pair<Name, Port>;  // of a question
+  struct Route;
+
+  AddressRules kernel_rules(const Matcher& matcher) const;
   int put_in_force(std::shared_ptr<const Matcher> base, std::vector<Grant> grants, bool must);
   void watch_grants();
   void restore_pins(const Fd& pin_file);
@@ -68,6 +80,7 @@ class Gate final : private Gatekeeper {
   // names.cc
   void on_query(Query&& query, const Listener::Client& client);
   void resolve(Query query, const Listener::Client& client, std::vector<Name> instead);
+  void start_lookup(const Question& question, const Lookups::Waiter& waiter);
   Reply reverse(const Address& address) const;
   bool pin(const Name& name, const Vetted& vetted, std::span<const Reach> reach, std::span<const Name> aliases);
   void offer_copied_hosts();
@@ -79,14 +92,28 @@ class Gate final : private Gatekeeper {
   void sweep();
   bool look_up(const Name& name, Family family, std::function<void()> done) override;
 
-  const Matcher& matcher() const override { return *matcher_; }
+  // asking.cc
+  bool answer_unlisted(const Query& query, const Listener::Client& client);
+  bool is_invented(const Address& address) const override { return invented_.name_at(address) != nullptr; }
+  std::shared_ptr<Detour> find_host(const Address& invented, Port port, std::optional<Port> client,
+                                    Found found) override;
+  void advance(Route& route);
+  bool has_room_to_wait(const Subject& subject) const;
+  void start_waiting(Route& route);
+  void turn_away(Route& route, std::string detail);
+  void look_up_host(Route& route);
+  void arrive(Route& route);
+  std::vector<Grant> once_grants(const Matcher& standing) const;
+  void wake_routes();
+
+  const Matcher& matcher(bool once) const override { return once ? *widest_ : *matcher_; }
   const Host& host() const override { return host_; }
   void record(const Event& event) override { reporter_.record(event); }
   void record_then(const Event& block, std::function<void()> then) override;
   uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
-  Admission admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own,
-                  Time since) const override;
-  std::vector<Address> other_addresses(const Address& address, Port port, const Name& shown) const override;
+  Admission admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own, Time since,
+                  bool once) const override;
+  std::vector<Address> other_addresses(const Address& address, Port port, const Name& shown, bool once) const override;
   void on_rejected(const RejectedPacket& packet);
 
   WorkerContext& context_;
@@ -94,6 +121,9 @@ class Gate final : private Gatekeeper {
   std::vector<Grant> grants_;
   Timer grant_timer_;
   std::shared_ptr<const Matcher> matcher_;  // with the grants
+  // With what was allowed once, too. Answers are vetted and pinned by it, but only the flows of that "once" are judged
+  // so.
+  std::shared_ptr<const Matcher> widest_;
   Host host_;
   Reporter reporter_;
 
@@ -113,6 +143,13 @@ class Gate final : private Gatekeeper {
   Searches searches_{context_.loop, context_.names, [this](const Event& event) { record(event); }};
   Timer offerer_{context_.loop, [this] { offer_copied_hosts(); }};
   Timer reviser_{context_.loop, [this] { relay_->revise(); }};  // so that no spliced flow carries a locked download
+
+  bool asks_;
+  InventedAddresses invented_;
+  std::set<Route*> waiting_;
+  std::set<Route*> passing_;         // once
+  std::map<Subject, Time> unspent_;  // "once", until then
+  std::set<Subject> declined_;
 
   Proxy proxy_;
   std::optional<Relay> relay_;

@@ -18,6 +18,7 @@ void Gate::on_query(Query&& query, const Listener::Client& client) {
     std::erase_if(in_domains, [&](const Name& name) { return !matcher_->judge(name).allowed(); });
     if (!in_domains.empty()) searches_.saw(*query.name, Searches::Outcome::kUnanswered);
   }
+  if (asks_ && in_domains.empty() && answer_unlisted(query, client)) return;
   resolve(std::move(query), client, std::move(in_domains));
 }
 
@@ -56,13 +57,16 @@ void Gate::resolve(Query query, const Listener::Client& client, std::vector<Name
     return respond(cached->reply, std::chrono::floor<seconds>(cached->expiry - now).count());
   }
   searches_.saw(question.name, kPending);
-  if (!lookups_.start(question, respond)) {
-    record({.layer = Layer::kDns,
-            .reason = Reason::kQueryLimit,
-            .name = question.name.text(),
-            .detail = "too many are unanswered"});
-    respond({Rcode::kServFail, Reason::kQueryLimit}, 0);
-  }
+  start_lookup(question, respond);
+}
+
+void Gate::start_lookup(const Question& question, const Lookups::Waiter& waiter) {
+  if (lookups_.start(question, waiter)) return;
+  record({.layer = Layer::kDns,
+          .reason = Reason::kQueryLimit,
+          .name = question.name.text(),
+          .detail = "too many are unanswered"});
+  waiter({Rcode::kServFail, Reason::kQueryLimit}, 0);
 }
 
 // The refusal waits a moment for the name of its program, unless it is likely to be a mere miss along a search list.
@@ -92,6 +96,7 @@ void Gate::refuse(const Query& query, const Listener::Client& client, const Repl
 
 // The name that the sandbox was last given the address for, or its canonical name. Upstream is not asked.
 Reply Gate::reverse(const Address& address) const {
+  if (const Name* name = invented_.name_at(address)) return {.rcode = Rcode::kNoError, .records = {name->labels()}};
   std::vector<Pin> pins;
   pin_table_.pins_of(address, {}, pins);
   if (pins.empty()) return {Rcode::kNxDomain, Reason::kNotAllowed};
@@ -122,7 +127,7 @@ void Gate::offer_copied_hosts() {
     for (const Family family : kFamilies) {
       const Answer listed = context_.names.find({name, family}).value_or(Answer());
       for (const Address& address : listed.addresses) {
-        const Reach reach = matcher_->reach(name, address, host_.classify(address));
+        const Reach reach = widest_->reach(name, address, host_.classify(address));
         const PinTable::Lease* known = pin_table_.find(name, address);
         if (reach.ports.empty() || (known && known->end() > now)) continue;
         const auto outcome = pin_table_.pin(name, address, reach, {now}, kUnlimited, now);
@@ -143,7 +148,7 @@ bool Gate::look_up(const Name& name, Family family, std::function<void()> done) 
 
 void Gate::on_answer(const Question& question, const Answer& answer, std::vector<Lookups::Waiter> waiters) {
   // Only what survives vetting is pinned.
-  Vetted vetted = vet(question, answer, *matcher_, host_);
+  Vetted vetted = vet(question, answer, *widest_, host_);
   if (vetted.block) record(*vetted.block);
   if (answer.status == Answer::Status::kNoSuchName && question.name.text().ends_with(".local") &&
       context_.names.stems(question.name).empty()) {
@@ -190,7 +195,7 @@ void Gate::settle() {
               .reason = Reason::kAllowed,
               .name = question.name.text(),
               .address = reply.addresses.empty() ? std::nullopt : std::optional(reply.addresses.front()),
-              .rule = question.judged_by(*matcher_).rule_text(),
+              .rule = question.judged_by(*widest_).rule_text(),
               .detail = reply.rcode == Rcode::kNxDomain ? "there is no such name" : ""});
     }
     for (const Lookups::Waiter& waiter : waiters) waiter(reply, vetted.ttl.count());

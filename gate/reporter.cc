@@ -8,14 +8,24 @@
 #include "gate/wording.h"
 
 namespace ng {
+namespace {
+
+// Events of one reason that have the same are shown once.
+std::string distinct_subject(const Event& event) {
+  const bool of_host = event.reason == Reason::kNote && event.layer == Layer::kHttp && event.method.empty();
+  return subject_of(event) + (of_host ? event.detail : "");
+}
+
+}  // namespace
 
 Reporter::Reporter(Loop& loop, Outputs& outputs, std::string sandbox, const std::shared_ptr<const Matcher>& matcher,
-                   const PinTable& pins)
+                   const PinTable& pins, bool watched)
     : loop_(loop),
       outputs_(outputs),
       sandbox_(std::move(sandbox)),
       matcher_(matcher),
       pins_(pins),
+      watched_(watched),
       flusher_(loop, [this] { write_repeats(); }) {}
 
 Reporter::~Reporter() {
@@ -60,14 +70,15 @@ void Reporter::count(const Event& event) {
 Reporter::Unnamed* Reporter::ask_for_program(const Event& block) {
   if (!block.client || !is_block(block.reason) || !outputs_.programs) return nullptr;
   const bool is_lookup = block.layer == Layer::kDns;
-  if (!is_lookup && !(block.address && block.port)) return nullptr;
-  if (!logs()) {
+  const std::optional<Address>& address = block.invented ? block.invented : block.address;
+  if (!is_lookup && !(address && block.port)) return nullptr;
+  if (!logs() && !watched_) {
     const std::set<std::string>& shown = shown_[block.reason];
     if (shown.size() >= bound::kNotices || shown.contains(subject_of(block))) return nullptr;
     if (is_quiet(block)) return nullptr;
   }
   if (!namings_.take(loop_.now())) return nullptr;
-  const Endpoint peer = is_lookup ? Endpoint{.port = veth::kDnsPort} : Endpoint{*block.address, block.port->number};
+  const Endpoint peer = is_lookup ? Endpoint{.port = veth::kDnsPort} : Endpoint{*address, block.port->number};
   const uint64_t question = outputs_.programs->ask({.asked = loop_.now(), .client = *block.client, .peer = peer},
                                                    sandbox_, std::bind_front(&Reporter::release, this));
   if (question == 0) return nullptr;
@@ -93,7 +104,9 @@ void Reporter::tell(const Event& event) {
   count(event);
   const bool mishap =
       event.reason == Reason::kDialFailed || event.reason == Reason::kNote || event.reason == Reason::kCutShort;
-  if (outputs_.notices && !event.quiet && (is_block(event.reason) || mishap)) notify(event);
+  const bool is_news = !event.quiet && (is_block(event.reason) || mishap);
+  if (outputs_.notices && (is_news || (event.reason == Reason::kAsked && event.port))) notify(event);
+  if (watched_ && is_news) recent_.add(distinct_subject(event), event);
   if (!logs()) return;
 
   flusher_.by(loop_.now() + 1s);
@@ -113,8 +126,7 @@ void Reporter::record_gap(std::string detail) { record({.reason = Reason::kRecor
 void Reporter::notify(const Event& event) {
   std::set<std::string>& shown = shown_[event.reason];
   if (shown.size() > bound::kNotices) return;
-  const bool of_host = event.reason == Reason::kNote && event.layer == Layer::kHttp && event.method.empty();
-  const auto [subject, is_new] = shown.insert(subject_of(event) + (of_host ? event.detail : ""));
+  const auto [subject, is_new] = shown.insert(distinct_subject(event));
   if (!is_new) return;
   const char* const line_end = outputs_.terminal ? "\r\n" : "\n";  // the command may have made it raw
   if (shown.size() > bound::kNotices) {
@@ -123,13 +135,16 @@ void Reporter::notify(const Event& event) {
                               text_of(event.reason), line_end));
     return;
   }
-  std::vector<Pin> pins;
-  if (event.address) pins_.pins_of(*event.address, Name(), pins);
-  const std::string notice = notice_text(event, fix_for(event, *matcher_, pins), outputs_.colour);
-  outputs_.notices->add(notices_, absl::StrReplaceAll(notice, {{"\n", line_end}}));
+  outputs_.notices->add(notices_, absl::StrReplaceAll(notice(event, outputs_.colour), {{"\n", line_end}}));
   if (is_block(event.reason) && std::ranges::find(totals_.blocked, *subject) == totals_.blocked.end()) {
     totals_.blocked.push_back(*subject);
   }
+}
+
+std::string Reporter::notice(const Event& event, bool colour) const {
+  std::vector<Pin> pins;
+  if (event.address) pins_.pins_of(*event.address, Name(), pins);
+  return notice_text(event, fix_for(event, *matcher_, pins), colour);
 }
 
 void Reporter::write(const Event& event, uint64_t count) {

@@ -11,6 +11,7 @@
 #include "gate/activity.h"
 #include "gate/line_queue.h"
 #include "gate/program_asker.h"
+#include "gate/recent_notices.h"
 
 namespace ng {
 
@@ -43,7 +44,7 @@ class Reporter {
  public:
   // `matcher` and `pins` are the gate's own, which it changes in place.
   Reporter(Loop& loop, Outputs& outputs, std::string sandbox, const std::shared_ptr<const Matcher>& matcher,
-           const PinTable& pins);
+           const PinTable& pins, bool watched);
   ~Reporter();
 
   void record(const Event& event);
@@ -60,6 +61,9 @@ class Reporter {
   // For a gate that closes: writes all that is waiting. False if the log has no room for everything yet.
   bool flush();
   const Totals& totals() const { return totals_; }
+  const RecentNotices& recent() const { return recent_; }  // empty unless the gate is `watched`
+  // As the terminal gets it, under the rules of this moment.
+  std::string notice(const Event& event, bool colour) const;
 
  private:
   struct Unnamed {
@@ -85,6 +89,8 @@ class Reporter {
   std::string sandbox_;
   const std::shared_ptr<const Matcher>& matcher_;
   const PinTable& pins_;
+  bool watched_;
+  RecentNotices recent_;
   Totals totals_;
   TokenBucket namings_{bound::kProgramNamings, bound::kProgramNamingsPerSecond};
   std::map<uint64_t, Unnamed> unnamed_;  // by the question's number

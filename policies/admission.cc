@@ -123,6 +123,15 @@ Admission datagram(const Matcher& matcher, std::span<const Pin> pins, const Dest
   return admission;
 }
 
+// It leads to loopback or to a cloud's metadata, or a rule would read it as an address.
+bool is_forbidden_name(const Name& name) {
+  const std::string& text = name.text();
+  const std::string_view first = std::string_view(text).substr(0, text.find('.'));
+  const bool is_internal = first == text || text.ends_with(".internal") || text == "metadata.goog";
+  return is_localhost(name) || (is_internal && (first == "metadata" || first == "instance-data")) ||
+         text.find_first_not_of("0123456789", text.rfind('.') + 1) == std::string::npos;
+}
+
 }  // namespace
 
 Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destination& destination,
@@ -169,6 +178,17 @@ Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destina
   if (!open) return refusal(layer, first.flaw == Reason::kBadClientHello ? first.flaw : Reason::kNotTls);
   if (first.kind == Kind::kAmbiguous && demands.needs_proxy) return refusal(layer, first.flaw);
   return nameless;
+}
+
+bool may_ask(const Matcher& matcher, const Name& name, std::optional<Port> port) {
+  if (is_forbidden_name(name) || (port && port->protocol == Protocol::kUdp)) return false;
+  const Verdict verdict = port ? matcher.judge(name, *port) : matcher.judge(name);
+  SmallVector<const Rule*> capped;
+  if (verdict.reason == Reason::kWrongPort) add_caps(verdict, capped);
+  // An answer opens a port with no conditions, which would be a way round those of the host's other ports.
+  const bool is_free = verdict.reason == Reason::kWrongPort && capped.empty() && !verdict.limits_requests();
+  return (verdict.reason == Reason::kNotAllowed || is_free) &&
+         matcher.quieting({.reason = verdict.reason, .name = name.text(), .port = port}).empty();
 }
 
 }  // namespace ng

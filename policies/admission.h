@@ -62,4 +62,8 @@ struct Admission {
 Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destination& destination,
                 const FirstBytes& first, Time since);
 
+// Under --ask: whether the operator may be asked about a connection that no rule allows. Without a port: whether the
+// name may have an invented address, for such a connection to go to.
+bool may_ask(const Matcher& matcher, const Name& name, std::optional<Port> port = std::nullopt);
+
 }  // namespace ng

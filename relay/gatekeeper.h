@@ -7,18 +7,33 @@
 
 namespace ng {
 
+// The way of one flow from an invented address to a real one. The flow owns it, and its gate fills it in.
+struct Detour {
+  bool waiting = false;  // for the operator's answer
+  bool once = false;     // that answer lets this flow through, and no later one
+  Event block;           // to record if the flow ends while it waits
+};
+
 // What the relay asks of its gate.
 class Gatekeeper {
  public:
   virtual ~Gatekeeper() = default;
 
-  virtual const Matcher& matcher() const = 0;
+  // `once`, here and below, is that of the flow's Detour.
+  virtual const Matcher& matcher(bool once) const = 0;
   virtual const Host& host() const = 0;
   // ng::admit(), with the sandbox's pins after the flow's `own`, which last as long as it does.
-  virtual Admission admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own,
-                          Time since) const = 0;
+  virtual Admission admit(const Address& address, Port port, const FirstBytes& first, std::vector<Pin> own, Time since,
+                          bool once) const = 0;
   // Where else the client would have gone for the host that it wants at this address. `shown` is its name, if any.
-  virtual std::vector<Address> other_addresses(const Address& address, Port port, const Name& shown) const = 0;
+  virtual std::vector<Address> other_addresses(const Address& address, Port port, const Name& shown,
+                                               bool once) const = 0;
+  virtual bool is_invented(const Address& address) const = 0;
+  // `found` runs in a later turn, if the detour still lives, with an address that admit() has yet to judge. Or with
+  // none, and then the cause is recorded.
+  using Found = std::function<void(std::optional<Address>)>;
+  virtual std::shared_ptr<Detour> find_host(const Address& invented, Port port, std::optional<Port> client,
+                                            Found found) = 0;
   // Looks a name up as if the sandbox had asked. If that starts, `done` runs in a later turn.
   virtual bool look_up(const Name& name, Family family, std::function<void()> done) = 0;
   virtual void record(const Event& event) = 0;

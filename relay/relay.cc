@@ -31,7 +31,7 @@ Relay::Relay(Loop& loop, Gatekeeper& gatekeeper, Inspector& proxy, RelayResource
               [this] { return openings_.take(shared_.loop.now()); }, [this] { return take_share(); }},
       proxy_(proxy),
       resources_(resources),
-      limits_(gatekeeper.matcher().policy().limits),
+      limits_(gatekeeper.matcher(/*once=*/false).policy().limits),
       openings_(limits_.connections_per_second, limits_.connections_per_second),
       reaper_(loop,
               [this] {
@@ -128,7 +128,7 @@ void Relay::join_published() {
 }
 
 void Relay::revise() {
-  const Limits& limits = shared_.gatekeeper.matcher().policy().limits;
+  const Limits& limits = shared_.gatekeeper.matcher(/*once=*/false).policy().limits;
   if (std::exchange(limits_, limits) != limits) {
     openings_ = TokenBucket(limits.connections_per_second, limits.connections_per_second);
   }

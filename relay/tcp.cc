@@ -34,8 +34,18 @@ void TcpCarrier::join(Fd origin) {
 }
 
 void TcpCarrier::advance() {
+  if (flow_.awaits_answer() && has_left()) return flow_.end();
   while (!flow_.ended() && !deciding_ && !session_ && !first_.complete && read()) decide();
   if (splice_) splice_->pump();
+}
+
+// A client that has closed its half may still be listening, but not in a TLS handshake or before a web request.
+bool TcpCarrier::has_left() const {
+  if (!client_.ended) return client_.broken;
+  constexpr char kHandshake = 0x16;
+  char byte = bytes_[0];
+  const bool has_spoken = !bytes_.empty() || recv(client_.socket.get(), &byte, 1, MSG_PEEK) > 0;
+  return Ports::web().contains(flow_.port()) && (!has_spoken || byte == kHandshake);
 }
 
 // Whether there was anything new.
@@ -112,6 +122,7 @@ void TcpCarrier::inspect() {
 }
 
 void TcpCarrier::refuse(Reason reason) {
+  if (flow_.began_invented() && !first_.complete) read();  // what came while it waited
   const bool in_tls = first_.kind == FirstBytes::Kind::kTls || first_.flaw == Reason::kBadClientHello;
   if (!in_tls || flow_.traffic().received > 0) return flow_.end();
   stop_splicing();

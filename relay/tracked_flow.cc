@@ -19,13 +19,26 @@ TrackedFlow::~TrackedFlow() {
   ended_ = true;
   carrier.reset();
   record_traffic();
+  if (awaits_answer()) shared_.gatekeeper.record(detour_->block);
 }
 
 Admission TrackedFlow::ask(const FirstBytes& first) const {
-  return shared_.gatekeeper.admit(destination_.address, port(), first, admission_.pins, began_);
+  return shared_.gatekeeper.admit(destination_.address, port(), first, admission_.pins, began_, is_once());
+}
+
+// From then on the flow is one to the real address, like any other.
+void TrackedFlow::find_host(const FirstBytes& first, Decided done) {
+  auto go_on = [this, first, done = std::move(done)](std::optional<Address> real) {
+    refused_ |= !real;
+    began_ = traffic_since_ = loop().now();
+    destination_.address = real.value_or(destination_.address);
+    attempt([&] { real ? decide(first, done) : done(Admission::Action::kRefuse, Reason::kNotAllowed); });
+  };
+  detour_ = shared_.gatekeeper.find_host(destination_.address, port(), client_port(), std::move(go_on));
 }
 
 void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up) {
+  if (!detour_ && shared_.gatekeeper.is_invented(destination_.address)) return find_host(first, std::move(done));
   Admission admission = ask(first);
   const Admission::Action action = admission.action;
   const Reason reason = admission.verdict.reason;
@@ -44,6 +57,7 @@ void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up
                  .reason = reason,
                  .name = admission.name.empty() ? first.shown : admission.name.text(),
                  .address = destination_.address,
+                 .invented = detour_ ? detour_->block.invented : std::nullopt,
                  .port = port(),
                  .rule = admission.verdict.rule_text(),
                  .client = blocked_client()},
@@ -119,14 +133,14 @@ Fd TrackedFlow::connect_to(const Address& address) {
 std::vector<Address> TrackedFlow::other_addresses() const {
   if (is_door()) return {*Address::parse("::1")};  // a server may listen on either loopback address
   const Address& own = destination_.address;
-  return interleaved(shared_.gatekeeper.other_addresses(own, port(), first_.name), own.family());
+  return interleaved(shared_.gatekeeper.other_addresses(own, port(), first_.name, is_once()), own.family());
 }
 
 // Another address has pins and rules of its own. The flow may go there only if those would carry it in the same way.
 std::optional<Admission> TrackedFlow::admission_at(const Address& address) const {
   if (is_door()) return admission_;
   if (!verdict().allowed() || !shared_.gatekeeper.host().reaches(address)) return std::nullopt;
-  Admission there = shared_.gatekeeper.admit(address, port(), first_, {}, shared_.loop.now());
+  Admission there = shared_.gatekeeper.admit(address, port(), first_, {}, shared_.loop.now(), is_once());
   const bool alike = first_.kind == FirstBytes::Kind::kNone ||
                      (there.action == admission_.action && (!inspected_ || there.name == name()));
   return there.verdict.allowed() && alike ? std::optional(std::move(there)) : std::nullopt;
@@ -164,7 +178,7 @@ void TrackedFlow::mirror_keep_alive() {
 
 TrackedFlow::Backlog TrackedFlow::backlog() const {
   const Carrier::Sockets sockets = carrier && !ended_ ? carrier->sockets() : Carrier::Sockets();
-  if (sockets.client < 0) return Backlog::kNone;
+  if (sockets.client < 0 || awaits_answer()) return Backlog::kNone;
   const auto holds_data = [](int origin) { return tcp_state(origin).unsent > 1; };  // a FIN counts as one byte
   if (std::ranges::any_of(sockets.origins, holds_data)) return Backlog::kBytes;
   const TcpState client = tcp_state(sockets.client);
@@ -249,6 +263,10 @@ void TrackedFlow::record(Event event) { shared_.gatekeeper.record(filled_in(std:
 // Notes that the flow has had a block, and returns where in the sandbox it comes from.
 std::optional<Port> TrackedFlow::blocked_client() {
   refused_ = true;
+  return client_port();
+}
+
+std::optional<Port> TrackedFlow::client_port() const {
   SocketAddress peer;
   if (!carrier || getpeername(carrier->sockets().client, peer.get(), &peer.size) != 0) return std::nullopt;
   return Port{peer.endpoint().port};
@@ -259,6 +277,7 @@ Event TrackedFlow::filled_in(Event event) {
   if (event.name.empty()) event.name = name().text();
   if (event.rule.empty()) event.rule = verdict().rule_text();
   event.address = destination_.address;
+  if (detour_) event.invented = detour_->block.invented;
   event.port = port();
   if (is_block(event.reason)) event.client = blocked_client();
   return event;

@@ -32,7 +32,7 @@ class TrackedFlow final : public Flow {
   const Endpoint& destination() const override { return destination_; }
   const Name& name() const override { return admission_.name; }
   const Verdict& verdict() const override { return admission_.verdict; }
-  const Matcher& matcher() const override { return shared_.gatekeeper.matcher(); }
+  const Matcher& matcher() const override { return shared_.gatekeeper.matcher(is_once()); }
   void admit(const Name& host, std::function<void(Reason)> done) override;
   std::unique_ptr<Dial> dial(Dialled done, bool further) override;
   bool may_send(size_t bytes) override;
@@ -46,9 +46,11 @@ class TrackedFlow final : public Flow {
 
   Port port() const { return {destination_.port, protocol_}; }
   const Event::Traffic& traffic() const { return traffic_; }
+  bool began_invented() const { return detour_ != nullptr; }
+  bool awaits_answer() const { return detour_ && detour_->waiting; }
 
   // Asks what is to become of a flow that begins so. A refusal is recorded; anything else is the flow's from then on.
-  // `done` runs before this returns or, after a fresh lookup, in a later turn; never once the flow has ended.
+  // `done` runs before this returns or, after a lookup or a question, in a later turn; never once the flow has ended.
   using Decided = std::function<void(Admission::Action, Reason)>;
   void decide(const FirstBytes& first, Decided done, bool may_look_up = true);
   // Asks again, since the rules or the pins have changed, and ends the flow if it may not go on as it is being carried.
@@ -87,12 +89,15 @@ class TrackedFlow final : public Flow {
 
  private:
   Admission ask(const FirstBytes& first) const;
+  void find_host(const FirstBytes& first, Decided done);
+  bool is_once() const { return detour_ && detour_->once; }
   std::optional<Admission> admission_at(const Address& address) const;
   void adopt(Admission admission);
   void check_progress();
   bool was_turned_away() const;
   bool is_door() const { return verdict().reason == Reason::kDoor; }
   void record_traffic();
+  std::optional<Port> client_port() const;
   std::optional<Port> blocked_client();
   Event filled_in(Event event);
   void hold(const Event& block, const std::function<void()>& refuse);
@@ -101,7 +106,8 @@ class TrackedFlow final : public Flow {
   Endpoint destination_;
   Protocol protocol_;
   Time began_;
-  FirstBytes first_;  // as last admitted
+  std::shared_ptr<Detour> detour_;  // if the client connected to an invented address
+  FirstBytes first_;                // as last admitted
   Admission admission_;
   bool inspected_ = false;
   std::map<uint64_t*, uint64_t> caps_;  // the gatekeeper's counters, and their limits

@@ -10,6 +10,7 @@ struct HostNames {
   bool hosts_last = false;   // nsswitch.conf puts DNS first
   std::vector<Name> copied;  // names in it whose addresses a sandbox may have from a copy of the file
   std::vector<Name> search;  // the search list, and after it the domains that were on it earlier
+  uint64_t ndots = 1;        // a name with fewer dots is tried in those domains first
 
   // None unless /etc/hosts has the name. If it has, in either family, that is the whole answer, as it is for glibc.
   std::optional<Answer> find(const Question& question) const;

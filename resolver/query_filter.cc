@@ -14,19 +14,6 @@ QueryFilter::Refusal refusal(Rcode rcode, Reason reason, std::string name, std::
           Event{.layer = Layer::kDns, .reason = reason, .name = std::move(name), .rule = std::move(rule)}};
 }
 
-// Browsers ask for HTTPS records and Go for CNAME with each address. apt and gRPC ask for their SRV and TXT first.
-bool is_routine(const Query& query, bool allowed) {
-  constexpr uint16_t kTypeSvcb = 64;
-  constexpr uint16_t kTypeHttps = 65;
-  constexpr std::array kServices{"_http._tcp.", "_https._tcp.", "_grpclb._tcp.", "_grpc_config."};
-  const auto labels = split(query.name->text(), '.');
-  const bool of_port = labels.size() > 2 && labels[1] == "_https" && labels[0].size() <= 6 &&
-                       parse_number(labels[0].substr(1)).value_or(UINT64_MAX) <= UINT16_MAX;
-  const bool binding = query.type == kTypeHttps || query.type == kTypeSvcb;
-  return (binding && of_port) || (allowed && (binding || query.type == kTypeCname || query.type == 0)) ||
-         std::ranges::any_of(kServices, [&](const char* service) { return query.name->text().starts_with(service); });
-}
-
 // For a query that is about an allowed host, but of a type that no rule lists.
 QueryFilter::Refusal unlisted_type(const Query& query, const Name& host, Reply reply) {
   if (is_routine(query, reply.rcode == Rcode::kNoError)) return {std::move(reply)};
@@ -52,6 +39,19 @@ double bits_in(const Name& name) {
 uint64_t bits_for(uint64_t names) { return names == kUnlimited ? kUnlimited : names * bound::kWildcardNameBits; }
 
 }  // namespace
+
+// Browsers ask for HTTPS records and Go for CNAME with each address. apt and gRPC ask for their SRV and TXT first.
+bool is_routine(const Query& query, bool allowed) {
+  constexpr uint16_t kTypeSvcb = 64;
+  constexpr uint16_t kTypeHttps = 65;
+  constexpr std::array kServices{"_http._tcp.", "_https._tcp.", "_grpclb._tcp.", "_grpc_config."};
+  const auto labels = split(query.name->text(), '.');
+  const bool of_port = labels.size() > 2 && labels[1] == "_https" && labels[0].size() <= 6 &&
+                       parse_number(labels[0].substr(1)).value_or(UINT64_MAX) <= UINT16_MAX;
+  const bool binding = query.type == kTypeHttps || query.type == kTypeSvcb;
+  return (binding && of_port) || (allowed && (binding || query.type == kTypeCname || query.type == 0)) ||
+         std::ranges::any_of(kServices, [&](const char* service) { return query.name->text().starts_with(service); });
+}
 
 QueryFilter::QueryFilter(const Limits& limits)
     : queries_(limits.queries_per_second, limits.queries_per_second),

@@ -7,6 +7,9 @@
 
 namespace ng {
 
+// Whether clients ask this of a host as a matter of course, and do without it. `allowed`: the name itself is that host.
+bool is_routine(const Query& query, bool allowed);
+
 // Decides which of a sandbox's queries deserve a lookup, and keeps the budgets for that.
 class QueryFilter {
  public:

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "policies/admission.h"
+
 namespace ng {
 namespace {
 
@@ -78,6 +80,30 @@ std::vector<Name> Searches::stems_of(const Held& held) const {
     return adds_namespace(held.name, stem) && is_near(Mark::kInNamespace, stem, held) && !is_listed(held.name, stem);
   });
   return stems;
+}
+
+bool Searches::is_step(const Name& name, const Matcher& matcher) const {
+  const Held asked{name, {}, loop_.now()};
+  const auto is_allowed = [&](const Name& other) { return matcher.judge(other).allowed(); };
+  const auto was_refused = [&](const Name& other) { return other != name && is_near(Mark::kRefused, other, asked); };
+  // A wildcard over a search domain covers every name with that domain added, and so says nothing of this one.
+  const auto is_named = [&](const Name& other) {
+    return is_allowed(other) && matcher.judge(other).matches.front().target->kind == Target::Kind::kName;
+  };
+  const std::vector<Name> longer = names_.expansions(name);
+  if (std::ranges::any_of(longer, is_named)) return true;
+  if (is_one_label(name)) return !names_.find({name}) && std::ranges::any_of(longer, was_refused);
+
+  std::vector<Name> stems = stems_of(asked);
+  std::erase_if(stems, [&](const Name& stem) { return !is_listed(name, stem); });
+  if (stems.empty()) return false;
+  const Name& stem = *std::ranges::min_element(stems, {}, [](const Name& each) { return each.text().size(); });
+  if (is_near(Mark::kAsked, stem, asked)) return true;
+  if (std::cmp_greater_equal(std::ranges::count(stem.text(), '.'), names_.ndots)) return false;  // it would be first
+  if (!is_one_label(stem) || names_.find({stem}) || !may_ask(matcher, stem)) return true;
+  const std::vector<Name> series = names_.expansions(stem);
+  return std::ranges::any_of(series, was_refused) ||
+         std::any_of(std::ranges::find(series, name), series.end(), is_allowed);
 }
 
 // Of a series for one label, the refused name that would help most if it were allowed.

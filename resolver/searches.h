@@ -27,6 +27,9 @@ class Searches {
 
   void saw(const Name& name, Outcome outcome);
   void refused(const Name& name, Event block, const Matcher& matcher);
+  // Under --ask: whether a name that no rule allows is a step towards another, or after another that was refused. An
+  // invented address would end the search there, with the wrong name.
+  bool is_step(const Name& name, const Matcher& matcher) const;
   // Records all that is waiting.
   void flush();
 

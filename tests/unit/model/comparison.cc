@@ -48,6 +48,13 @@ struct Client {
   bool has_spoken() const { return sent == message.size(); }
 };
 
+// One that went to an invented address, and has said all that it will.
+struct Asker {
+  Client client;
+  Name name;
+  bool declined = false;
+};
+
 std::optional<Address> pick_private_address(const naive::Pick& pick) {
   return pick(3) == 2 ? Address::parse(kAddresses[pick(4) / 3]) : std::nullopt;
 }
@@ -70,10 +77,11 @@ class Scenario {
       if (layout != 3) zone_[*Name::parse(name)].push_back(*Address::parse(kAddresses[0]));
       if (layout >= 2) zone_[*Name::parse(name)].push_back(*Address::parse(kAddresses[1]));
     }
+    if (asks_) tell("under --ask");
     compile();
     gate_.emplace(context_, "model", matcher_, grants_, std::vector<Address>(), testbed.gate_sockets(),
                   ProxySetup{kAuthority.certificate, kAuthority.key, {{"TOKEN", "ng_placeholder", "the real value"}}},
-                  Fd());
+                  Fd(), asks_ ? Oversight::kAsked : Oversight::kNone);
   }
 
   void step() {
@@ -82,8 +90,9 @@ class Scenario {
                                 &Scenario::speak,    &Scenario::wait,    &Scenario::wait,     &Scenario::update,
                                 &Scenario::update,   &Scenario::grant,   &Scenario::datagram, &Scenario::move_hosts,
                                 &Scenario::dial_dead};
-    (this->*kSteps[pick_(kSteps.size())])();
+    asks_&& pick_(3) == 2 ? ask() : (this->*kSteps[pick_(kSteps.size())])();
     settle();
+    check_asker();
     check_clients();
   }
 
@@ -158,13 +167,14 @@ class Scenario {
       quiet = testbed_.serve(std::bind_front(&Scenario::upstream_answer, this)) ? 0 : quiet + 1;
     }
     for (Client& client : clients_) client.ended |= !receive_into(client.socket, client.received);
+    if (asker_) asker_->client.ended |= !receive_into(asker_->client.socket, asker_->client.received);
   }
 
   // The steps
 
   void look_up() {
     const Name name = looked_up_ = *Name::parse(kNames[pick_(kNames.size())]);
-    const Name asked = called(name);
+    const Name asked = asks_ ? name : called(name);
     tell("look up {}", asked.text());
     const Fd socket = testbed_.connect(veth::gate_address(Family::kV4), {veth::kDnsPort, Protocol::kUdp});
     const std::string query = write_query(1, asked, Family::kV4);
@@ -176,6 +186,7 @@ class Scenario {
     receive_into(socket, reply);
     const Answer answer = read_answer(reply, {asked, Family::kV4});
     insist(!reply.empty() && (changes_ > before) == model_.may_ask_upstream(name), "the lookup was not answered");
+    if (asks_ && model_.gets_invented_address(name)) return check_invented(name, answer.addresses);
     insist(std::set(answer.addresses.begin(), answer.addresses.end()) == vetted_, "the answer has other addresses");
     if (private_address_ && vetted_.contains(*private_address_)) ++seen_["private address given"];
   }
@@ -239,8 +250,9 @@ class Scenario {
     ++seen_["went to another address"];
   }
 
-  void wait() {
-    const Duration time = kWaits[pick_(kWaits.size())];
+  void wait() { pass(kWaits[pick_(kWaits.size())]); }
+
+  void pass(Duration time) {
     tell("wait {} ms", time / 1ms);
     Testbed::pass(time);
     if (std::erase_if(grants_, [](const Grant& grant) { return grant.until <= Clock::now(); }) > 0) set_rules();
@@ -267,9 +279,118 @@ class Scenario {
     ++changes_;
   }
 
+  // --ask
+
+  void check_invented(const Name& name, const std::vector<Address>& given) {
+    insist(given.size() == 1 && given[0].text().starts_with("247."), "it got no invented address");
+    invented_.try_emplace(name, given[0]);
+    for (const auto& [other, address] : invented_) {
+      insist((other == name) == (address == given[0]), "an invented address changed hands");
+    }
+  }
+
+  // Connects to an invented address, however old, or answers the connection that waits.
+  void ask() {
+    if (!asker_) {
+      look_up();
+      if (!invented_.contains(looked_up_) || opened_ >= kMostFlows) return;
+      Client client = new_client(Protocol::kTcp, invented_[looked_up_]);
+      testbed_.await_packets();
+      client.sent = send(client.socket.get(), client.message.data(), client.message.size(), MSG_NOSIGNAL);
+      const bool declined = declined_.contains({looked_up_, client.attempt.port});
+      asker_ = Asker{std::move(client), looked_up_, declined};
+      return;
+    }
+    const Port port = asker_->client.attempt.port;
+    const Grant grant{{.name = asker_->name, .ports = Ports(port)}, Clock::now() + 5s};
+    const size_t answer = pick_(6);
+    tell("the answer is {}", std::array{"no", "none", "once", "once", "a grant", "a grant"}[answer]);
+    if (answer == 0) {
+      asker_->declined = declined_.emplace(asker_->name, port).second;
+      gate_->answer(asker_->name, port, /*once=*/false);
+    } else if (answer == 1) {
+      pass(bound::kAnswerWait + 13us);
+    } else if (answer < 4) {
+      let_through_once(grant);
+    } else {
+      grants_.push_back(grant);
+      set_rules();
+      gate_->update(matcher_, grants_);
+    }
+  }
+
+  // As under a grant, but for that flow alone: while it is open, the next one waits.
+  void let_through_once(const Grant& grant) {
+    const Port port = asker_->client.attempt.port;
+    std::vector<Grant> with_once = grants_;
+    with_once.push_back(grant);
+    model_.set_rules(matcher_->policy(), with_once);
+    gate_->answer(grant.target.name, port, /*once=*/true);
+    settle();
+    Client passed = check_released();
+    Fd next = testbed_.connect(invented_[grant.target.name], port);
+    settle();
+    insist(gate_->live_questions().size() == 1, "the connection after a \"once\" did not wait");
+    ++seen_["let through once"];
+    next.reset();
+    passed.socket.reset();
+    settle();
+    set_rules();
+    gate_->update(matcher_, grants_);
+  }
+
+  void check_asker() {
+    if (!asker_) return insist(gate_->live_questions().empty(), "something waits, and nothing should");
+    const Client& client = asker_->client;
+    if (model_.opens(asker_->name, std::nullopt, client.attempt.port)) {
+      Client released = check_released();
+      if (!released.ended && released.fate != Fate::kRefused) clients_.push_back(std::move(released));
+      return;
+    }
+    const bool waits = model_.waits(asker_->name, client.attempt.port) && !asker_->declined &&
+                       Clock::now() < client.attempt.began + bound::kAnswerWait;
+    insist(testbed_.delivered(client.marker).empty(), "it got out with no answer");
+    insist(client.ended != waits && gate_->live_questions().size() == (waits ? 1 : 0),
+           waits ? "it should wait" : "it should have been refused");
+    ++seen_[waits ? "waited" : "refused at an invented address"];
+    if (!waits) asker_.reset();
+  }
+
+  // It fares as a new flow does to the first real address that is open on its port.
+  Client check_released() {
+    Asker asker = *std::exchange(asker_, std::nullopt);
+    Client& client = asker.client;
+    const std::string delivered = testbed_.delivered(client.marker);
+    std::vector<Address> real = hosts_moved_ ? std::vector<Address>() : zone_[asker.name];
+    std::erase_if(real, [&](const Address& each) { return !model_.was_given(asker.name, each); });
+    if (real.empty()) {
+      // The address that hosts move to is dead, so it may have gone on to one that the name still has a pin for.
+      const auto leads_on = [&](const Address& each) {
+        Attempt moved = client.attempt;
+        moved.address = each;
+        return model_.was_given(asker.name, each) && model_.fate(moved, Lapsed::kIsRenewed) != Fate::kRefused;
+      };
+      insist(delivered.empty() || std::ranges::any_of(zone_[asker.name], leads_on),
+             "it got out, with no address to go to");
+      return std::move(client);
+    }
+    const auto open = std::ranges::find_if(
+        real, [&](const Address& each) { return model_.opens(asker.name, each, client.attempt.port); });
+    client.attempt.address = open == real.end() ? real.front() : *open;
+    client.attempt.began = Clock::now();
+    client.fate = model_.fate(client.attempt, lapsed());
+    client.may_time_out = client.fate == Fate::kProxied;
+    const bool refused = is_refused(client);
+    insist(!refused || delivered.empty(), "it should have been refused at its real address, and got out");
+    check_answer(client, refused, delivered);
+    ++seen_[refused ? "refused at its real address" : "released"];
+    if (refused) client.fate = Fate::kRefused;
+    return std::move(client);
+  }
+
   // Clients
 
-  Client new_client(Protocol protocol) {
+  Client new_client(Protocol protocol, const std::optional<Address>& invented = std::nullopt) {
     constexpr std::array kSpeeches{Speech::kTls,  Speech::kTls,         Speech::kTls,   Speech::kHttp, Speech::kHttp,
                                    Speech::kHttp, Speech::kNamelessTls, Speech::kHttp2, Speech::kOther};
     Client client{.marker = fmt::format("flow-{:04}", opened_++)};
@@ -285,6 +406,7 @@ class Scenario {
       check_explain(attempt);
       attempt.name = called(attempt.name);
     }
+    attempt.address = invented.value_or(attempt.address);
     client.message = message_for(attempt, client.marker);
     client.socket = testbed_.connect(attempt.address, attempt.port);
     constexpr std::array kWords{"TLS", "nameless TLS", "HTTP", "HTTP/2", "something else", "QUIC"};
@@ -311,14 +433,17 @@ class Scenario {
     return "SSH-2.0-" + marker + "\r\n";
   }
 
+  bool is_refused(const Client& client) const {
+    return client.fate == Fate::kRefused || (client.fate == Fate::kProxied && client.attempt.speech == Speech::kHttp &&
+                                             !model_.allows_request(client.attempt));
+  }
+
   // Sends the start of the client's message, or all that is left of it.
   void say(Client& client) {
     const bool starts = client.sent == 0;
     const bool undisturbed = starts || client.changes == changes_;
     if (starts || !undisturbed) client.fate = model_.fate(client.attempt, lapsed());
-    const bool refused =
-        client.fate == Fate::kRefused || (client.fate == Fate::kProxied && client.attempt.speech == Speech::kHttp &&
-                                          !model_.allows_request(client.attempt));
+    const bool refused = is_refused(client);
     const size_t size = starts && pick_(3) == 0 ? 1 + pick_(2) : client.message.size() - client.sent;
     tell("{} sends {} bytes", client.marker, size);
     send(client.socket.get(), &client.message[client.sent], size, MSG_NOSIGNAL);
@@ -427,6 +552,10 @@ class Scenario {
   std::map<Name, std::vector<Address>> zone_;
   bool hosts_moved_ = false;
   Name looked_up_;  // last
+  bool asks_ = pick_(3) == 2;
+  std::map<Name, Address> invented_;
+  std::set<std::pair<Name, Port>> declined_;
+  std::optional<Asker> asker_;
 
   Model model_{private_address_};
   std::set<Address> vetted_;  // of upstream's last answer

@@ -98,6 +98,35 @@ void Model::set_rules(const Policy& policy, const std::vector<Grant>& grants) {
 
 bool Model::may_ask_upstream(const Name& name) const { return has_a_port(name, std::nullopt); }
 
+bool Model::opens(const Name& name, const std::optional<Address>& address, Port port) const {
+  return allowance(name, address, port).admits();
+}
+
+bool Model::gets_invented_address(const Name& name) const {
+  const auto covers = [&](const Target& target) { return naive::specificity(target, name) > 0; };
+  const auto lists = [&](const Rule& rule) { return rule.phases.empty() && std::ranges::any_of(rule.targets, covers); };
+  const auto shuts = [&](const Target& target) { return covers(target) && !target.ports_written; };
+  return std::ranges::none_of(policy_.rules, lists) && std::ranges::none_of(policy_.deny, shuts) &&
+         std::ranges::none_of(policy_.quiet, covers);
+}
+
+// Not for another port of a host whose closest rules have conditions.
+bool Model::waits(const Name& name, Port port) const {
+  size_t most = 1;
+  bool has_conditions = false;
+  for (const Rule& rule : policy_.rules) {
+    for (const Target& target : rule.targets) {
+      const size_t own = rule.phases.empty() ? naive::specificity(target, name) : 0;
+      if (own > most) has_conditions = false;
+      if (own >= most) has_conditions |= rule.requests || rule.max_upload;
+      most = std::max(most, own);
+    }
+  }
+  const auto is_quiet = [&](const Target& target) { return weight(target, name, std::nullopt, port) > 0; };
+  const Allowance host = allowance(name, std::nullopt, port);
+  return !host.denied && host.rules.empty() && !has_conditions && std::ranges::none_of(policy_.quiet, is_quiet);
+}
+
 bool Model::answered(const Name& name, const Address& address, Time now) {
   if (!has_a_port(name, address)) return false;
   Time& expiry = pins_[{name, address}];

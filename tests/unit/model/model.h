@@ -36,6 +36,12 @@ class Model {
   // Upstream gave this address. False if the sandbox must not be told.
   bool answered(const Name& name, const Address& address, Time now);
   bool may_ask_upstream(const Name& name) const;
+  bool was_given(const Name& name, const Address& address) const { return pins_.contains({name, address}); }
+  bool opens(const Name& name, const std::optional<Address>& address, Port port) const;
+
+  // Under --ask.
+  bool gets_invented_address(const Name& name) const;
+  bool waits(const Name& name, Port port) const;
 
   // The name that one label stands for, once the address has been given for it.
   Name full_name(const Attempt& attempt) const;

@@ -27,7 +27,7 @@ void compare_seeds(Testbed& testbed) {
     for (const auto& [what, count] : outcome.seen) seen[what] += count;
   }
   for (const auto& [what, count] : seen) fmt::print("{:9} {}\n", count, what);
-  EXPECT_EQ(seen.size(), 17) << "some kind of result never came up";
+  EXPECT_EQ(seen.size(), 22) << "some kind of result never came up";
 }
 
 TEST(Model, TheGateAndExplainAgreeWithItOnRandomScenarios) {
