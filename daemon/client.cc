@@ -1,7 +1,9 @@
 #include "daemon/client.h"
 
 #include "common/socket.h"
+#include "common/text.h"
 #include "daemon/message_reader.h"
+#include "daemon/run_sockets.h"
 
 namespace ng::api {
 namespace {
@@ -11,14 +13,22 @@ std::string path_of(const std::string& id) {
   return "/v1/sandboxes/" + id;
 }
 
-Fd connect_to_api(const std::string& path) {
-  Fd connection(must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket"));
-  const timeval patience{.tv_sec = bound::kApiAnswerWait.count()};
+Fd with_patience(Fd connection, seconds patience) {
+  const timeval wait{.tv_sec = patience.count()};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    setsockopt(connection.get(), SOL_SOCKET, option, &patience, sizeof patience);
+    setsockopt(connection.get(), SOL_SOCKET, option, &wait, sizeof wait);
   }
-  const sockaddr_un address = socket_address(path);
-  if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) return connection;
+  return connection;
+}
+
+Fd connect_to_api(const std::string& path, seconds patience) {
+  if (is_run_socket(path)) {
+    if (Fd connection = connect_to_run(path)) return with_patience(std::move(connection), patience);
+    throw Error("no run of yours listens on {}; it has ended, or is another user's", printable(path));
+  }
+  Fd connection = with_patience(Fd(must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket")), patience);
+  const UnixAddress address(path);
+  if (connect(connection.get(), address.get(), address.size) == 0) return connection;
   const int error = errno;
   throw Error("cannot reach namegate at {}: {}; {}", path, std::strerror(error),
               error == EACCES ? "be root, or in the group that `serve --group` names"
@@ -27,16 +37,23 @@ Fd connect_to_api(const std::string& path) {
 
 }  // namespace
 
-sockaddr_un socket_address(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
+UnixAddress::UnixAddress(const std::string& path) {
   if (path.copy(address.sun_path, sizeof address.sun_path - 1) < path.size()) {
     throw Error("{} is too long for a socket; use a path of {} bytes at most", path, sizeof address.sun_path - 1);
   }
-  return address;
+  if (!is_run_socket(path)) return;
+  address.sun_path[0] = '\0';
+  size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
+}
+
+bool Client::is_listening() const try {
+  return static_cast<bool>(connect_to_api(socket_, patience_));
+} catch (const Error&) {
+  return false;
 }
 
 std::string Client::call(std::string_view method, const std::string& path, const std::string& body) const {
-  const Fd connection = connect_to_api(socket_);
+  const Fd connection = connect_to_api(socket_, patience_);
   const std::string request =
       fmt::format("{} {} HTTP/1.1\r\nHost: namegate\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{}",
                   method, path, body.size(), body);
@@ -76,6 +93,14 @@ void Client::detach(const std::string& id) const { call("DELETE", path_of(id)); 
 
 Sandbox Client::show(const std::string& id) const {
   return from_json<Sandbox>(call("GET", path_of(id)), Unknown::kIgnore);
+}
+
+Notices Client::notices(const std::string& id, uint64_t after) const {
+  return from_json<Notices>(call("GET", fmt::format("{}/notices?after={}", path_of(id), after)), Unknown::kIgnore);
+}
+
+Sandbox Client::answer(const std::string& id, const Answer& request) const {
+  return from_json<Sandbox>(call("POST", path_of(id) + "/answers", to_json(request)), Unknown::kIgnore);
 }
 
 Sandboxes Client::list() const { return from_json<Sandboxes>(call("GET", "/v1/sandboxes"), Unknown::kIgnore); }

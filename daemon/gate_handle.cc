@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/text.h"
 #include "daemon/grant_effect.h"
 #include "formats/syntax.h"
 
@@ -15,8 +16,13 @@ void GateHandle::open(WorkerProcess& worker, std::vector<Address> egress, std::f
     Rules rules = permissions_.rules();
     Parts parts = make_parts();
     if (worker_) worker.programs().add(id_, parts.network);
-    return order::Open{
-        id_, std::move(rules), egress_, std::move(parts.sockets), std::move(parts.proxy), std::move(parts.pin_file)};
+    return order::Open{id_,
+                       std::move(rules),
+                       egress_,
+                       std::move(parts.sockets),
+                       std::move(parts.proxy),
+                       std::move(parts.pin_file),
+                       oversight};
   };
   worker.send_later(make_order, [this, then = std::move(then)](const Receipt& receipt) {
     if (worker_) error_ = receipt.error;  // or else it has been closed meanwhile
@@ -49,7 +55,8 @@ api::Sandbox GateHandle::status() const {
   api::Sandbox status{.id = id_, .error = error_, .policy_name = source.path, .phase = source.phase};
   const Time now = Clock::now();
   for (const auto& [target, until] : permissions_.live_grants(now)) {
-    status.grants.push_back({target, static_cast<uint64_t>(std::chrono::ceil<seconds>(until - now).count())});
+    const seconds left = std::min(std::chrono::ceil<seconds>(until - now), bound::kPolicyDuration);
+    status.grants.push_back({target, static_cast<uint64_t>(left.count())});
   }
   std::ranges::transform(egress_, std::back_inserter(status.egress_ips), &Address::text);
   hooks.describe(status);
@@ -67,7 +74,10 @@ void GateHandle::tell_for(const api::Call& call, Order order, std::function<void
 }
 
 void GateHandle::answer(const api::Call& call) {
-  if (call.is("POST", api::kGrantsRoute)) return grant(call);
+  if (call.is("POST", api::kGrantsRoute)) {
+    const auto wanted = api::from_json<api::Grant>(call.body);
+    return grant(call, wanted, std::make_shared<Permissions>(permissions_.granted(wanted, Clock::now())));
+  }
   if (call.is("PATCH", api::kSandboxRoute)) {
     const auto update = api::from_json<api::Update>(call.body);
     return change(call, std::make_shared<Permissions>(permissions_.updated(update, Clock::now())));
@@ -79,14 +89,42 @@ void GateHandle::answer(const api::Call& call) {
     api::Sandbox shown = status();
     shown.pins = std::move(receipt.pins);
     shown.flows = std::move(receipt.flows);
+    if (oversight == Oversight::kAsked) shown.waiting = std::move(receipt.questions);
     answer(200, api::to_json(shown));
   });
 }
 
+void GateHandle::list_notices(const api::Call& call) {
+  constexpr std::string_view kKey = "after=";
+  const auto after = call.query.starts_with(kKey) ? parse_number(call.query.substr(kKey.size())) : std::nullopt;
+  if (!after && !call.query.empty()) throw Error("the query must be after=NUMBER, or left out");
+  tell_for(call, order::Follow{id_, after.value_or(0)}, [answer = call.answer](Receipt receipt) {
+    answer(200, api::to_json(api::Notices{std::move(receipt.notices), std::move(receipt.questions)}));
+  });
+}
+
+void GateHandle::take_answer(const api::Call& call, const std::function<void(const Target&)>& keep) {
+  const auto [text, word] = api::from_json<api::Answer>(call.body);
+  const Target target = parse_target(text);
+  if (word == "run" || word == "always") {
+    const auto next = std::make_shared<Permissions>(permissions_.granted({text, 1}, Clock::now()));
+    next->grants.at(target.text()) += bound::kLongestRun;
+    if (word == "always") keep(target);
+    return grant(call, {text, kUnlimited}, next);
+  }
+  if (word != "once" && word != "no") throw Error("`answer` must be once, run, always or no");
+  const Port port{target.ports.ranges().front().first};
+  if (target.kind != Target::Kind::kName || target.ports != Ports(port)) {
+    throw Error("\"{}\" answers one question, so write its target as NAME:PORT", word);
+  }
+  tell(order::Settle{id_, target.name, port, word == "once"}, [this, answer = call.answer](const Receipt& receipt) {
+    receipt.error.empty() ? answer(200, api::to_json(status()))
+                          : answer(409, api::to_json(api::Problem{receipt.error}));
+  });
+}
+
 // Logged first: there may be a record of a grant that failed, but never a grant without a record.
-void GateHandle::grant(const api::Call& call) {
-  const auto wanted = api::from_json<api::Grant>(call.body);
-  const auto next = std::make_shared<Permissions>(permissions_.granted(wanted, Clock::now()));
+void GateHandle::grant(const api::Call& call, const api::Grant& wanted, const std::shared_ptr<Permissions>& next) {
   if (!is_open() && wanted.seconds > 0) throw api::Failure(409, "the gate is shut: " + error_);
   tell_for(call, order::LogGrant{id_, parse_target(wanted.target).text(), wanted.seconds},
            [this, call, next, note = note_on(wanted, *next)](const Receipt&) { change(call, next, note); });

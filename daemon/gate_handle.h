@@ -28,11 +28,15 @@ class GateHandle {
   GateHandle(std::string id, Permissions permissions) : id_(std::move(id)), permissions_(std::move(permissions)) {}
   GateHandle(const GateHandle&) = delete;
   Hooks hooks;
+  Oversight oversight = Oversight::kNone;  // set before open()
 
   // `make_parts` runs when the worker is ready for them, and may throw Error. `then` runs in a later turn.
   void open(WorkerProcess& worker, std::vector<Address> egress, std::function<Parts()> make_parts, Opened then);
   // Answers show, update and allow, now or later. Throws Error instead, also for any other call.
   void answer(const api::Call& call);
+  // The same for the calls of `watch`. `keep` is to put a target into the policy file, and may throw Error.
+  void list_notices(const api::Call& call);
+  void take_answer(const api::Call& call, const std::function<void(const Target&)>& keep);
   // For both, `then` runs once the worker has done it or has died, or at once if the gate is shut.
   void set_secrets(std::vector<SecretValue> secrets, std::function<void()> then = [] {});
   void close(std::string why, std::function<void()> then = [] {});
@@ -47,7 +51,7 @@ class GateHandle {
   void leave_worker();
   void tell(Order order, WorkerProcess::Then then);
   void tell_for(const api::Call& call, Order order, std::function<void(Receipt)> then);
-  void grant(const api::Call& call);
+  void grant(const api::Call& call, const api::Grant& wanted, const std::shared_ptr<Permissions>& next);
   std::string note_on(const api::Grant& grant, const Permissions& next) const;
   void change(const api::Call& call, const std::shared_ptr<Permissions>& next, std::string note = "");
 

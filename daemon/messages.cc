@@ -80,6 +80,28 @@ void fields(LiveFlow& m, auto& field) {
   field("sent", m.sent);
   field("received", m.received);
 }
+void fields(LiveQuestion& m, auto& field) {
+  field("target", m.target);
+  field("program", m.program);
+  field("connections", m.connections);
+  field("seconds", m.seconds);
+}
+void fields(LiveNotice& m, auto& field) {
+  bool once = m.once != 0;  // a worker's byte may be no bool
+  field("number", m.number);
+  field("lines", m.lines);
+  field("target", m.target);
+  field("once", once);
+  m.once = once ? 1 : 0;
+}
+void fields(Notices& m, auto& field) {
+  field("notices", m.notices);
+  field("waiting", m.waiting);
+}
+void fields(Answer& m, auto& field) {
+  field("target", m.target, true);
+  field("answer", m.answer, true);
+}
 void fields(Sandbox& m, auto& field) {
   field("id", m.id);
   field("error", m.error);
@@ -93,6 +115,9 @@ void fields(Sandbox& m, auto& field) {
   field("placeholders", m.placeholders);
   field("pins", m.pins);
   field("flows", m.flows);
+  field("waiting", m.waiting);
+  field("command", m.command);
+  field("directory", m.directory);
   field("note", m.note);
 }
 void fields(Sandboxes& m, auto& field) { field("sandboxes", m.sandboxes); }
@@ -240,6 +265,8 @@ Message from_json(std::string_view text, Unknown unknown) {
 NAMEGATE_MESSAGE(Attach);
 NAMEGATE_MESSAGE(Update);
 NAMEGATE_MESSAGE(Grant);
+NAMEGATE_MESSAGE(Answer);
+NAMEGATE_MESSAGE(Notices);
 NAMEGATE_MESSAGE(Sandbox);
 NAMEGATE_MESSAGE(Sandboxes);
 NAMEGATE_MESSAGE(Problem);

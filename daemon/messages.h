@@ -44,6 +44,18 @@ struct Grant {
   uint64_t seconds = 0;  // from now
 };
 
+// To a question of --ask, or to a block.
+struct Answer {
+  std::string target;
+  std::string answer;  // once, run, always or no
+};
+
+// What `watch` follows.
+struct Notices {
+  std::vector<LiveNotice> notices;
+  std::vector<LiveQuestion> waiting;
+};
+
 // How the sandbox's end of the veth pair is set up or, behind a TAP device, how the guest must set itself up.
 struct Network {
   struct Address {
@@ -71,8 +83,11 @@ struct Sandbox {
   std::optional<Network> network;
   std::string ca_certificate;
   std::map<std::string, std::string> placeholders;
-  std::optional<std::vector<LivePin>> pins;  // both only when one sandbox is asked for
+  std::optional<std::vector<LivePin>> pins;  // these three only when one sandbox is asked for
   std::optional<std::vector<LiveFlow>> flows;
+  std::optional<std::vector<LiveQuestion>> waiting;  // and only under --ask
+  std::string command;                               // of a run
+  std::string directory;
   std::string note;  // on a grant that does not do just what it says
 };
 

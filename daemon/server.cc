@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "daemon/client.h"
 #include "daemon/message_reader.h"
+#include "daemon/run_sockets.h"
 
 namespace ng::api {
 namespace {
@@ -14,26 +15,27 @@ namespace {
 Fd unix_socket() { return Fd(must(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket")); }
 
 Fd open_folder_of(const std::string& path) {
+  if (is_run_socket(path)) return {};
   const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
   return Fd(must(open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), "listen on " + path));
 }
 
 Fd listen_at(const std::string& path, std::optional<gid_t> group) {
-  const sockaddr_un address = socket_address(path);
-  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
-  if (struct stat old{}; lstat(path.c_str(), &old) == 0) {
+  const UnixAddress address(path);
+  const bool is_file = !is_run_socket(path);
+  if (struct stat old{}; is_file && lstat(path.c_str(), &old) == 0) {
     if (!S_ISSOCK(old.st_mode)) throw Error("{} exists and is not a socket; name another path", path);
-    if (connect(unix_socket().get(), generic, sizeof address) == 0 || errno != ECONNREFUSED) {
+    if (connect(unix_socket().get(), address.get(), address.size) == 0 || errno != ECONNREFUSED) {
       throw Error("another process listens on {}; stop it, or name another path", path);
     }
     unlink(path.c_str());
   }
   Fd listener = unix_socket();
   const std::string action = "listen on " + path;
-  must(bind(listener.get(), generic, sizeof address), action);
+  must(bind(listener.get(), address.get(), address.size), action);
   // Nobody can connect before listen().
-  if (group) must(lchown(path.c_str(), -1, *group), action);
-  must(fchmodat(AT_FDCWD, path.c_str(), group ? 0660 : 0600, AT_SYMLINK_NOFOLLOW), action);
+  if (is_file && group) must(lchown(path.c_str(), -1, *group), action);
+  if (is_file) must(fchmodat(AT_FDCWD, path.c_str(), group ? 0660 : 0600, AT_SYMLINK_NOFOLLOW), action);
   must(listen(listener.get(), bound::kListenBacklog), action);
   return listener;
 }
@@ -53,6 +55,9 @@ void find_route(Call& call, std::string_view path) {
   call.id = path.substr(start.size(), path.find('/', start.size()) - start.size());
   call.route.replace(start.size(), call.id.size(), "{id}");
   check_id(call.id);
+  if (!call.route.starts_with(fmt::format("{}?", kNoticesRoute))) return;
+  call.query = call.route.substr(kNoticesRoute.size() + 1);
+  call.route = kNoticesRoute;
 }
 
 }  // namespace
@@ -78,6 +83,7 @@ struct Server::Connection : std::enable_shared_from_this<Connection> {
       : socket(std::move(accepted)), deadline(server.loop_, [this, &server] { server.close(*this); }) {}
 
   Fd socket;
+  ucred peer{};
   Timer deadline;
   std::optional<Watch> watch;
   MessageReader request{Http1Reader::Kind::kRequest};
@@ -90,8 +96,10 @@ Server::Server(Loop& loop, const std::string& path, std::optional<gid_t> group)
       folder_(open_folder_of(path)),
       name_(path.substr(path.rfind('/') + 1)),
       listener_(listen_at(path, group)),
-      socket_file_(must(openat(folder_.get(), name_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC), "listen on " + path)),
-      sweeper_(loop, [this] { sweep(); }) {}
+      sweeper_(loop, [this] { sweep(); }) {
+  if (!folder_) return;
+  socket_file_.reset(must(openat(folder_.get(), name_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC), "listen on " + path));
+}
 
 Server::~Server() {
   struct stat ours{};
@@ -118,7 +126,12 @@ void Server::sweep() {
 }
 
 void Server::accept(Fd socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return;
+  if (!folder_ && peer.uid != geteuid() && peer.uid != 0) return;
   Connection& connection = *connections_.emplace_back(std::make_shared<Connection>(*this, std::move(socket)));
+  connection.peer = peer;
   connection.watch.emplace(loop_, connection.socket.get(), EPOLLIN,
                            [this, &connection](uint32_t) { read(connection); });
   connection.deadline.at(Clock::now() + bound::kApiRequestWait);
@@ -145,8 +158,7 @@ void Server::read(Connection& connection) {
   call.answer = [this, weak = connection.weak_from_this()](int status, const std::string& body) {
     if (const auto alive = weak.lock()) answer(*alive, status, body);
   };
-  socklen_t size = sizeof call.peer;
-  if (getsockopt(connection.socket.get(), SOL_SOCKET, SO_PEERCRED, &call.peer, &size) != 0) return close(connection);
+  call.peer = connection.peer;
   const auto network = network_cookie(connection.socket);
   call.from_our_network = network && network == network_cookie(listener_);
   call.attempt([&] {

@@ -12,6 +12,7 @@ struct Call {
   std::string method;
   std::string id;     // of the sandbox, if the path names one
   std::string route;  // the path, with {id} in place of that
+  std::string query;  // of kNoticesRoute, the only one to take one
   std::string body;
   ucred peer{};
   bool from_our_network = false;  // the caller's socket was made in this process's network namespace
@@ -38,12 +39,15 @@ decltype(auto) as_server_error(const auto& step) {
 inline constexpr std::string_view kListRoute = "/v1/sandboxes";
 inline constexpr std::string_view kSandboxRoute = "/v1/sandboxes/{id}";
 inline constexpr std::string_view kGrantsRoute = "/v1/sandboxes/{id}/grants";
+inline constexpr std::string_view kNoticesRoute = "/v1/sandboxes/{id}/notices";
+inline constexpr std::string_view kAnswersRoute = "/v1/sandboxes/{id}/answers";
 inline constexpr std::string_view kMetricsRoute = "/v1/metrics";
 
 // HTTP on a Unix socket, one request for each connection. No client can make it wait.
 class Server {
  public:
-  // The socket is open to its owner and to `group`. It takes the place of one that nobody listens on. Throws Error.
+  // The socket is open to its owner and to `group`. It takes the place of one that nobody listens on. A
+  // run_socket() is open to this user and to root. Throws Error.
   Server(Loop& loop, const std::string& path, std::optional<gid_t> group);
   ~Server();  // removes the socket from its folder, wherever that is by now, and never another file
 
@@ -62,7 +66,7 @@ class Server {
 
   Loop& loop_;
   std::function<void(const Call&)> on_call_;
-  Fd folder_;
+  Fd folder_;  // none for a run_socket()
   std::string name_;
   Fd listener_;
   Fd socket_file_;

@@ -5,7 +5,8 @@ info:
   description: |
     HTTP/1.1 on the Unix socket of `namegate serve`, one request for each connection. The socket of
     `namegate run --control-socket` serves the same but for PUT, DELETE and the metrics, and there any id names its one
-    sandbox.
+    sandbox. Only a run's socket has the notices and the answers. Under `--ask` with no path, it is the abstract socket
+    `namegate/ID`.
 
     Calls about one sandbox take effect one at a time, in order. Each waits for that sandbox's worker, which is killed if it
     is silent for 30 s; calls about other workers' sandboxes do not wait for it.
@@ -74,6 +75,48 @@ paths:
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Grant"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sandboxes/{id}/notices:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: notices
+      summary: A run's latest distinct blocks and notes, 50 for each reason, and what waits for an answer
+      parameters:
+        - {name: after, in: query, schema: {type: integer, minimum: 0}, description: Leave out those up to this number}
+      responses:
+        "200":
+          description: The notices in order, and the oldest question first
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [notices, waiting]
+                properties:
+                  notices: {type: array, items: {$ref: "#/components/schemas/Notice"}}
+                  waiting: {type: array, items: {$ref: "#/components/schemas/Question"}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/sandboxes/{id}/answers:
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: answer
+      summary: Answer a question or a block of a run
+      description: |
+        `run` is a grant with no end, shown with 86400 seconds left. `always` is the same, after the target has been
+        added to the run's policy file. `once` and `no` take NAME:PORT, for a name that `--ask` gave an invented address.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [target, answer]
+              properties:
+                target: {type: string, example: "api.example.com:443"}
+                answer: {type: string, enum: [once, run, always, "no"]}
       responses:
         "200": {$ref: "#/components/responses/Sandbox"}
         default: {$ref: "#/components/responses/Problem"}
@@ -189,6 +232,24 @@ components:
       properties:
         target: {type: string, example: "api.example.com:443"}
         seconds: {type: integer, minimum: 0, maximum: 86400, description: How long it lasts from now}
+    Question:
+      type: object
+      additionalProperties: false
+      required: [target, connections, seconds]
+      properties:
+        target: {type: string, example: "api.example.com:443"}
+        program: {type: string, description: "That tried, by the name that it chose"}
+        connections: {type: integer, description: That wait}
+        seconds: {type: integer, description: Until the first of them is refused}
+    Notice:
+      type: object
+      additionalProperties: false
+      required: [number, lines, once]
+      properties:
+        number: {type: integer, description: "From 1, with a gap where some were dropped"}
+        lines: {type: array, items: {type: string}, description: "As a terminal gets them, in words that may change"}
+        target: {type: string, description: "To answer with, if a grant of it is all that is missing"}
+        once: {type: boolean, description: Whether `once` and `no` apply to it}
     Sandbox:
       type: object
       additionalProperties: false
@@ -199,6 +260,9 @@ components:
         note: {type: string, description: "In the answer to a grant: why it changes nothing, or which conditions it lifts"}
         policy_name: {type: string}
         phase: {type: string}
+        command: {type: string, description: "Of a run, cut short"}
+        directory: {type: string, description: Where the run was started}
+        waiting: {type: array, items: {$ref: "#/components/schemas/Question"}, description: "Under `--ask`, beside pins and flows"}
         grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
         tenant: {type: string}
         egress_ips: {type: array, items: {type: string}}

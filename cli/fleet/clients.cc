@@ -11,6 +11,7 @@
 #include "common/text.h"
 #include "daemon/client.h"
 #include "daemon/request.h"
+#include "daemon/run_sockets.h"
 #include "formats/policy_file.h"
 #include "formats/quantity.h"
 #include "formats/text_file.h"
@@ -29,7 +30,11 @@ class ApiCommand : public Command {
     if (reports) usage.options.push_back({"--json", &json_, "", "Print the API's reply"});
     return usage;
   }
-  api::Client client() const { return api::Client(socket_); }
+  // The id of a run leads to its own socket.
+  api::Client client() const {
+    const bool may_be_run = socket_ == api::kDefaultSocket && id_.starts_with("run-");
+    return api::Client(may_be_run && api::Client(api::run_socket(id_)).is_listening() ? api::run_socket(id_) : socket_);
+  }
   int report(const auto& reply, const std::string& text) const {
     print_out(json_ ? api::to_json(reply) : text);
     return 0;

@@ -11,5 +11,6 @@ std::unique_ptr<Command> allow_command();
 std::unique_ptr<Command> detach_command();
 std::unique_ptr<Command> list_command();
 std::unique_ptr<Command> show_command();
+std::unique_ptr<Command> watch_command();
 
 }  // namespace ng

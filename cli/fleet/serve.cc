@@ -53,7 +53,7 @@ size_t worker_count(const std::string& text) {
 void tell_systemd(std::string_view news) {
   const char* path = getenv("NOTIFY_SOCKET");
   if (!path) return;
-  sockaddr_un address = api::socket_address(path);
+  sockaddr_un address = api::UnixAddress(path).address;
   if (address.sun_path[0] == '@') address.sun_path[0] = '\0';
   const Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sendto(socket.get(), news.begin(), news.size(), MSG_NOSIGNAL, reinterpret_cast<sockaddr*>(&address),

@@ -10,6 +10,8 @@ std::string settings_text(const api::Sandbox& sandbox) {
     if (!value.empty()) out += fmt::format("{:<12}{}\n", key, readable(value));
   };
   line("sandbox", sandbox.id);
+  line("command", sandbox.command);
+  line("directory", sandbox.directory);
   line("shut", sandbox.error);
   line("policy", sandbox.policy_name);
   line("phase", sandbox.phase);
@@ -30,6 +32,11 @@ std::string settings_text(const api::Sandbox& sandbox) {
 }
 
 std::string activity_text(const api::Sandbox& sandbox) {
+  Table waiting{"Waiting", {"target", "program", "connections", "seconds_left"}};
+  for (const LiveQuestion& question : sandbox.waiting.value_or(std::vector<LiveQuestion>())) {
+    waiting.rows.push_back(
+        {question.target, question.program, Cell::number(question.connections), Cell::number(question.seconds)});
+  }
   Table grants{"Grants", {"target", "seconds_left"}};
   for (const api::Grant& grant : sandbox.grants) grants.rows.push_back({grant.target, Cell::number(grant.seconds)});
   Table pins{"Pins", {"name", "address", "seconds_left"}};
@@ -42,7 +49,7 @@ std::string activity_text(const api::Sandbox& sandbox) {
         {flow.name, flow.destination, flow.protocol, flow.source, Cell::size(flow.sent), Cell::size(flow.received)});
   }
   std::string out;
-  for (const Table* table : {&grants, &pins, &flows}) {
+  for (const Table* table : {&waiting, &grants, &pins, &flows}) {
     if (!table->rows.empty()) out += "\n" + table->text();
   }
   return out;
