@@ -118,7 +118,7 @@ bool Model::waits(const Name& name, Port port) const {
     for (const Target& target : rule.targets) {
       const size_t own = rule.phases.empty() ? naive::specificity(target, name) : 0;
       if (own > most) has_conditions = false;
-      if (own >= most) has_conditions |= rule.requests || rule.max_upload;
+      if (own >= most) has_conditions |= rule.limits_requests() || rule.max_upload;
       most = std::max(most, own);
     }
   }
