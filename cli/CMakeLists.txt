@@ -5,8 +5,10 @@ namegate_library(cli
     doctor/doctor.cc
     doctor/trial.cc
     fleet/clients.cc
+    fleet/keyboard.cc
     fleet/serve.cc
     fleet/text.cc
+    fleet/watch.cc
     manual/completion.cc
     manual/generate.cc
     manual/help.cc

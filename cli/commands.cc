@@ -15,8 +15,8 @@ Commands all_commands() {
                           report_command, presets_command}) {
     commands.push_back(make());
   }
-  for (const auto make :
-       {serve_command, attach_command, update_command, allow_command, detach_command, list_command, show_command}) {
+  for (const auto make : {serve_command, attach_command, update_command, allow_command, detach_command, list_command,
+                          show_command, watch_command}) {
     commands.push_back(make());
   }
   commands.push_back(doctor_command());

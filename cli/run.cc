@@ -12,6 +12,7 @@
 #include "common/socket.h"
 #include "common/text.h"
 #include "daemon/control_socket.h"
+#include "daemon/run_sockets.h"
 #include "formats/policy_file.h"
 #include "formats/syntax.h"
 #include "io/file.h"
@@ -178,7 +179,11 @@ int run_sandbox(RunOptions& options) {
   const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
   std::optional<ControlSocket> control;
-  if (!options.control_socket.empty()) control.emplace(loop, options.control_socket, gate);
+  if (options.ask || options.watchable || !options.control_socket.empty()) {
+    gate.oversight = options.ask ? Oversight::kAsked : Oversight::kWatched;
+    const std::string path = options.control_socket.empty() ? api::run_socket(id) : options.control_socket;
+    control.emplace(loop, path, gate, options.command, options.pinned);
+  }
 
   SandboxSpec spec = sandbox_spec(options, provision, own_name);
   if (isolation) isolation->apply(spec);
@@ -205,6 +210,10 @@ int run_sandbox(RunOptions& options) {
 
   if (isolation) isolation->await_start();
   tell_of_side_doors(sandbox, options.quiet);
+  if (options.ask && !options.quiet) {
+    say(fmt::format("{} holds connections to unlisted names; answer in another terminal with `namegate watch{}`", id,
+                    options.control_socket.empty() ? "" : " --socket " + printable(options.control_socket)));
+  }
 
   // Only now, with the rules in place, does the command start.
   std::optional<int> status;

@@ -22,6 +22,9 @@ struct RunOptions {
   std::vector<std::string> command;
   std::string log;
   std::string control_socket;
+  bool ask = false;
+  bool watchable = false;  // without --ask or --control-socket too, `namegate watch` finds the run
+  bool pinned = false;     // by --policy-sha256
   bool quiet = false;
   bool fail_on_block = false;
 

@@ -33,6 +33,7 @@ class Run final : public Command {
         {"--log", &options_.log, "FILE", "Append every verdict to FILE as JSON lines"},
         {"--fail-on-block", &options_.fail_on_block, "", "Exit 77 if the command succeeds but something was blocked"},
         {"--control-socket", &options_.control_socket, "PATH", "Take `namegate update` and `allow` on this socket"},
+        {"--ask", &options_.ask, "", "Hold connections to unlisted names until `namegate watch` or `allow` answers"},
         {"--quiet", &options_.quiet, "", "Print no blocks and no summary"},
         {"--tap", &options_.tap, "NAME", "Give the sandbox's link to a TAP device, for a virtual machine"},
         {"COMMAND", &options_.command, "", "The program to run, and its arguments"},
@@ -48,6 +49,7 @@ class Run final : public Command {
     PolicySource& source = options_.source;
     if (!source.path.empty()) source.text = load_policy_file(source.path).text;
     if (!sha256_.empty()) {
+      options_.pinned = true;
       if (source.path.empty()) throw Error("--policy-sha256 has no file to check; add --policy FILE");
       if (const std::string actual = sha256_hex(source.text); actual != lower(trim(sha256_))) {
         throw Error("{} has changed: its SHA-256 is {}, not {}; review it, then update --policy-sha256", source.path,

@@ -56,6 +56,7 @@ Wording wording(Reason reason) {
     case kFetched: return {"fetched", "the lock file lists it"};
     case kNote: return {"note", "it is allowed, but may not work as it would with no gate"};
     case kCutShort: return {"cut_short", "the server did not take all that was sent to it"};
+    case kAsked: return {"asked", "no rule allows it yet"};
     case kSearchMiss: return {"search_miss", "it was refused, but was only a step along a search list"};
     case kRecordsLost: return {"records_lost", "events are missing from the log"};
   }  // clang-format on
@@ -76,7 +77,8 @@ std::string_view meaning(Reason reason) { return wording(reason).meaning; }
 bool is_block(Reason reason) {
   using enum Reason;
   return reason != kAllowed && reason != kDoor && reason != kGranted && reason != kDialFailed && reason != kNote &&
-         reason != kFetched && reason != kCutShort && reason != kSearchMiss && reason != kRecordsLost;
+         reason != kAsked && reason != kFetched && reason != kCutShort && reason != kSearchMiss &&
+         reason != kRecordsLost;
 }
 
 }  // namespace ng

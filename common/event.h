@@ -65,6 +65,7 @@ enum class Reason : uint8_t {
   kFetched,      // a locked package's file or metadata has crossed
   kNote,         // allowed traffic will not work as it would with no gate; `detail` says why, and what would help
   kCutShort,     // a flow was ended with bytes that its server had not taken
+  kAsked,        // under --ask, a name got an invented address, or a connection to that waits for an answer
   kSearchMiss,   // a refused lookup that was only a step along a search list
   kRecordsLost,  // the log has a gap here
 };
@@ -80,6 +81,7 @@ struct Event {
   Reason reason = Reason::kNotAllowed;
   std::string name;
   std::optional<Address> address;
+  std::optional<Address> invented;  // that the client connected to instead
   std::optional<Port> port;
   std::string rule;            // the target that decided, as the policy has it
   std::string detail;          // more of the cause, in words

@@ -236,6 +236,20 @@ inline constexpr size_t kProgramNameBytes = 256;
 inline constexpr size_t kSocketTableBytes = 4 << 20;
 inline constexpr size_t kUnsentLogBytes = 2 << 20;  // per worker; no share of it gets more than half
 
+// --ask and `watch`
+inline constexpr size_t kInventedNames = 16384;
+inline constexpr auto kAnswerWait = 120s;           // for each connection; also for the one that is to use a "once"
+inline constexpr size_t kQuestions = 32;            // pairs of name and port that wait at once
+inline constexpr size_t kWaitingConnections = 256;  // and no more than half of `connections`
+inline constexpr size_t kRememberedAnswers = 4096;
+inline constexpr auto kLongestRun = 24h * 3650;  // which a grant "for this run" lasts
+inline constexpr size_t kNoticeBytes = 8 << 10;  // as `watch` gets one
+inline constexpr size_t kOffers = 256;           // that `watch` has yet to make
+inline constexpr auto kWatchPoll = 200ms;
+inline constexpr auto kKeyPause = 500ms;  // with no key pressed, before a new question takes one
+inline constexpr size_t kListedRuns = 256;
+inline constexpr auto kRunListWait = 2s;  // for each to say what it runs
+
 // Between the launcher and one worker
 inline constexpr auto kWorkerWait = 30s;  // for a receipt; then the worker is killed
 inline constexpr auto kWorkerPing = 1s;

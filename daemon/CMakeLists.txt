@@ -12,7 +12,9 @@ namegate_library(daemon
     metrics.cc
     minted_secrets.cc
     permissions.cc
+    policy_edit.cc
     request.cc
+    run_sockets.cc
     server.cc
     store.cc
     tenants.cc

@@ -1,5 +1,6 @@
 namegate_library(gate
   SOURCES
+    asking.cc
     frame_socket.cc
     gate.cc
     line_queue.cc
@@ -7,6 +8,7 @@ namegate_library(gate
     orders.cc
     pin_file.cc
     program_asker.cc
+    recent_notices.cc
     reporter.cc
     upload_counts.cc
     wording.cc

@@ -10,7 +10,7 @@ namespace {
 
 // The fields of each message, for writing and reading alike.
 auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
-auto fields(HostNames& v) { return std::tie(v.hosts, v.hosts_last, v.copied, v.search); }
+auto fields(HostNames& v) { return std::tie(v.hosts, v.hosts_last, v.copied, v.search, v.ndots); }
 auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
 auto fields(Rule& v) {
   return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.git_fetch, v.git_push,
@@ -44,11 +44,13 @@ auto fields(GateSockets& v) { return std::tie(v.families, v.rules, v.rejects, v.
 auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams, v.names); }
 auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour, v.programs); }
 auto fields(order::SetRoots& v) { return std::tie(v.pem); }
-auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file); }
+auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file, v.oversight); }
 auto fields(order::Update& v) { return std::tie(v.id, v.rules); }
 auto fields(order::SetSecrets& v) { return std::tie(v.id, v.secrets); }
 auto fields(order::SetLogin& v) { return std::tie(v.id, v.login); }
 auto fields(order::LogGrant& v) { return std::tie(v.id, v.target, v.seconds); }
+auto fields(order::Settle& v) { return std::tie(v.id, v.name, v.port, v.once); }
+auto fields(order::Follow& v) { return std::tie(v.id, v.after); }
 auto fields(order::Inspect& v) { return std::tie(v.id); }
 auto fields(order::Close& v) { return std::tie(v.id); }
 auto fields(order::Drain& v) { return std::tie(v.id, v.patience); }
@@ -58,7 +60,11 @@ auto fields(Totals& v) {
 }
 auto fields(LivePin& v) { return std::tie(v.name, v.address, v.seconds); }
 auto fields(LiveFlow& v) { return std::tie(v.name, v.destination, v.protocol, v.source, v.sent, v.received); }
-auto fields(Receipt& v) { return std::tie(v.error, v.totals, v.pins, v.flows, v.counters, v.draining, v.cut_short); }
+auto fields(LiveQuestion& v) { return std::tie(v.target, v.program, v.connections, v.seconds); }
+auto fields(LiveNotice& v) { return std::tie(v.number, v.lines, v.target, v.once); }
+auto fields(Receipt& v) {
+  return std::tie(v.error, v.totals, v.pins, v.flows, v.questions, v.notices, v.counters, v.draining, v.cut_short);
+}
 
 template <typename Items>
 concept List = requires(Items items) { items.emplace_back(); };

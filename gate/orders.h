@@ -62,6 +62,7 @@ struct Open {
   GateSockets sockets;
   ProxySetup proxy;
   Fd pin_file;  // or none
+  Oversight oversight = Oversight::kNone;
 };
 
 struct Update {
@@ -82,10 +83,24 @@ struct SetLogin {
 struct LogGrant {
   std::string id;
   std::string target;
-  uint64_t seconds = 0;
+  uint64_t seconds = 0;  // or kUnlimited
 };
 
-// The receipt has pins and flows.
+// "Once" or "no", under --ask.
+struct Settle {
+  std::string id;
+  Name name;
+  Port port;
+  bool once = false;
+};
+
+// The receipt has questions, and the notices with a higher number.
+struct Follow {
+  std::string id;
+  uint64_t after = 0;
+};
+
+// The receipt has pins, flows and questions.
 struct Inspect {
   std::string id;
 };
@@ -111,14 +126,16 @@ struct Finish {
 }  // namespace order
 
 using Order = std::variant<order::Ping, order::SetOutputs, order::SetHost, order::SetRoots, order::Open, order::Update,
-                           order::SetSecrets, order::SetLogin, order::LogGrant, order::Inspect, order::Count,
-                           order::Close, order::Drain, order::Finish>;
+                           order::SetSecrets, order::SetLogin, order::LogGrant, order::Settle, order::Follow,
+                           order::Inspect, order::Count, order::Close, order::Drain, order::Finish>;
 
 struct Receipt {
   std::string error;  // empty on success
   Totals totals;
   std::vector<LivePin> pins;
   std::vector<LiveFlow> flows;
+  std::vector<LiveQuestion> questions;
+  std::vector<LiveNotice> notices;
   Counters counters;
   uint8_t draining = 0;
   uint64_t cut_short = 0;  // flows whose last bytes did not get out

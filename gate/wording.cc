@@ -95,6 +95,8 @@ std::string plain_fix(const Event& event) {
       return "if it is from a private CA, use --upstream-ca";
     case kHashMismatch:
       return fmt::format("do not use {} until you know why", event.package);
+    case kAsked:
+      return "answer with `namegate watch`";
     case kPinLimit:
       return raise("[limits] pins");
     case kConnectionLimit:
@@ -182,6 +184,7 @@ std::string notice_text(const Event& event, const Fix& fix, bool colour) {
   if (event.reason == Reason::kNote) return fmt::format("namegate: note on {}: {}\n", subject_of(event), event.detail);
   const std::string_view verb = is_block(event.reason)              ? "blocked"
                                 : event.reason == Reason::kCutShort ? "cut short"
+                                : event.reason == Reason::kAsked    ? "asked about"
                                                                     : "could not reach";
   std::string line = colour ? fmt::format("namegate: \x1b[31m{}\x1b[0m \x1b[1m{}\x1b[0m", verb, subject_of(event))
                             : fmt::format("namegate: {} {}", verb, subject_of(event));

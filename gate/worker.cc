@@ -96,7 +96,7 @@ class Worker {
     }
     auto opened = std::make_unique<Gate>(context_, order.id, matcher_for(order.rules), std::move(order.rules.grants),
                                          std::move(order.egress), std::move(order.sockets), std::move(order.proxy),
-                                         order.pin_file);
+                                         order.pin_file, order.oversight);
     gates_[order.id] = std::move(opened);
     relay.flow_budget -= kFlowsPerGate;
   }
@@ -110,13 +110,21 @@ class Worker {
   }
 
   void obey(order::LogGrant& order) {
-    gate(order.id).reporter().record(
-        {.reason = Reason::kGranted, .rule = order.target, .detail = fmt::format("for {} s", order.seconds)});
+    const std::string length = order.seconds == kUnlimited ? "for this run" : fmt::format("for {} s", order.seconds);
+    gate(order.id).reporter().record({.reason = Reason::kGranted, .rule = order.target, .detail = length});
+  }
+
+  void obey(order::Settle& order) { gate(order.id).answer(order.name, order.port, order.once); }
+
+  void obey(order::Follow& order) {
+    receipt_.questions = gate(order.id).live_questions();
+    receipt_.notices = gate(order.id).live_notices(order.after);
   }
 
   void obey(order::Inspect& order) {
     receipt_.pins = gate(order.id).live_pins();
     receipt_.flows = gate(order.id).live_flows();
+    receipt_.questions = gate(order.id).live_questions();
   }
 
   void obey(order::Count&) {

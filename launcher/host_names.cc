@@ -41,7 +41,11 @@ const HostNames& HostNamesReader::read(const std::vector<Name>& more_domains) {
     if (std::exchange(said_, error.what()) != error.what()) say(fmt::format("not reading {}: {}", kHostsFile, said_));
   }
   // A sandbox keeps the list that it started with.
-  const std::vector<Name> current = host_search_list().domains;
+  const SearchList list = host_search_list();
+  for (const std::string& option : list.options) {
+    if (option.starts_with("ndots:")) names_.ndots = parse_number(option.substr(6)).value_or(1);
+  }
+  const std::vector<Name>& current = list.domains;
   const std::vector<Name> earlier = std::exchange(names_.search, {});
   for (const auto* domains : {&current, &more_domains, &earlier}) {
     for (const Name& domain : *domains) {

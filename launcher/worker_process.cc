@@ -68,8 +68,16 @@ std::optional<Receipt> read_receipt(Frame frame) {
     for (std::string* text : {&flow.name, &flow.destination, &flow.protocol, &flow.source}) *text = printable(*text);
   }
   // These come escaped, and printable() would escape their backslashes again.
-  for (std::string& subject : receipt->totals.blocked) {
-    std::ranges::replace_if(subject, [](char c) { return c < ' ' || c > '~'; }, '?');
+  const auto make_plain = [](std::string& text) {
+    std::ranges::replace_if(text, [](char c) { return c < ' ' || c > '~'; }, '?');
+  };
+  std::ranges::for_each(receipt->totals.blocked, make_plain);
+  for (LiveQuestion& question : receipt->questions) {
+    for (std::string* text : {&question.target, &question.program}) make_plain(*text);
+  }
+  for (LiveNotice& notice : receipt->notices) {
+    make_plain(notice.target);
+    std::ranges::for_each(notice.lines, make_plain);
   }
   return receipt;
 }
@@ -162,8 +170,8 @@ void WorkerProcess::transmit() {
     if (auto* outputs = std::get_if<order::SetOutputs>(&order); outputs && (outputs->log || outputs->notices)) {
       outputs->programs = programs_.connect();
     }
-    next.receipt_bytes =
-        std::holds_alternative<order::Inspect>(order) ? bound::kInspectReceiptBytes : bound::kReceiptBytes;
+    const bool lists = std::holds_alternative<order::Inspect>(order) || std::holds_alternative<order::Follow>(order);
+    next.receipt_bytes = lists ? bound::kInspectReceiptBytes : bound::kReceiptBytes;
     finishing_ = next.is_last = std::holds_alternative<order::Finish>(order);
     socket_->send(pack(std::move(order)));
   }

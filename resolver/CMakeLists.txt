@@ -4,6 +4,7 @@ namegate_library(resolver
   SOURCES
     answer.cc
     host_names.cc
+    invented.cc
     listener.cc
     lookups.cc
     message.cc

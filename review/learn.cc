@@ -88,7 +88,7 @@ void Learner::add(const LogRecord& record) {
   const Event block{.name = record.name,
                     .address = record.allowed ? std::nullopt : record.address,
                     .port = is_lookup ? std::nullopt : record.port};
-  if (record.quiet || !matcher_.quieting(block).empty()) return;
+  if (record.quiet || record.reason == "asked" || !matcher_.quieting(block).empty()) return;
   if (record.reason == "note") return miss(record, record.detail);
   if (const auto package = PackageUrl::parse(record.package); package && !record.allowed)
     return miss(record, record.reason + ": " + package->text());

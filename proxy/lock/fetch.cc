@@ -114,7 +114,7 @@ std::optional<Link> LockedFetch::link_to(std::string url) const {
   return Link::parse(url, &link_);
 }
 
-// A redirect to a host that is not allowed is passed on, and leads nowhere.
+// A redirect to a host that is not allowed is passed on, and leads nowhere until the host is.
 void LockedFetch::redirect(Head& response) {
   const std::string* field = find_field(response.fields, "location");
   const bool is_followed = field && std::ranges::count(std::array{301, 302, 303, 307, 308}, response.status) > 0;
@@ -128,7 +128,7 @@ void LockedFetch::redirect(Head& response) {
     flaw = "it is redirected, but not to the URL of a named host";
   } else if (!learn(*link, entry_)) {
     flaw = "it is redirected to a file that must have another hash, or to one host too many";
-  } else if (there.allowed() && there.verify == Verify::kAddress) {
+  } else if (there.allowed() ? there.verify == Verify::kAddress : !Ports::web().contains(link->port)) {
     flaw = "it is redirected to a port where no request is read; allow that with a preset";
   }
   if (!flaw.empty() && entry_.kind == LockEntry::Kind::kFile) refusal_ = {Reason::kBadResponse, std::string(flaw)};
@@ -137,7 +137,7 @@ void LockedFetch::redirect(Head& response) {
 bool LockedFetch::learn(const Link& link, LockEntry entry) {
   const Verdict verdict = flow_.matcher().judge(link.host, link.port);
   if (link.place() != advised_) advise(link, verdict);
-  return !verdict.allowed() || state_.learn(flow_.matcher().lock(), link, std::move(entry));
+  return state_.learn(flow_.matcher().lock(), link, std::move(entry));
 }
 
 void LockedFetch::advise(const Link& link, const Verdict& verdict) {

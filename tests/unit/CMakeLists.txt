@@ -4,6 +4,7 @@ namegate_sources(unit_tests
   SOURCES
     core/address_test.cc
     core/admission_test.cc
+    core/asking_test.cc
     core/client_hello_test.cc
     core/matcher_test.cc
     core/pin_table_test.cc
@@ -11,6 +12,7 @@ namegate_sources(unit_tests
     core/resolver_test.cc
     daemon/frame_socket_test.cc
     daemon/pin_file_test.cc
+    daemon/policy_edit_test.cc
     lock/advisories_test.cc
     lock/readers_test.cc
     lock/table_test.cc
