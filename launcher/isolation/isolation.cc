@@ -88,8 +88,8 @@ void check_directory(const std::string& directory, const std::vector<std::string
 
 }  // namespace
 
-Isolation::Isolation(const std::vector<std::string>& write, const std::vector<std::string>& env)
-    : directory_(real_path(".")), writable_{directory_} {
+Isolation::Isolation(const std::vector<std::string>& write, const std::vector<std::string>& env, std::string state)
+    : directory_(real_path(".")), state_(std::move(state)), writable_{directory_} {
   if (directory_.empty())
     throw Error("--isolate cannot reach the working directory by its path: {}; start elsewhere", std::strerror(errno));
   const Variables own = own_variables();
@@ -119,6 +119,9 @@ Isolation::Isolation(const std::vector<std::string>& write, const std::vector<st
     writable_.push_back(real_path(path));
   }
   for (const std::string& path : write) write_.push_back(named_path(path, "--write"));
+  if (state_.empty()) return;
+  writable_.push_back(state_);
+  write_.push_back(state_);
 }
 
 // An earlier command, or whoever wrote the project, may have left a link where the user expects a folder of the
@@ -274,7 +277,8 @@ void Isolation::add_toolchains(SandboxSpec& spec) {
 void Isolation::apply(SandboxSpec& spec) {
   std::vector<std::string> guarded = real_paths(spec.read_only);
   std::ranges::move(real_paths(spec.hide), std::back_inserter(guarded));
-  auto survey = std::async(std::launch::async | std::launch::deferred, [&] { project_.emplace(writable_, guarded); });
+  auto survey =
+      std::async(std::launch::async | std::launch::deferred, [&] { project_.emplace(writable_, guarded, state_); });
   add_system(spec);
   add_toolchains(spec);
   add_git_logins(git_hosts_, directory_, spec);
@@ -305,7 +309,9 @@ std::string Isolation::reminder() const {
   return fmt::format(
       "--isolate hid the home folder, /tmp, the host's sockets and {} variables, and left only {} writable; "
       "if the command needs more, add --expose PATH, --write PATH or --env NAME{}",
-      withheld_, writable_.size() == 1 ? "the working directory" : "the working directory and --write's paths",
+      withheld_,
+      writable_.size() == (state_.empty() ? 1 : 2) ? "the working directory"
+                                                   : "the working directory and --write's paths",
       lacks_git ? "; git needs --write " + printable(top) : "");
 }
 

@@ -16,8 +16,8 @@ namespace ng {
 // outlive the sandbox.
 class Isolation {
  public:
-  // Takes the values of --write and --env. Throws Error.
-  Isolation(const std::vector<std::string>& write, const std::vector<std::string>& env);
+  // Takes the values of --write and --env, and the real path of an agent's state folder, if there is one. Throws Error.
+  Isolation(const std::vector<std::string>& write, const std::vector<std::string>& env, std::string state = "");
   // Before apply(): git and gh are to log in to the policy's git hosts, with their secrets' placeholders.
   void log_git_in(const Policy& policy) { git_hosts_ = git_hosts(policy); }
 
@@ -41,6 +41,7 @@ class Isolation {
   std::optional<std::string> public_part(const std::string& path, SettingsFormat format, SandboxSpec& spec);
 
   std::string directory_;
+  std::string state_;
   std::vector<std::string> homes_;       // $HOME first
   std::vector<std::string> real_homes_;  // of those that exist
   std::string user_;                     // as a line of /etc/passwd

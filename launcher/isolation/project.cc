@@ -27,8 +27,8 @@ bool is_below_dot_git(const std::string& path) { return (path + "/").find("/.git
 
 }  // namespace
 
-Project::Project(std::vector<std::string> writable, const std::vector<std::string>& guarded)
-    : roots_(std::move(writable)), guarded_(guarded) {
+Project::Project(std::vector<std::string> writable, const std::vector<std::string>& guarded, std::string state)
+    : roots_(std::move(writable)), guarded_(guarded), state_(std::move(state)) {
   std::erase_if(guarded_, [&](const std::string& path) {
     return std::ranges::any_of(roots_, [&](const std::string& root) { return root != path && is_within(root, path); });
   });
@@ -104,6 +104,7 @@ void Project::note(const Sighting& sighting) {
 
 // It follows links, as the tools do, but only within the writable folders.
 void Project::add_watched(const std::string& path, Files& into, size_t depth) const {
+  if (!state_.empty() && is_within(path, state_)) return;
   if (into.size() >= bound::kWatchedFiles || depth > bound::kWatchedDepth)
     return void(into[path + " (too large to check)"]);
   const std::string real = real_path(path);

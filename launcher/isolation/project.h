@@ -14,8 +14,9 @@ namespace ng {
 // An isolated sandbox's writable folders, as they are before the command runs.
 class Project {
  public:
-  // All are real paths. No git folder under one of `guarded` is mirrored, nor such a path in one. Throws Error.
-  Project(std::vector<std::string> writable, const std::vector<std::string>& guarded);
+  // All are real paths. No git folder under one of `guarded` is mirrored, nor such a path in one. No tool of the
+  // host's reads the folder `state`. Throws Error.
+  Project(std::vector<std::string> writable, const std::vector<std::string>& guarded, std::string state = "");
 
   std::vector<Repository> repositories;
   std::vector<std::string> shared;           // the folders of those that the sandbox has as they are
@@ -38,6 +39,7 @@ class Project {
 
   std::vector<std::string> roots_;
   std::vector<std::string> guarded_;  // with nothing writable in them
+  std::string state_;
   std::vector<std::string> mirrored_;
   Files git_files_;
   std::set<std::pair<std::string, std::string>> movable_;  // the user's own hooks and settings, by name and content
