@@ -202,6 +202,13 @@ View plan_view(const SandboxSpec& spec, Root root) {
       add(place.path, Change::kExpose);
     if (place.kind == Place::kMirror) add_locks(place.path, view);
   }
+  for (const std::string& path : spec.expose) {  // also one that is no place of its own, as it lies in one of its kind
+    const std::string real = real_path(path);
+    const auto hides_it = [&](const Change& change) { return change.kind == Change::kHide && change.path == real; };
+    if (view.is_isolated() && !real.empty() && view.root.shows(real) && lies_under(Change::kHide, real, view) &&
+        std::ranges::none_of(view.changes, hides_it))
+      add(real, Change::kExpose);
+  }
   std::ranges::sort(view.changes);
   view.changes.erase(std::ranges::unique(view.changes).begin(), view.changes.end());
   for (const std::string& path : absent) check_cannot_be_made(path, view);
