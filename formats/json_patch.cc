@@ -10,7 +10,7 @@ namespace {
 
 // The library's parser needs no stack, but copying, comparing and writing a value do.
 struct JsonBounds : nlohmann::json_sax<nlohmann::json> {
-  bool value() { return ++values <= bound::kDocumentValues; }
+  bool value() { return ++values <= bound::kSeededValues; }
   bool null() override { return value(); }
   bool boolean(bool /*value*/) override { return value(); }
   bool number_integer(number_integer_t /*value*/) override { return value(); }

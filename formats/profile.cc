@@ -118,11 +118,15 @@ class ProfileReader {
   }
 
   Credential credential(const Node& table, Credential made) const {
+    bool is_confined = false;
     Node secret{.kind = Node::Kind::kTable, .line = table.line};
-    members(table, "[[credential]]", "name login hosts headers query json_fields form_fields", &made,
+    members(table, "[[credential]]", "name login own_requests_only hosts headers query json_fields form_fields", &made,
             [&](const std::string& key, const Node& value) {
               if (key == "name") {
                 made.secret = secret.key = variable_name(value);
+              } else if (key == "own_requests_only") {
+                if (value.kind != Node::Kind::kBoolean) fail(value, "`own_requests_only` takes true or false");
+                is_confined = value.text == "true";
               } else if (key == "login") {
                 read_login(value, made);
               } else {
@@ -131,6 +135,7 @@ class ProfileReader {
             });
     if (made.secret.empty()) fail(table, R"(the credential has no name; add one, like name = "EXAMPLE_API_KEY")");
     if (made.login) made.login->secret = made.secret;
+    if (is_confined) made.rules.confined_secret = made.secret;
     made.rules.tables.back().children.push_back({Node::Kind::kTable, table.line, "secret", "", {std::move(secret)}});
     read_policy({.profile = std::make_shared<ProfileRules>(made.rules)});
     return made;

@@ -22,7 +22,7 @@ namespace {
 
 // The last part of a path, for people, and enough of its hash that no other path can be made to have the same.
 std::string folder_name_for(const std::string& path) {
-  constexpr size_t kShown = 32;
+  constexpr size_t kShown = 16;
   constexpr size_t kHashed = 10;
   std::array<char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const uint8_t*>(path.data()), path.size(), reinterpret_cast<uint8_t*>(digest.data()));

@@ -1,0 +1,122 @@
+"""Each real agent takes a turn with a tool call. User.turn() holds what must be so every time."""
+
+import dataclasses
+import json
+import subprocess
+
+import pytest
+
+from agents import AGENTS, LOOK, TOOLS, User
+from services import HOUR, OpenAi
+from world import World
+
+each_agent = pytest.mark.parametrize("name", AGENTS)
+each_way = pytest.mark.parametrize("on_terminal", [False, True], ids=["headless", "terminal"])
+REFRESHING = [name for name, agent in AGENTS.items() if agent.service.token_url]
+
+
+@each_way
+@each_agent
+def test_by_key(world: World, name: str, on_terminal: bool) -> None:
+    user = User(world, name)
+    user.set_key()
+    user.turn(on_terminal)
+    if on_terminal:
+        user.turn(on_terminal, may_ask_for_trust=False)
+
+
+@each_way
+@each_agent
+def test_by_login(world: World, name: str, on_terminal: bool) -> None:
+    user = User(world, name)
+    user.log_in()
+    user.turn(on_terminal)
+    if on_terminal:
+        user.turn(on_terminal, may_ask_for_trust=False)
+    assert user.service.refreshes == 0
+
+
+@each_way
+@pytest.mark.parametrize("when", ["expired", "revoked"])
+@pytest.mark.parametrize("name", REFRESHING)
+def test_through_a_refresh(world: World, name: str, when: str, on_terminal: bool) -> None:
+    user = User(world, name)
+    user.service.revoke_at_tool_call = when == "revoked"
+    user.log_in(-HOUR if when == "expired" else HOUR)
+    user.turn(on_terminal)
+    assert user.service.refreshes == 1
+    assert user.login_file and user.service.refresh_token in user.login_file.read_text()
+
+
+@pytest.mark.parametrize("name, variable", [("claude", "ANTHROPIC_AUTH_TOKEN"), ("claude", "CLAUDE_CODE_OAUTH_TOKEN"),
+                                            ("codex", "OPENAI_API_KEY"), ("copilot", "GH_TOKEN")])
+def test_by_another_variable(world: World, name: str, variable: str) -> None:
+    user = User(world, name)
+    user.set_key(variable)
+    user.turn(on_terminal=True)
+
+
+@pytest.mark.parametrize("name, file, field", [("claude", ".claude.json", "primaryApiKey"),
+                                               ("codex", ".codex/auth.json", "OPENAI_API_KEY")])
+def test_by_a_stored_key(world: World, name: str, file: str, field: str) -> None:
+    user = User(world, name)
+    user.write(file, json.dumps({field: user.service.key()}))
+    user.turn(on_terminal=True)
+
+
+@pytest.mark.parametrize("name", REFRESHING)
+def test_a_login_and_a_key_take_turns_in_one_state_folder(world: World, name: str) -> None:
+    user = User(world, name)
+    user.log_in()
+    user.turn(on_terminal=False)
+    user.set_key()
+    user.turn(on_terminal=False)
+    del user.env[user.agent.key]
+    user.turn(on_terminal=False)
+
+
+@pytest.mark.parametrize("name, program, installed, shown", [
+    ("claude", "**/claude.exe", ".local/share/claude/versions/2.1.358", ""),
+    ("codex", "**/vendor/*", ".codex/packages/standalone/releases/1", "bin/codex"),
+    ("copilot", "**/copilot-linux-*/copilot", ".local/bin/copilot", ""),
+    ("gemini", "lib", ".nvm/versions/node/v24/lib", "node_modules/@google/gemini-cli/bundle/gemini.js"),
+])
+def test_as_other_installers_lay_it_out(world: World, name: str, program: str, installed: str, shown: str) -> None:
+    user = User(world, name)
+    place = user.write(f"{installed}.lock", "").with_suffix("")
+    subprocess.run(["cp", "-a", next((TOOLS / name).glob(program)), place], check=True)
+    folder = place.parent / "bin" if ".nvm" in installed else user.home / ".local/bin"
+    folder.mkdir(parents=True, exist_ok=True)
+    if place != folder / name:
+        (folder / name).symlink_to(place / shown)
+    user.env["PATH"] = user.env["PATH"].replace(f"{user.home}/.npm-global/bin", str(folder))
+    user.set_key()
+    user.turn(on_terminal=False)
+
+
+@pytest.mark.parametrize("as_user", [False, True], ids=["root", "user"])
+def test_codex_without_websockets_with_settings_of_the_users_and_in_its_own_sandbox(world: World, as_user: bool) -> None:
+    user = User(world, "codex")
+    world.user = as_user
+    assert isinstance(user.service, OpenAi)
+    user.service.has_websockets = False
+    user.agent = dataclasses.replace(user.agent, headless=[*user.agent.headless, "-c", "model_verbosity=low"])
+    user.write("project/look.sh", f"{LOOK}\ntouch ~/outside || echo CONFINED")
+    user.log_in()
+    user.turn(on_terminal=False)
+    assert "CONFINED" in (user.project / "seen").read_text(errors="replace")
+
+
+def test_a_token_for_git_works_beside_copilots_which_cannot_stand_in_for_it(world: World) -> None:
+    user = User(world, "copilot")
+    user.log_in()
+    user.set_key("GH_TOKEN")
+    policy = user.write("policy.toml", 'presets = ["github-api"]\n[secret.GH_TOKEN]\nhosts = ["api.github.com"]')
+    run = user.turn(on_terminal=False, options=["--policy", policy])
+    assert {record["secret"] for record in run.log if "secret" in record} == {"COPILOT_LOGIN"}
+
+    user.name = str(user.write("shell.toml", world.namegate("agent", "copilot", "--print-profile").ok().replace(
+        'command = "copilot"', 'command = "sh"').replace('arguments = [', 'arguments = ["-c", "sh $SCRIPT", ')))
+    user.write("project/ask.sh", """for token in $GH_TOKEN $COPILOT_GITHUB_TOKEN; do
+        curl -so /dev/null -w '%{http_code} ' -H "Authorization: token $token" https://api.github.com/user; done""")
+    assert user.start([], ["--policy", policy, "--env", "SCRIPT=ask.sh"]).ok() == "200 403 "
