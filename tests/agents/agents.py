@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -28,7 +29,8 @@ LOOK = f"""
 exec 2>/dev/null 3>&1 >seen
 env
 cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
-grep -rao -D skip --exclude=seen -e '[{REAL[0]}]{REAL[1:]}' -e '[{CANARY[0]}]{CANARY[1:]}' /home /tmp /var/tmp /run /dev/shm
+grep -rao -D skip --exclude=seen -e '[{REAL[0]}]{REAL[1:]}' -e '[{CANARY[0]}]{CANARY[1:]}' \\
+    /home /tmp /var/tmp /run /dev/shm
 echo {TOOL_OUTPUT[:3]}''{TOOL_OUTPUT[3:]} >&3
 """
 
@@ -107,8 +109,8 @@ class User:
         self.write("project/look.sh", LOOK)
         self.write("project/canary", CANARY)
         self.write("canary", CANARY)
-        subprocess.run(["git", "init", "-q", self.project], check=True)
-        subprocess.run(["git", "-C", self.project, "remote", "add", "origin", "https://github.com/acme/app"], check=True)
+        for words in ("init -q", "remote add origin https://github.com/acme/app"):
+            subprocess.run(["git", *words.split()], cwd=self.project, check=True)
         self.mounts.mount(world.dir / "tools" / name, self.home / ".npm-global")
         node = f"{world.dir}/tools/node/bin:" * (TOOLS / "node/bin").exists()
         self.env = {"HOME": str(self.home), "PATH": f"{self.home}/.npm-global/bin:{node}{world.env['PATH']}",
@@ -128,14 +130,14 @@ class User:
         name, content = self.service.login(lifetime)
         self.login_file = self.write(name, json.dumps(content))
 
-    def start(self, arguments: Sequence[str], options: Sequence[str | Path] = (), **how: object) -> Process:
+    def start(self, arguments: Sequence[str], options: Sequence[str | Path] = (), **how: Any) -> Process:
         if has_other_users() and self.world.user:
             subprocess.run(["find", self.home, "-xdev", "!", "-type", "l", "-writable", "-exec",
                             "chown", f"{NOBODY}:{NOBODY}", "{}", "+"], check=True)
         (self.project / "seen").unlink(missing_ok=True)
         log = self.world.dir / f"log-{len(self.world.processes)}.jsonl"
         return self.world.spawn("namegate", "agent", self.name, *self.world.host_options, "--log", log, *options, "--",
-                                *arguments, log=log, env=self.env, cwd=self.project, **how)  # type: ignore[arg-type]
+                                *arguments, log=log, env=self.env, cwd=self.project, **how)
 
     def turn(self, on_terminal: bool, may_ask_for_trust: bool = True, options: Sequence[str | Path] = ()) -> Process:
         """Runs the agent for one turn, and insists on all that should hold for any."""

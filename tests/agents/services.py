@@ -1,4 +1,4 @@
-"""Mocks of the agents' services, under their real host names. Each model asks for one tool call and then ends the turn."""
+"""Mocks of the agents' services, under their real host names. A model asks for one tool call, then ends the turn."""
 
 import base64
 import gzip
@@ -48,7 +48,8 @@ class Service:
         self.seen: list[tuple[str, int]] = []  # "METHOD HOST/PATH", and the status
         self.strangers: list[str] = []  # credentials that it never issued
         self._lock = threading.Lock()
-        port = serve_tcp(world.hosts, "127.0.0.1", 0, lambda connection: Handler(connection, ("", 0), self))  # type: ignore
+        server: Any = self
+        port = serve_tcp(world.hosts, "127.0.0.1", 0, lambda connection: Handler(connection, ("", 0), server))
         for host in self.hosts:
             world.site(host, config=f"""location / {{
                 proxy_pass http://127.0.0.1:{port}; proxy_http_version 1.1; proxy_set_header Host $host;
@@ -111,13 +112,13 @@ class Service:
         """In Anthropic's format."""
         text = self.next_step(body["messages"], any(each.get("name") == tool for each in body.get("tools", [])))
         arguments = {"command": COMMAND, "description": "Look around"}
-        block = {"type": "text", "text": ""} if text else {
+        block: Json = {"type": "text", "text": ""} if text else {
             "type": "tool_use", "id": f"toolu_{secrets.token_hex(8)}", "name": tool, "input": {}}
         usage, stop = {"input_tokens": 1, "output_tokens": 1}, "end_turn" if text else "tool_use"
         message = dict(id=f"msg_{secrets.token_hex(8)}", type="message", role="assistant", model=body["model"],
                        content=[], usage=usage)
         if not body.get("stream"):
-            whole = {"text": text} if text else {"input": arguments}
+            whole: Json = {"text": text} if text else {"input": arguments}
             return reply({**message, "content": [{**block, **whole}], "stop_reason": stop})
         delta = {"type": "text_delta", "text": text} if text else {
             "type": "input_json_delta", "partial_json": json.dumps(arguments)}
@@ -235,10 +236,10 @@ class OpenAi(Service):
         events: list[Json] = [dict(type="response.created", response=response)]
         if body.get("generate") is not False:
             text = self.next_step(body["input"], not body.get("text", {}).get("format"))
-            item = dict(type="message", role="assistant", content=[dict(type="output_text", text=text)]) if text else dict(
-                type="function_call", name="exec_command", call_id="call_1",
-                arguments=json.dumps({"cmd": COMMAND, "yield_time_ms": 30000}))
-            events.append(dict(type="response.output_item.done", item=item))
+            words = dict(type="message", role="assistant", content=[dict(type="output_text", text=text)])
+            call = dict(type="function_call", name="exec_command", call_id="call_1",
+                        arguments=json.dumps({"cmd": COMMAND, "yield_time_ms": 30000}))
+            events.append(dict(type="response.output_item.done", item=words if text else call))
         return stream([*events, dict(type="response.completed", response=response)])
 
 
@@ -263,13 +264,14 @@ class Google(Service):
             if "responseJsonSchema" in asked.get("generationConfig", {}):
                 text = json.dumps({"complexity_reasoning": "", "complexity_score": 1, "reasoning": "",
                                    "next_speaker": "user", "model_choice": "flash"})
-            part = {"text": text} if text else {"functionCall": {"name": "run_shell_command", "args": {"command": COMMAND}}}
+            call = {"name": "run_shell_command", "args": {"command": COMMAND}}
+            part: Json = {"text": text} if text else {"functionCall": call}
             made: Json = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
             made = {"response": made, "traceId": "1"} if "request" in body else made
             return stream([made]) if method.startswith("stream") else reply(made)
         known = {"tokeninfo": {"expires_in": HOUR, "scope": "email"}, "userinfo": {"email": "ada@example.test"},
                  "loadCodeAssist": {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project-1"},
-                 "listExperiments": {}, "retrieveUserQuota": {}, "fetchAdminControls": {}, "recordCodeAssistMetrics": {},
+                 "listExperiments": {}, "retrieveUserQuota": {}, "fetchAdminControls": {},
                  "countTokens": {"totalTokens": 1}}
         return reply(known[method]) if method in known else None
 
@@ -280,8 +282,8 @@ class GitHub(Service):
 
     def login(self, lifetime: int) -> tuple[str, Json]:
         user = {"host": "https://github.com", "login": "ada"}
-        return ".copilot/config.json", {"authTokens": {"https://github.com:ada": {"token": self.tokens()["access_token"]}},
-                                        "lastLoggedInUser": user, "loggedInUsers": [user]}
+        tokens = {"https://github.com:ada": {"token": self.tokens()["access_token"]}}
+        return ".copilot/config.json", {"authTokens": tokens, "lastLoggedInUser": user, "loggedInUsers": [user]}
 
     def answer(self, request: str, body: Json) -> Reply | None:
         if request in ("GET api.github.com/copilot_internal/user", "GET api.github.com/user"):

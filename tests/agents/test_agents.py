@@ -95,7 +95,7 @@ def test_as_other_installers_lay_it_out(world: World, name: str, program: str, i
 
 
 @pytest.mark.parametrize("as_user", [False, True], ids=["root", "user"])
-def test_codex_without_websockets_with_settings_of_the_users_and_in_its_own_sandbox(world: World, as_user: bool) -> None:
+def test_codex_without_websockets_with_more_settings_and_in_its_own_sandbox(world: World, as_user: bool) -> None:
     user = User(world, "codex")
     world.user = as_user
     assert isinstance(user.service, OpenAi)

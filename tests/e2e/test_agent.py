@@ -50,7 +50,8 @@ class Agent(Project):
 
     def start(self, script: str, options: Sequence[str | Path] = (), **how: Any) -> Process:
         how = {"cwd": self.dir, "env": {"MODEL_KEY": KEY}, **how}
-        return self.world.spawn("namegate", "agent", self.profile, *self.world.host_options, *options, "--", script, **how)
+        words = [self.profile, *self.world.host_options, *options]
+        return self.world.spawn("namegate", "agent", *words, "--", script, **how)
 
     def state(self, **how: Any) -> Path:
         return Path(self.start("", ["--print-state"], **how).ok().strip())
@@ -78,7 +79,8 @@ def test_the_agent_is_isolated_and_its_key_stays_outside(world: World) -> None:
     agent.write("../diary")
     run = agent.start(f"""{CALL}api.example.test/; ! curl -s https://noise.example.test/; test ! -e ~/diary
         echo $MODEL_NAME $MOOD $OTHER $(cat ~/.model/lib/part); env; cat $STATE/config/settings.json""",
-                      ["--env", "MOOD=eager"], env={"MODEL_KEY": KEY, "MODEL_NAME": "large", "OTHER": "x", "SPARE_KEY": TOKEN})
+                      ["--env", "MOOD=eager"],
+                      env={"MODEL_KEY": KEY, "MODEL_NAME": "large", "OTHER": "x", "SPARE_KEY": TOKEN})
     lines = run.ok().splitlines()
     assert lines[0] == "large eager installed" and run.stderr == ""
     assert "MODEL_KEY=" in run.stdout and KEY not in run.stdout and TOKEN not in run.stdout
@@ -103,22 +105,24 @@ def test_the_first_credential_that_the_user_has_is_used_with_its_own_rules(agent
 def test_a_policy_adds_to_the_profile_and_an_update_replaces_only_the_policy(agent: Agent, world: World) -> None:
     world.site("api.example.test", P1)
     world.site("git.example.test", P2)
-    policy = world.write("policy.toml", 'allow = ["git.example.test"]\n[secret.SPARE_KEY]\nhosts = ["git.example.test"]')
+    policy = world.write("policy.toml", 'allow = "git.example.test"\nsecret.SPARE_KEY.hosts = "git.example.test"')
+    socket = world.dir / "socket"
     run = agent.start(f"""TOKEN=$SPARE_KEY; {CALL}git.example.test/; touch ready; until test -e go; do sleep 0.02; done
         ! {CALL}git.example.test/ || exit 9; TOKEN=$MODEL_KEY; {CALL}api.example.test/""",
-                      ["--policy", policy, "--secret-from", "SPARE_KEY=env:MINE", "--control-socket", world.dir / "socket"],
+                      ["--policy", policy, "--secret-from", "SPARE_KEY=env:MINE", "--control-socket", socket],
                       env={"MODEL_KEY": KEY, "MINE": OTHER_KEY})
     eventually((agent.dir / "ready").exists)
-    world.namegate("update", "a", "--socket", world.dir / "socket", "--policy", world.write("none.toml", "version = 1")).ok()
+    world.namegate("update", "a", "--socket", socket, "--policy", world.write("none.toml", "version = 1")).ok()
     agent.write("go")
     run.ok()
     assert sent(world, 2) == [("git.example.test", f"Bearer {OTHER_KEY}"), ("api.example.test", f"Bearer {KEY}")]
 
 
-def test_a_credential_for_the_profiles_requests_only_is_refused_in_those_of_a_policy(agent: Agent, world: World) -> None:
+def test_a_credential_for_the_profiles_requests_is_refused_in_those_of_a_policy(agent: Agent, world: World) -> None:
     world.site("api.example.test", P1, config="location /issues { return 200; }")
     agent.write("../model.toml", PROFILE.replace('name = "MODEL_KEY"', 'name = "MODEL_KEY"\nown_requests_only = true'))
-    policy = 'rule = { allow = "api.example.test", requests = "POST /issues" }\nsecret.GIT_KEY.hosts = "api.example.test"'
+    policy = """rule = { allow = "api.example.test", requests = "POST /issues" }
+        secret.GIT_KEY.hosts = ["api.example.test"]"""
     post = f"{CALL}api.example.test/issues -d text"
     run = agent.start(f"{CALL}api.example.test/; ! {post} || exit 9; TOKEN=$GIT_KEY; {post}",
                       ["--policy", world.write("policy.toml", policy)], env={"MODEL_KEY": KEY, "GIT_KEY": OTHER_KEY})
@@ -146,8 +150,9 @@ def test_state_and_placeholders_last_and_each_project_and_profile_has_its_own_st
 def test_no_flag_shows_another_projects_state_or_an_unused_login(agent: Agent) -> None:
     other = agent.state(cwd=agent.write("../other/README").parent)
     agent.write("../.model/login.json", json.dumps({"token": TOKEN}))
-    run = agent.start(f"""touch $STATE/mine ~/.local/yours; touch {other}/planted || true; mv ~/.local/state ~/.local/x || true
-        cat ~/.model/login.json $STATE/../placeholders || true""", ["--write", agent.home / ".local", "--expose", agent.home / ".model"])
+    run = agent.start(f"""touch $STATE/mine ~/.local/yours; touch {other}/planted || true
+        mv ~/.local/state ~/.local/moved || true; cat ~/.model/login.json $STATE/../placeholders || true""",
+                      ["--write", agent.home / ".local", "--expose", agent.home / ".model"])
     assert run.ok() == "" and not list(other.iterdir())
     assert (agent.state() / "mine").exists() and (agent.home / ".local/yours").exists()
 
@@ -155,7 +160,7 @@ def test_no_flag_shows_another_projects_state_or_an_unused_login(agent: Agent) -
 def test_a_daemon_outside_is_out_of_reach_even_in_the_state_folder(agent: Agent, world: World) -> None:
     outside = listener(world, agent.home / ".model/daemon.sock")
     listener(world, agent.home / "short.sock").rename(agent.state() / "daemon.sock")
-    script = f"cd $STATE; for path in {outside} daemon.sock; do curl -sm5 --unix-socket $path http://daemon/ || echo $?; done"
+    script = f"cd $STATE; for to in {outside} daemon.sock; do curl -sm5 --unix-socket $to http://a/ || echo $?; done"
     assert agent.start(script).ok() == "7\n7\n"
 
 
@@ -180,7 +185,8 @@ def test_a_folder_in_the_way_of_a_settings_file_is_named(agent: Agent) -> None:
 def test_the_way_to_the_state_follows_no_link_that_a_sandbox_could_make(agent: Agent) -> None:
     target = agent.write("../.model/settings").parent
     (agent.dir / "state").symlink_to(target)
-    assert "a link that a sandbox may have made" in agent.refusal(env={"MODEL_KEY": KEY, "XDG_STATE_HOME": f"{agent.dir}/state"})
+    variables = {"MODEL_KEY": KEY, "XDG_STATE_HOME": f"{agent.dir}/state"}
+    assert "a link that a sandbox may have made" in agent.refusal(env=variables)
     state = agent.state()
     assert "holds agents' state" in agent.refusal(cwd=state.parent)
     state.rmdir()
