@@ -98,6 +98,7 @@ class Agent final : public Command {
       return write_all(STDOUT_FILENO, StateFolder(name_, real_path(".")).path() + "\n") ? 0 : kRunFailed;
     }
     options_.isolate = true;
+    options_.watchable = true;
     options_.command = {profile_.command};
     options_.complete = [this] { complete(); };
     options_.prepare = [this](Provision& provision) { prepare(provision); };
