@@ -1,5 +1,6 @@
 namegate_library(cli
   SOURCES
+    agent/agent.cc
     commands.cc
     doctor/checks.cc
     doctor/doctor.cc

@@ -1,5 +1,6 @@
 #include "cli/policy/commands.h"
 
+#include "cli/agent/agent.h"
 #include "cli/command.h"
 #include "cli/doctor/doctor.h"
 #include "cli/fleet/commands.h"
@@ -11,6 +12,7 @@ namespace ng {
 Commands all_commands() {
   Commands commands;
   commands.push_back(run_command());
+  commands.push_back(agent_command());
   for (const auto make : {init_command, learn_command, check_command, explain_command, diff_command, import_command,
                           report_command, presets_command}) {
     commands.push_back(make());

@@ -161,11 +161,12 @@ int run_sandbox(RunOptions& options) {
   order::SetHost survey = survey_host(options.host);
   std::vector<Address> egress = egress_addresses(options.host.egress_ip, survey.host);
   worker.send(std::move(survey));
+  if (options.complete) options.complete();
   options.source.locks = options.locks.read();  // only now, or the worker would keep a copy
   std::optional<Policy> policy = read_policy(options.source);
   if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
   std::optional<Isolation> isolation;
-  if (options.isolate) isolation.emplace(options.write, options.env);
+  if (options.isolate) isolation.emplace(options.write, options.env, options.state);
   if (isolation) isolation->log_git_in(*policy);
   if (isolation && !options.log.empty()) isolation->named_path(options.log, "--log");
   Reporting reporting(options);

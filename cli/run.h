@@ -42,8 +42,11 @@ struct RunOptions {
 
   // For `agent`, and only with `isolate`.
   std::optional<Login> login;
-  std::string placeholders;                       // a file that keeps them the same from run to run
-  std::function<void(const Provision&)> prepare;  // before the sandbox is built
+  std::string placeholders;  // a file that keeps them the same from run to run
+  std::string state;         // the real path of one more folder to write to
+  std::function<void()>
+      complete;  // may fill in all but `host`. It runs as --user, and the worker gets no copy of what it reads
+  std::function<void(Provision&)> prepare;  // before the sandbox is built
 
   std::vector<Option> host_and_sandbox_options();
 };
@@ -52,5 +55,6 @@ struct RunOptions {
 int run_sandbox(RunOptions& options);
 
 std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> run_command_with(RunOptions& options);  // which must outlive it
 
 }  // namespace ng

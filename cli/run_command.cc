@@ -21,6 +21,8 @@ std::string sha256_hex(std::string_view bytes) {
 
 class Run final : public Command {
  public:
+  explicit Run(RunOptions* options = nullptr) : options_(options ? *options : own_) {}
+
   Usage usage() override {
     PolicySource& source = options_.source;
     std::vector<Option> options{
@@ -60,13 +62,15 @@ class Run final : public Command {
     const bool offline =
         source.path.empty() && source.allow.empty() && source.presets.empty() && source.privates.empty();
     if (offline && !options_.quiet && is_regular_file("namegate.toml")) {
-      write_all(STDERR_FILENO, "namegate: the sandbox is offline; ./namegate.toml is used only if --policy names it\n");
+      say(fmt::format("{}./namegate.toml is used only if --policy names it",
+                      options_.complete ? "" : "the sandbox is offline; "));
     }
     return run_sandbox(options_);
   }
 
  private:
-  RunOptions options_;
+  RunOptions own_;
+  RunOptions& options_;
   std::string sha256_;
 };
 
@@ -101,5 +105,6 @@ std::vector<Option> RunOptions::host_and_sandbox_options() {
 }
 
 std::unique_ptr<Command> run_command() { return std::make_unique<Run>(); }
+std::unique_ptr<Command> run_command_with(RunOptions& options) { return std::make_unique<Run>(&options); }
 
 }  // namespace ng

@@ -39,6 +39,7 @@ Wording wording(Reason reason) {
     case kMutationNotAllowed: return {"mutation_not_allowed", "the policy does not allow this GraphQL mutation"};
     case kCannotJudge: return {"cannot_judge", "the gate cannot tell what this git or GraphQL request would do"};
     case kForeignCredential: return {"foreign_credential", "it carries a credential that is not this sandbox's"};
+    case kNotForThisRequest: return {"not_for_this_request", "the agent's own credential is only for its service; use a secret of your policy"};
     case kNotARefresh: return {"not_a_refresh", "only a refresh of your login can pass here; log in outside the sandbox"};
     case kNoSecret: return {"no_secret", "the host's secret is not available just now"};
     case kBadCertificate: return {"bad_certificate", "the server's certificate could not be verified"};

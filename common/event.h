@@ -44,6 +44,7 @@ enum class Reason : uint8_t {
   kMutationNotAllowed,
   kCannotJudge,
   kForeignCredential,
+  kNotForThisRequest,
   kNotARefresh,
   kNoSecret,
   kBadCertificate,

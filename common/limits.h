@@ -201,6 +201,14 @@ inline constexpr auto kHostSettle = 50ms;  // a burst of route changes is report
 inline constexpr auto kCarrierWait = 5s;
 inline constexpr int kListenBacklog = 16384;
 
+// `agent`
+inline constexpr size_t kProfileBytes = 64 << 10;
+inline constexpr size_t kProfileItems = 64;  // in each list or table but those of rules
+inline constexpr size_t kProfileTextBytes = 8 << 10;
+inline constexpr size_t kSeededBytes = 16 << 20;  // of a settings file in the state folder; a larger one is replaced
+inline constexpr size_t kSeededValues = 500000;
+inline constexpr size_t kSeededDepth = 64;
+
 // --isolate
 inline constexpr size_t kSplitEntries = 16384;     // of read-only folders with mounts in them, each shown by itself
 inline constexpr size_t kSettingsBytes = 4 << 20;  // of a tool's or git's configuration file

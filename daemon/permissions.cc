@@ -88,6 +88,7 @@ Permissions Permissions::updated(const api::Update& update, Time now) const {
     next.source.private_allows = source.private_allows ? *source.private_allows : allowed_by_private(compile(source));
   }
   next.source.locks = source.locks;
+  next.source.profile = source.profile;
   next.source.locked_registries = source.locked_registries;
   next.source.phase = update.phase.value_or(source.phase);
 

@@ -34,6 +34,7 @@ namegate_library(formats
     policy_file.cc
     preset.cc
     private_flag.cc
+    profile.cc
     project.cc
     quantity.cc
     sources.cc
@@ -50,17 +51,21 @@ namegate_library(formats
     yaml.cc
   HEAVY
     toml.cc
+    json_patch.cc
     log_record.cc
     login_file.cc
   LINKS policies io PkgConfig::yaml PkgConfig::idn2 ${unistring})
 
-# policies/presets/NAME.toml becomes a row of the table in preset.cc.
-file(GLOB presets CONFIGURE_DEPENDS ../policies/presets/*.toml)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${presets})
-foreach(preset IN LISTS presets)
-  cmake_path(GET preset STEM name)
-  file(READ ${preset} text)
-  string(APPEND rows "{\"${name}\", R\"toml(${text})toml\"},\n")
+# policies/presets/NAME.toml becomes a row of the table in preset.cc, and so for profiles.
+foreach(kind presets profiles)
+  file(GLOB files CONFIGURE_DEPENDS ../policies/${kind}/*.toml)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(rows "")
+  foreach(file IN LISTS files)
+    cmake_path(GET file STEM name)
+    file(READ ${file} text)
+    string(APPEND rows "{\"${name}\", R\"toml(${text})toml\"},\n")
+  endforeach()
+  file(GENERATE OUTPUT ${kind}.inc CONTENT "${rows}")
 endforeach()
-file(GENERATE OUTPUT presets.inc CONTENT "${rows}")
 target_include_directories(formats PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

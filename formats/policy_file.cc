@@ -50,6 +50,7 @@ class Reader {
       const Node root = parse_toml(text, file_);
       located(file_, [&] { read_top(root); });
     }
+    if (source_.profile) read_profile_rules(*source_.profile);
     read_flags();
     for (const Secret& secret : policy_.secrets) {
       for (const Target& host : secret.hosts) {
@@ -72,6 +73,19 @@ class Reader {
     } catch (const Error& error) {
       throw Error("{}{}: {}", place, line_ ? fmt::format(":{}", line_) : "", error.what());
     }
+  }
+
+  void read_profile_rules(const ProfileRules& profile) {
+    const std::string policy_file = std::exchange(file_, profile.path);
+    const size_t first = policy_.rules.size();
+    for (const Node& table : profile.tables) located(file_, [&] { read_top(table); });
+    if (!profile.confined_secret.empty()) {
+      std::vector<RequestPattern>& own = secret_named(profile.confined_secret).requests.emplace();
+      for (const Rule& rule : std::span(policy_.rules).subspan(first)) {
+        if (rule.requests) std::ranges::copy(*rule.requests, std::back_inserter(own));
+      }
+    }
+    if (!source_.text.empty()) file_ = policy_file;  // for what is checked last
   }
 
   void read_flags() {
@@ -346,7 +360,7 @@ class Reader {
   }
 
   const PolicySource& source_;
-  const std::string file_;
+  std::string file_;
   const Ports web_ = Ports::web();
   const Ports all_ = Ports::all();
   Policy policy_;

@@ -2,10 +2,18 @@
 
 #include <memory>
 
+#include "formats/document.h"
 #include "formats/lock/lock_file.h"
 #include "policies/policy.h"
 
 namespace ng {
+
+// What an agent's profile adds to a policy: tables with a policy's keys.
+struct ProfileRules {
+  std::string path;
+  std::vector<Node> tables;
+  std::string confined_secret;  // if any: it is only for the `requests` of these tables
+};
 
 // Everything that a policy is made from, as the operator gave it. This is what is stored.
 struct PolicySource {
@@ -18,6 +26,7 @@ struct PolicySource {
   // What those flags may allow, if not all that they name: after an update, what they allowed at the start.
   std::optional<std::vector<std::string>> private_allows;
   std::shared_ptr<const std::vector<LockFile>> locks;  // --lock and --lock-extra, if given
+  std::shared_ptr<const ProfileRules> profile;         // of `agent`
   std::vector<std::string> locked_registries;          // those of the policies before an update, which stay locked
   std::string phase;                                   // --phase NAME; it must be one that a rule names
   bool any_public_name = false;  // `learn`: adds a rule for every public name on every port, and lifts the limits

@@ -17,7 +17,7 @@ auto fields(Rule& v) {
                   v.graphql_mutations, v.max_upload, v.budget);
 }
 auto fields(Secret& v) {
-  return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials);
+  return std::tie(v.name, v.hosts, v.headers, v.query, v.json_fields, v.form_fields, v.foreign_credentials, v.requests);
 }
 auto fields(LockedRegistry& v) { return std::tie(v.ecosystem, v.target, v.root, v.bases); }
 auto fields(LockTable& v) { return std::tie(v.registries); }  // and the rows, in PackedPolicy

@@ -1,5 +1,6 @@
 namegate_library(launcher
   SOURCES
+    agent/state_folder.cc
     background_tasks.cc
     browser_trust.cc
     credentials.cc

@@ -40,6 +40,7 @@ class Provision {
   const ProxySetup& setup() const { return setup_; }
   std::string placeholder(const std::string& name) const;  // empty if there is no such secret
   std::string login_file() const { return login_ ? login_->file() : ""; }
+  void set_variable(const std::string& name, std::string value) { given_[name] = std::move(value); }
   // The command's whole environment, as KEY=VALUE: those, with placeholders and trust, and without any real value.
   std::vector<std::string> environment() const;
   // What the sandbox gets so that it trusts the CA.

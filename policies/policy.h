@@ -52,6 +52,7 @@ struct Secret {
   std::vector<std::string> json_fields;
   std::vector<std::string> form_fields;
   bool foreign_credentials = false;
+  std::optional<std::vector<RequestPattern>> requests;  // the only ones that may carry it; only a profile sets this
   int line = 0;
 };
 

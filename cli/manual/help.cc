@@ -29,7 +29,7 @@ std::string help_row(std::string_view left, size_t indent, std::string_view righ
 
 std::string label(const Option& option) {
   const std::string_view more = is_repeatable(option) ? "..." : "";
-  if (is_trailing(option)) return "-- COMMAND...";
+  if (is_trailing(option)) return option.name == "COMMAND" ? "-- COMMAND..." : "[-- ARGUMENTS...]";
   if (is_flag(option) && takes_value(option)) return fmt::format("{} {}{}", option.name, option.value, more);
   return fmt::format("{}{}", option.name, more);
 }
@@ -94,10 +94,12 @@ std::string stray_word_advice(const Usage& usage, const std::vector<std::string>
   if (std::ranges::none_of(usage.options, is_trailing)) {
     return fmt::format("\"{}\" is one argument too many; write `{}`", word, synopsis(usage));
   }
+  const bool has_command = std::ranges::count(usage.options, "COMMAND", &Option::name) != 0;
   if (has_dashes) {
     return fmt::format("\"{}\" belongs to no option; put one before it, such as --policy or --allow", word);
   }
-  return fmt::format("put -- before the command, as in `-- {}{}`", word, strays.size() > 1 ? " ..." : "");
+  return fmt::format("put -- before {}, as in `-- {}{}`", has_command ? "the command" : "the arguments", word,
+                     strays.size() > 1 ? " ..." : "");
 }
 
 }  // namespace ng

@@ -13,8 +13,8 @@ inline bool takes_value(const Option& option) { return !std::holds_alternative<b
 inline bool is_repeatable(const Option& option) {
   return std::holds_alternative<std::vector<std::string>*>(option.into);
 }
-// The program and arguments after "--".
-inline bool is_trailing(const Option& option) { return option.name == "COMMAND"; }
+// What follows "--": a program and its arguments, or only arguments.
+inline bool is_trailing(const Option& option) { return option.name == "COMMAND" || option.name == "ARGUMENTS"; }
 
 std::string label(const Option& option);  // "--allow TARGET...", "FILE", "-- COMMAND..."
 std::string synopsis(const Usage& usage);

@@ -59,6 +59,12 @@ void RequestSecrets::head(Head& request) {
     issuance_ = std::make_unique<Issuance>(
         request, host_, Port{flow_.destination().port}, secrets, secrets_, [this] { return make_swap(); }, note_);
   }
+  for (const auto& [rule, secret] : host_secrets()) {
+    if (!rule->requests) continue;
+    const auto path = RequestPath::parse(request.target);
+    const auto fits = [&](const RequestPattern& each) { return path && each.matches(request.method, *path); };
+    if (std::ranges::none_of(*rule->requests, fits)) barred_.push_back(rule->name);
+  }
   Swap swap = make_swap();
   swap.head(request);
   if (request.has_body && swap.wants_json()) {
@@ -164,6 +170,7 @@ void RequestSecrets::conclude(const Swap& swap) {
   if (!swap.foreign().empty()) refusal_ = {Reason::kForeignCredential, swap.foreign()};
   if (issuance_) issuance_->judged(swap);
   for (const std::string& name : swap.used()) {
+    if (std::ranges::count(barred_, name) != 0) refusal_ = {Reason::kNotForThisRequest, name};
     if (std::ranges::find(used_, name) == used_.end()) used_.push_back(name);
   }
 }

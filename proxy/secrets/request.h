@@ -54,6 +54,7 @@ class RequestSecrets {
 
   std::optional<Refusal> refusal_;
   std::vector<std::string> used_;
+  std::vector<std::string> barred_;  // the secrets that are not for this request
   std::unique_ptr<Issuance> issuance_;
   std::optional<FormReader> form_;
   BodyWatch body_watch_;

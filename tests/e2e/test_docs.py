@@ -42,7 +42,8 @@ def test_every_policy_loads(world: World) -> None:
                 if not re.match(r"# /etc/(?!namegate)", text)]
     assert policies
     for page, text in policies:
-        done = world.namegate("check", world.write("example.toml", text))
+        reader = ["agent", "--print-profile"] if "[[credential]]" in text else ["check"]
+        done = world.namegate(*reader, world.write("example.toml", text))
         assert done.status == 0, f"{page.name}:\n{text}\n{done.stderr}"
 
 

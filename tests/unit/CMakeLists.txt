@@ -21,6 +21,7 @@ namegate_sources(unit_tests
     model/model_test.cc
     model/testbed.cc
     policies/draft_test.cc
+    policies/profile_test.cc
     policies/reader_test.cc
     policies/review_test.cc
     proxy/authority_test.cc
