@@ -50,9 +50,17 @@ std::string text_at(const LoginJson& json, const std::string& pattern) {
   return at && json[*at].is_string() ? json[*at].get<std::string>() : "";
 }
 
+// Left to itself, the library would take a member whose name is a number for an index, and make an array that long.
+LoginJson& made_like(LoginJson& json, const LoginJson& shape, const Pointer& at) {
+  if (at.empty()) return json;
+  LoginJson& parent = made_like(json, shape, at.parent_pointer());
+  if (parent.is_null() && shape[at.parent_pointer()].is_object()) parent = LoginJson::object();
+  return parent[Pointer() / at.back()];
+}
+
 // Where `shape` has a place for it.
 void put(LoginJson& json, const LoginJson& shape, const std::string& pattern, LoginJson value) {
-  if (const auto at = locate(shape, pattern)) json[*at] = std::move(value);
+  if (const auto at = locate(shape, pattern)) made_like(json, shape, *at) = std::move(value);
 }
 
 void put_tokens(LoginJson& json, const LoginJson& shape, const Login& login, const Tokens& tokens) {
@@ -99,7 +107,7 @@ std::string file_of_placeholders(const Login& login, std::string_view file, cons
   std::vector<std::string> kept = login.keep;
   kept.insert(kept.end(), {login.expires_at_ms, login.refreshed_at});
   for (const std::string& pattern : kept) {
-    if (const auto at = locate(real, pattern)) copy[*at] = real[*at];
+    if (const auto at = locate(real, pattern)) made_like(copy, real, *at) = real[*at];
   }
   put_tokens(copy, real, login, placeholders);
   return text_of_login(copy);

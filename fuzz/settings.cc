@@ -6,6 +6,7 @@
 #include "daemon/cni/configuration.h"
 #include "daemon/request.h"
 #include "daemon/state.h"
+#include "formats/login_file.h"
 #include "fuzz/fuzz.h"
 #include "gate/pin_file.h"
 #include "io/file.h"
@@ -92,6 +93,16 @@ void cni_configuration(std::string_view text) {
   expect(pod.policy_path.empty() || printable(pod.policy, SIZE_MAX) == pod.policy);
 }
 
+void login_file(std::string_view text) {
+  const Login login{
+      .access_token = "/a/*/access", .refresh_token = "/a/*/refresh", .expires_at_ms = "/ms", .keep = {"/k/*"}};
+  const Tokens fresh{.access = "new"};
+  if (tokens_in(login, text).access.empty()) return;
+  expect(tokens_in(login, refreshed_file(login, text, fresh, {})).refresh == tokens_in(login, text).refresh);
+  const Tokens inside = tokens_in(login, file_of_placeholders(login, text, fresh));
+  expect(inside.access == "new" && inside.refresh.empty());
+}
+
 }  // namespace
 
 void fuzz(std::string_view input) {
@@ -106,7 +117,8 @@ void fuzz(std::string_view input) {
                                 resolv_conf,
                                 nsswitch,
                                 java_store,
-                                cni_configuration};
+                                cni_configuration,
+                                login_file};
   if (input.empty()) return;
   try {
     kReaders.at(static_cast<uint8_t>(input[0] - 'a') % kReaders.size())(input.substr(1));
