@@ -9,12 +9,12 @@ from typing import Any
 import pytest
 
 from pages import blocks, section
-from world import Process, World, eventually
+from world import Process, Request, Response, World, eventually
 from world.daemon import Daemon
 from world.github import GIT_SET_UP, TOKEN, GitHub
 
 POLICY = blocks(section("docs/git.md", "Push branches and open pull requests"), "toml")[0]
-CLONE = "git clone -q https://github.com/acme/app.git && cd app && echo work >work && git add . && git commit -qm Work\n"
+CLONE = "git clone -q https://github.com/acme/app.git && cd app && echo a >work && git add . && git commit -qm Work\n"
 LARGE = "head -c 3000000 /dev/urandom >large && git add . && git -c core.compression=0 commit -qm Large\n"
 UNLISTED = "namegate: the policy's git_push does not list this ref"
 
@@ -194,12 +194,16 @@ def test_under_serve_an_update_ends_just_the_pushes_that_it_no_longer_allows(wor
 
 
 def test_a_judged_body_gets_its_secret_and_counts_as_an_upload(world: World) -> None:
+    def answer(request: Request) -> Response:
+        bodies.append(request.body)
+        return 200, {}, b"{}"
+
     bodies: list[bytes] = []
-    world.site("api.test", application=lambda request: (bodies.append(request.body) or 200, {}, b"{}"))  # type: ignore
+    world.site("api.test", application=answer)
     done = run(world, """
         ask() {
           printf '{"query":"%s","token":"%s"}' "$1" "$GITHUB_TOKEN" |
-            curl -s -H Content-Type:application/json -H Expect:100-continue --data-binary @- "$2" https://api.test/graphql
+            curl -s -H Content-Type:application/json -H Expect:100-continue -d @- "$2" https://api.test/graphql
         }
         ask 'mutation{a:b}' --http2; ask 'mutation{b:a}' --http1.1; ask "{$(printf %90000s a)}" --http2 || true
     """, """
