@@ -23,7 +23,7 @@ void ng::fuzz(std::string_view input) {
   expect(early.wanted == 0 ? early.refusal.has_value() == whole.refusal.has_value() : early.wanted > body.size() / 2);
   if (whole.refusal) {
     expect(is_printable(whole.refusal->detail) && is_printable(whole.refusal->entry));
-  } else if (request.method == "POST" && request.target.ends_with("/git-receive-pack")) {
+  } else if (request.method == "POST" && line.substr(0, line.find('?')).ends_with("/git-receive-pack")) {
     for (const auto& [ref, deletes] : read_commands(body).commands)
       expect(!deletes && ref.starts_with("refs/heads/agent/"));
     expect(still_passes(request, kHost.verdict, whole.grounds));
