@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "common/cursor.h"
 #include "common/text.h"
@@ -42,6 +43,34 @@ void add_line(std::string_view line, PushCommands& push) {
   push.flaw = line == "push-cert" ? "a signed push is not read; use --no-signed" : kNoCommand;
 }
 
+// A forge acts on these: one option has GitLab merge the branch, and another has Gitea make the repository public.
+void add_option(std::string_view line, PushCommands& push) {
+  constexpr std::array<std::string_view, 7> kHarmless{"ci.skip",
+                                                      "integrations.skip_ci",
+                                                      "merge_request.create",
+                                                      "merge_request.target",
+                                                      "merge_request.title",
+                                                      "merge_request.description",
+                                                      "merge_request.draft"};
+  if (line.ends_with('\n')) line.remove_suffix(1);
+  if (push.flaw.empty() && std::ranges::count(kHarmless, line.substr(0, line.find('='))) == 0)
+    push.flaw = "a push option that is not known to be harmless could act on the repository; push without it";
+}
+
+// False until the list's end has come.
+bool read_list(Cursor& in, PushCommands& push, void (*add)(std::string_view, PushCommands&)) {
+  while (in.rest().size() >= 4) {
+    const size_t size = hex_value(in.take(4), 4).value_or(1);
+    if (size <= 4 || size > kLongestPktLine) {
+      if (size != 0) push.flaw = kNoCommand;
+      return true;
+    }
+    const std::string_view line = in.take(size - 4);
+    if (in.ok()) add(line, push);
+  }
+  return false;
+}
+
 std::string pkt_line(std::string_view text) { return fmt::format("{:04x}{}", text.size() + 4, text); }
 
 }  // namespace
@@ -52,16 +81,12 @@ bool PushCommands::asks_for(std::string_view capability) const {
 
 PushCommands read_commands(std::string_view bytes) {
   PushCommands push;
-  for (Cursor in(bytes); in.rest().size() >= 4;) {
-    const size_t size = hex_value(in.take(4), 4).value_or(1);
-    if (size <= 4 || size > kLongestPktLine) {
-      if (size != 0) push.flaw = kNoCommand;
-      push.size = bytes.size() - in.rest().size();
-      break;
-    }
-    const std::string_view line = in.take(size - 4);
-    if (in.ok()) add_line(line, push);
-  }
+  Cursor in(bytes);
+  bool ended = read_list(in, push, add_line);
+  // Servers split the capabilities in more ways than asks_for() does.
+  if (ended && push.flaw.empty() && push.capabilities.find("push-options") != std::string_view::npos)
+    ended = read_list(in, push, add_option);
+  if (ended) push.size = bytes.size() - in.rest().size();
   return push;
 }
 

@@ -14,8 +14,8 @@ struct PushCommands {
   };
   std::vector<Command> commands;
   std::string_view capabilities;
-  size_t size = 0;        // of the list, or 0 if its end has not come
-  std::string_view flaw;  // why a server might find other commands than these
+  size_t size = 0;        // of the list and any push options, or 0 if its end has not come
+  std::string_view flaw;  // why a server might do more than these commands
 
   bool asks_for(std::string_view capability) const;
 };

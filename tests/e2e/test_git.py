@@ -111,10 +111,21 @@ def test_a_shallow_push_with_options_in_sha256_passes(world: World) -> None:
     done = run(world, CLONE.replace("clone", "clone --depth=1") + """
         git push -q --atomic -o ci.skip origin HEAD:agent/a HEAD:agent/b/c
         fails git push -o ci.skip origin HEAD:main
+        fails git push -o ci.skip -o merge_request.auto_merge origin HEAD:agent/d
     """)
+    assert "agent/d (namegate: a push option that is not known to be harmless" in done.stderr
     push, = pushes(github)
     assert push[4:].startswith(b"shallow ") and b"ci.skip" in push and b"object-format=sha256" in push
     assert len(github.refs("acme/app")) == 3 and UNLISTED in done.stderr
+
+
+@pytest.mark.parametrize("phase, verb", [("work", "fails"), ("publish", "")])
+def test_a_push_rule_holds_only_in_its_phase(world: World, phase: str, verb: str) -> None:
+    github = hub(world)
+    more = '[[rule]]\nallow = ["github.com:443"]\nphases = ["publish"]\ngit_push = ["acme/app:refs/tags/v*"]\n'
+    other = '[[rule]]\nallow = ["example.test"]\nphases = ["work"]\n'
+    run(world, CLONE + f"git tag v1; {verb} git push -q origin v1", POLICY + more + other, options=["--phase", phase])
+    assert ("refs/tags/v1" in github.refs("acme/app")) == (phase == "publish")
 
 
 def test_only_listed_repositories_are_reached_whatever_a_preset_or_requests_allow(world: World) -> None:
