@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "common/limits.h"
+
 namespace ng {
 namespace {
 
@@ -18,6 +20,7 @@ class GitConfigReader {
     if (text_.find('\0') != std::string_view::npos) return std::nullopt;
     std::vector<GitSetting> settings;
     GitSetting next;
+    size_t copied = 0;  // each setting has its own copy of the header
     while (at_ < text_.size()) {
       const size_t begin = at_;
       skip_blanks();
@@ -28,6 +31,8 @@ class GitConfigReader {
         next.header = {begin, at_};
       } else if (absl::ascii_isalpha(peek())) {
         if (next.section.empty() || !read_setting(next)) return std::nullopt;
+        copied += next.section.size() + (next.subsection ? next.subsection->size() : 0);
+        if (copied > 4 * bound::kSettingsBytes) return std::nullopt;
         next.span = {begin, at_};
         settings.push_back(next);
       } else if (peek() == '#' || peek() == ';' || peek() == '\n') {

@@ -26,7 +26,7 @@ struct GitSetting {
   std::string pattern() const;  // "branch.*.remote"
 };
 
-// None if git would refuse the text.
+// None if git would refuse the text, or if it has very many settings under very long headers.
 std::optional<std::vector<GitSetting>> parse_git_config(std::string_view text);
 
 // The text without some settings and with others. The rest, comments too, stays as it is. None if it cannot be parsed.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "common/error.h"
 #include "common/limits.h"
@@ -87,7 +88,9 @@ class CheckoutReader {
 
   static GitSettings settings_in(const std::string& path) {
     auto settings = parse_git_config(text_if_there(path));
-    if (!settings) throw Error("{} is not in the form of git's configuration", printable(path));
+    if (!settings)
+      throw Error("{} is not in the form of git's configuration; `git config --list --file` shows where",
+                  printable(path));
     return *std::move(settings);
   }
 
@@ -114,6 +117,10 @@ class CheckoutReader {
     const std::string file = folder + "/.gitmodules";
     if (real_path(file) != file) return;
     const GitSettings modules = settings_in(file);
+    std::map<std::optional<std::string>, std::string> paths;
+    for (const GitSetting& each : modules) {
+      if (each.key == "path") paths[each.subsection] = each.value.value_or("");
+    }
     for (const GitSetting& each : modules) {
       if (each.pattern() != "submodule.*.url" || !each.value) continue;
       if (is_full()) return;
@@ -122,7 +129,7 @@ class CheckoutReader {
       if (is_one_of("./* ../*", url) && !base.host.empty())
         url = "https://" + base.host + std::filesystem::path("/" + base.path + "/" + url).lexically_normal().string();
       const RemoteUrl module = checkout_.submodules.emplace_back(read_remote_url(url, settings_, ssh_config_));
-      const std::string path = setting_of(modules, "submodule." + each.subsection.value_or("") + ".path");
+      const std::string& path = paths[each.subsection];
       if (!path.empty()) add_submodules(fmt::format("{}/{}", folder, path), module);
     }
   }

@@ -26,11 +26,11 @@ bool segments_overlap(std::string_view a, std::string_view b) {
 std::vector<RequestPattern> forms_of(RequestKind kind) {
   if (kind == RequestKind::kGraphql) return {parse_pattern("POST /**/graphql"), parse_pattern("POST /graphql/**")};
   if (kind == RequestKind::kPush) {
-    return {parse_pattern("POST /**/git-receive-pack"), parse_pattern("POST /**/info/lfs/**"),
-            parse_pattern("PUT /**/info/lfs/**"), parse_pattern("PUT /**/*.git/**")};
+    return {parse_pattern("POST /**/git-receive-pack"), parse_pattern("POST /*/**/info/lfs/*/**"),
+            parse_pattern("PUT /*/**/info/lfs/*/**"), parse_pattern("PUT /**/*.git/**")};
   }
   return {parse_pattern("POST /**/git-upload-pack"), parse_pattern("GET /**/info/refs"),
-          parse_pattern("* /**/info/lfs/**"), parse_pattern("GET /**/*.git/objects/**")};
+          parse_pattern("* /*/**/info/lfs/*/**"), parse_pattern("GET /**/*.git/objects/**")};
 }
 
 }  // namespace

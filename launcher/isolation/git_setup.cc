@@ -12,7 +12,7 @@ void add_git_logins(const std::vector<GitHost>& hosts, const std::string& direct
   try {
     checkout = read_checkout(directory);
   } catch (const Error& error) {
-    say(fmt::format("git's remotes are not sent over HTTPS unless they are written as git@HOST: {}", error.what()));
+    say(fmt::format("only remotes of the form git@HOST:PATH will be reached over HTTPS, since {}", error.what()));
   }
   const GitLogins logins = git_logins(hosts, checkout, [&](const std::string& name) { return spec.variable(name); });
   const auto set = [&](const std::string& name, const std::string& value) {

@@ -137,6 +137,19 @@ def test_another_forge_gets_git_alone_and_a_token_of_its_own(world: World) -> No
     assert "First export GITLAB_TOKEN" in said and "gh auth" not in said
 
 
+def test_a_hostile_list_of_submodules_is_neither_followed_out_nor_read_without_end(world: World) -> None:
+    project = checkout(world, origin="git@github.com:acme/app")
+    project.write("../elsewhere/.gitmodules", '[submodule "a"]\nurl = ../private\n')
+    (project.dir / "link").symlink_to("../elsewhere")
+    project.write(".gitmodules", "".join(f'[submodule "{index}"]\npath = {path}\nurl = ../m{index}\n' for index, path in
+                                         enumerate(["link", "../elsewhere", *["."] * 300])))
+    policy, said = init(project)
+    assert under(policy, "git_fetch")["github.com:443"] == ["acme/app", *(f"acme/m{index}" for index in range(255))]
+    assert "only the first 256" in said
+    project.write(".gitmodules", f'[submodule "{"a" * 100000}"]\n' + "b\n" * 1000)
+    assert ".gitmodules is not in" in world.namegate("init", "--agent", "claude", "--output", "-", project.dir).stderr
+
+
 def test_without_a_remote_nothing_is_opened(world: World) -> None:
     policy, said = init(checkout(world))
     assert "rule" not in policy and "secret" not in policy

@@ -58,6 +58,11 @@ def test_explain_says_when_the_body_has_yet_to_pass(world: World) -> None:
     assert "graphql_mutations: addComment\n" in said and "ask about one with --mutation" in said
 
 
+def test_a_fix_that_would_open_all_refs_or_mutations_names_the_narrow_key(world: World) -> None:
+    for url, key in (f"{APP}/git-receive-pack", "`git_push`"), (GRAPHQL, "`graphql_mutations`"):
+        assert key in world.namegate("explain", "--preset", "github-git", "--preset", "github-api", "POST", url).stdout
+
+
 def test_report_and_learn_name_each_missing_entry_under_its_key(world: World) -> None:
     GitHub(world).add("acme/app", {"README": "first\n"})
     policy, log, env = world.write("p.toml", POLICY), world.dir / "run.log", {"GITHUB_TOKEN": TOKEN}
