@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "formats/forge.h"
 #include "formats/install_command.h"
+#include "formats/profile.h"
 #include "formats/project.h"
 #include "formats/spelling.h"
 #include "io/file.h"
@@ -30,6 +31,11 @@ class InitCommand : public Command {
   int run() override {
     if (json_ && output_ == "-") throw Error("--json and --output - both need standard output; give one");
     if (output_.empty()) output_ = directory_ == "." ? "namegate.toml" : directory_ + "/namegate.toml";
+    if (is_profile_path()) {
+      read_profile(read_file(agent_, bound::kProfileBytes), agent_);
+    } else if (!agent_.empty()) {
+      built_in_profile(agent_);
+    }
     Survey survey = survey_project(directory_, presets_);
     const Checkout checkout = agent_.empty() ? Checkout() : read_checkout(directory_);
     if (!agent_.empty()) add_forge_rules(checkout, own_github_hosts(), survey);

@@ -1,5 +1,6 @@
 """`init --agent` writes a policy from git's remotes, and git and gh work under it in an isolated sandbox."""
 
+import json
 import shutil
 import tomllib
 from typing import Any
@@ -45,19 +46,22 @@ def test_git_and_gh_work_with_no_set_up_and_stay_within_the_rules(world: World) 
     github.add("acme/app", {"README": "first\n"})
     before = github.refs("acme/app")
     project = checkout(world, origin="git@github.com:acme/app.git").commit()
-    _, said = init(project)
-    assert ("GH_TOKEN=${GH_TOKEN:-$(gh auth token --hostname github.com)} "
-            "namegate agent claude --policy namegate.toml\n") in said
+    said = world.namegate("init", "--agent", "copilot", cwd=project.dir)
+    (command,) = [line for line in said.stderr.splitlines() if "namegate agent copilot" in line]
+    project.write("../.config/gh/config.yml", 'version: "1"\n')
+    project.write("../.config/gh/hosts.yml", f"github.com:\n  oauth_token: {TOKEN}\n")
     # Copilot's token goes to the same API. Some agents keep tokens and credential helpers from their commands.
-    with (project.dir / "namegate.toml").open("a") as policy:
-        policy.write('[secret.COPILOT_TOKEN]\nhosts = ["api.github.com"]\n')
-    run = inside(project, f"""
-        curl -s -o /dev/null -H "Authorization: Bearer $COPILOT_TOKEN" https://api.github.com/user
+    copilot = project.write("../bin/copilot", f"""#!/bin/sh -e
+        curl -so /dev/null -H "Authorization: Bearer $COPILOT_GITHUB_TOKEN" https://api.github.com/copilot_internal/user
         env; cat $GH_CONFIG_DIR/*; git config --list
         unset GH_TOKEN; export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=credential.helper GIT_CONFIG_VALUE_0=
         git fetch -q && {PUSH}
         gh pr create --title Work --body Done
-        git push -qf origin agent/x:main || echo refused""", COPILOT_TOKEN="github_pat_of0copilot0123456789")
+        git push -qf origin agent/x:main || echo refused""", 0o755)
+    log = world.dir / "run.log"
+    env = {"COPILOT_GITHUB_TOKEN": "github_pat_of0copilot0123456789", "PATH": f"{copilot.parent}:{world.env['PATH']}"}
+    run = world.spawn("sh", "-c", f'{command} "$@"', "sh", *world.host_options, "--log", log, cwd=project.dir, log=log,
+                      env=env)
     assert run.ok().endswith("https://github.com/acme/app/pull/1\nrefused\n") and TOKEN not in run.stdout
     assert github.requests[0].headers["Authorization"] == "Bearer github_pat_of0copilot0123456789"
     assert github.mutations == ["createPullRequest"]
@@ -154,6 +158,20 @@ def test_without_a_remote_nothing_is_opened(world: World) -> None:
     policy, said = init(checkout(world))
     assert "rule" not in policy and "secret" not in policy
     assert "no remote to push to" in said and said.endswith("  namegate agent claude --policy namegate.toml\n")
+
+
+def test_the_command_fits_a_subfolder_and_a_profiles_path(world: World) -> None:
+    project = checkout(world, origin="git@git.example.test:app")
+    project.write("web app/README")
+    project.write("mine.toml", world.namegate("agent", "claude", "--print-profile").ok())
+    found = json.loads(world.namegate("init", "--json", "--agent", "./mine.toml", "web app", cwd=project.dir).ok())
+    assert found["commands"] == [
+        f"(cd 'web app' && namegate agent ../mine.toml --policy namegate.toml --write {project.dir})"]
+
+
+def test_an_unknown_agent_writes_nothing(world: World) -> None:
+    run = world.namegate("init", "--agent", "cluade")
+    assert run.status == 2 and "claude" in run.stderr and not (world.dir / "namegate.toml").exists()
 
 
 @needs_gh
