@@ -49,8 +49,13 @@ std::string phase_that_allows(const Matcher& matcher, const Name& name, std::opt
 Remedy for_request(const Event& event, const Matcher& matcher, const Name& name) {
   const auto pattern = pattern_for(event.method, event.path);
   if (!pattern) return {.words = "no pattern matches this request alone, so add a wider one to `requests` by hand"};
+  const std::string text = text_of(*pattern);
+  const char* narrower = event.method != "POST"                ? ""
+                         : text.ends_with("/git-receive-pack") ? " (for any ref; `git_push` allows only some)"
+                         : text.ends_with("/graphql")          ? " (`graphql_mutations` can limit what it writes)"
+                                                               : "";
   return {.rule = rule_for_requests(matcher, name, *event.port, {*pattern}),
-          .words = fmt::format("add \"{}\" to `requests`", text_of(*pattern))};
+          .words = fmt::format("add \"{}\" to `requests`{}", text, narrower)};
 }
 
 // A log's entry may have been cut off, or had bytes escaped. Neither passes for a name.
