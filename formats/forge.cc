@@ -144,7 +144,7 @@ class ForgeRules {
 
   // Returns the API's target.
   std::string write_api(const Forge& forge, const HostedRepository& own) {
-    const std::string target = parse_target("https://" + forge.api).text();
+    std::string target = parse_target("https://" + forge.api).text();
     std::vector<Item> requests{{"POST " + forge.graphql}, {"GET " + forge.rest + "/", "gh auth status"}};
     for (const char* path : {"/user", "/meta"}) requests.push_back({"GET " + forge.rest + path});
     remotes_.push_back(own);
@@ -159,7 +159,7 @@ class ForgeRules {
         "# Queries pass too. Only the token's scope ties them, and these, to a repository.\n{}",
         toml_string(target), toml_list("requests", requests),
         toml_list("graphql_mutations", {{"createPullRequest", "gh pr create"}, {"addComment", "gh pr comment"}}));
-    list(target, "graphql_mutations createPullRequest, addComment", "pull requests, and reading the API");
+    list(target, "requests, graphql_mutations", "reads, pull requests and comments");
     return target;
   }
 

@@ -12,12 +12,13 @@ void Deed::shape(Inquiry& inquiry) {
   if (asked == 0) return;
   if (asked > 1) throw Error("--git-fetch, --git-push and --mutation each ask a question; give one");
   if (inquiry.scheme.empty() || inquiry.path == "/") {
-    throw Error("that takes a URL with a path, like {}",
+    throw Error("name the repository or endpoint by its whole URL, like {}",
                 mutation.empty() ? "https://github.com/acme/app" : "https://api.github.com/graphql");
   }
   inquiry.method = "POST";
   if (!mutation.empty()) {
     mutation = parse_mutation(mutation);
+    if (!inquiry.path.ends_with("/graphql")) throw Error("--mutation takes a URL whose path ends in /graphql");
     return;
   }
   parse_repository(inquiry.path);

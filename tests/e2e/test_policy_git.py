@@ -58,6 +58,11 @@ def test_explain_says_when_the_body_has_yet_to_pass(world: World) -> None:
     assert "graphql_mutations: addComment\n" in said and "ask about one with --mutation" in said
 
 
+def test_explain_answers_no_question_that_does_not_fit_its_url(world: World) -> None:
+    for question in f"--mutation a {APP}", "--git-fetch github.com", f"--git-push a..b {APP}":
+        assert world.namegate("explain", "--allow", "github.com", *question.split()).status == 2
+
+
 def test_a_fix_that_would_open_all_refs_or_mutations_names_the_narrow_key(world: World) -> None:
     for url, key in (f"{APP}/git-receive-pack", "`git_push`"), (GRAPHQL, "`graphql_mutations`"):
         assert key in world.namegate("explain", "--preset", "github-git", "--preset", "github-api", "POST", url).stdout
