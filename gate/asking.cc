@@ -32,7 +32,8 @@ struct Gate::Route : Detour, std::enable_shared_from_this<Route> {
   Timer timer;
 
   bool looked_up = false;
-  size_t lookups = 0;  // under way
+  std::vector<Name> names;  // to look up: the first, and the others if it has no address
+  size_t lookups = 0;       // under way
   std::vector<Address> addresses;
   bool was_blocked = false;  // in a lookup, which has recorded it
 };
@@ -81,7 +82,13 @@ void Gate::advance(Route& route) {
     put_in_force(base_, grants_, /*must=*/true);
   }
   const Verdict verdict = matcher(route.once).judge(name, port);
-  if (verdict.allowed()) return look_up_host(route);
+  if (verdict.allowed()) {
+    // With no invented address in its way, the client's search would have gone on to these.
+    route.names = context_.names.expansions(name);
+    std::erase_if(route.names, [&](const Name& longer) { return !matcher_->judge(longer).allowed(); });
+    route.names.insert(route.names.begin(), name);
+    return look_up_host(route);
+  }
   route.block.reason = verdict.reason;
   route.block.rule = verdict.rule_text();
   if (!is_open) return turn_away(route, "");
@@ -140,7 +147,7 @@ void Gate::look_up_host(Route& route) {
     if (--alive->lookups == 0) alive->timer.at_end_of_turn();
   };
   for (const Family family : kFamilies) {
-    const Question question{route.subject.first, family};
+    const Question question{route.names.front(), family};
     if (const auto refusal = query_filter_.check({.name = question.name, .family = family}, *widest_, host_, now)) {
       if (refusal->block) record(*refusal->block);
       take(refusal->reply, 0);
@@ -155,7 +162,8 @@ void Gate::look_up_host(Route& route) {
 // At the first address that is open on this port. If none is, admit() says why.
 void Gate::arrive(Route& route) {
   const auto is_open = [&](const Address& address) {
-    const auto& [name, port] = route.subject;
+    const Name& name = route.names.front();
+    const Port port = route.subject.second;
     const PinTable::Lease* lease = pin_table_.find(name, address);
     return lease && matcher(route.once).judge(name, port, address, host_.classify(address), lease->aliases).allowed();
   };
@@ -163,6 +171,8 @@ void Gate::arrive(Route& route) {
     const auto open = std::ranges::find_if(route.addresses, is_open);
     return route.found(open == route.addresses.end() ? route.addresses.front() : *open);
   }
+  route.names.erase(route.names.begin());
+  if (!route.was_blocked && !route.names.empty()) return look_up_host(route);
   if (!route.was_blocked) {
     record({.reason = Reason::kDialFailed,
             .name = route.block.name,

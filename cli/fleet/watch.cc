@@ -1,5 +1,6 @@
 // A key answers the question that the user has been looking at, and no other. So a question stays until it is answered,
-// whatever becomes of its connections, and the next takes no key until the keyboard has been still for a moment.
+// whatever becomes of its connections, and the next takes no key until it has stood there for a moment with none
+// pressed.
 
 #include <deque>
 #include <thread>
@@ -73,8 +74,10 @@ class Watcher {
     bool asked = false;  // it came from --ask, which also takes "once" and "no"
   };
 
+  enum class Line : uint8_t { kEmpty, kQuestion, kKeys };  // how much of a prompt the screen ends in
+
   void tell(std::string_view line) {
-    print_out(fmt::format("{}{}\n", std::exchange(prompted_, false) ? "\n" : "", readable(line)));
+    print_out(fmt::format("{}{}\n", std::exchange(line_, Line::kEmpty) == Line::kEmpty ? "" : "\n", readable(line)));
   }
 
   // False once the run is over.
@@ -113,12 +116,14 @@ class Watcher {
       std::erase_if(blocked_, [&](const Offer& each) { return each.target == current_->target; });
       listens_from_ = Clock::now() + bound::kKeyPause;
     }
-    if (!current_ || prompted_) return;
+    if (!current_) return;
+    if (line_ == Line::kEmpty) print_out(fmt::format("Allow {}? ", readable(current_->target)));
+    line_ = std::max(line_, Line::kQuestion);
     if (!listening_ && !keyboard_->read(0s).value_or("").empty()) listens_from_ = Clock::now() + bound::kKeyPause;
-    if (!listening_ && Clock::now() < listens_from_) return;
-    print_out(fmt::format("Allow {}? {}for this [r]un, [a]lways, [n]o: ", readable(current_->target),
-                          current_->asked ? "[o]nce, " : ""));
-    prompted_ = listening_ = true;
+    listening_ |= Clock::now() >= listens_from_;
+    if (!listening_ || line_ == Line::kKeys) return;
+    print_out(fmt::format("{}for this [r]un, [a]lways, [n]o: ", current_->asked ? "[o]nce, " : ""));
+    line_ = Line::kKeys;
   }
 
   // Several bytes at once are a paste or an arrow key.
@@ -132,7 +137,8 @@ class Watcher {
                                                             : "";
     if (word.empty()) return;
     print_out(word + "\n");
-    prompted_ = listening_ = false;
+    line_ = Line::kEmpty;
+    listening_ = false;
     try {
       if (word != "no" || current_->asked) tell_outcome(word, client_.answer(run_.id, {current_->target, word}));
     } catch (const Error& error) {
@@ -157,8 +163,8 @@ class Watcher {
 
   std::optional<Offer> current_;
   Time listens_from_;
-  bool listening_ = false;  // it has been shown, so a key answers it
-  bool prompted_ = false;   // and is the last thing on the screen
+  bool listening_ = false;  // a key answers it
+  Line line_ = Line::kEmpty;
 };
 
 class WatchCommand final : public Command {

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -98,6 +99,14 @@ def test_a_search_ends_at_the_name_that_was_meant(world: World, ndots: int) -> N
             run.address(name)
 
 
+def test_a_short_name_with_a_dot_is_found_in_its_domain_once_it_is_allowed(world: World, echoing: None) -> None:
+    Path("/etc/resolv.conf").write_text(f"nameserver {UPSTREAM}\nsearch corp.test\n")
+    world.dns.set("db.prod.corp.test", P1)
+    run = asking(world, f'allow = ["*.corp.test:{PORT}"]')
+    held = run.hold("db.prod")
+    assert run.answer("once", f"db.prod:{PORT}") == 200 and echoed(held)
+
+
 @pytest.mark.parametrize("kind, real", [("A", P1_V6), ("AAAA", P1)])
 def test_an_update_releases_a_server_that_speaks_first_and_the_address_goes_on_working(world: World, kind: str,
                                                                                        real: str) -> None:
@@ -172,7 +181,8 @@ def test_a_flood_of_questions_is_bounded_and_leaves_room_for_allowed_traffic(wor
     run = asking(world, f'allow = ["{NEW}:{PORT}"]\nlimits = {{ connections = 80 }}')
     address = run.address("flood.test")
     for port in range(1000, 1050):
-        run.box.connect(address, port)
+        with suppress(ConnectionResetError):
+            run.box.connect(address, port)
     run.box.logged(reason="not_allowed", port=1049, detail="too many wait for an answer")
     assert len(run.waiting()) == 32
     for _ in range(8):
