@@ -11,6 +11,7 @@ from hashlib import sha256
 import pytest
 
 from terminal import Terminal
+from test_agent import Agent
 from world import P1, P2, Process, Sandbox, World, echoed, eventually
 from world.daemon import Api, Daemon
 from world.world import has_other_users
@@ -96,6 +97,19 @@ def test_always_adds_to_the_policy_which_no_sandbox_can_write_afterwards(world: 
         assert each.run("sh", "-c", f"echo >> {policy} || mv {policy} moved").returncode != 0
     assert policy.read_bytes().startswith(text + b'\r\n\r\n[[rule]]\r\nallow = ["a.test:7000"]\r\n')
     assert world.sandbox(policy=policy).resolve("a.test") == [P1]
+
+
+def test_it_finds_an_agent_whose_policy_lies_in_its_project(world: World, terminal: Terminal) -> None:
+    world.site("docs.example", P1)
+    agent = Agent(world)
+    policy = agent.write("namegate.toml", 'allow = ["old.test"]\n')
+    log = world.dir / "log"
+    watch(world, terminal)
+    script = "curl -sS https://docs.example/; ! tee -a namegate.toml"
+    run = agent.start(script, ["--ask", "--policy", policy, "--log", log])
+    answer(terminal, "docs.example:443", "a")
+    assert run.wait().ok() == "hello from docs.example\n" and '["docs.example:443"]' in policy.read_text()
+    assert "247." not in world.namegate("report", log).ok()
 
 
 @pytest.mark.parametrize("way, advice", [("none", "--policy FILE"), ("pinned", "new SHA-256"), ("full", "no room")])
