@@ -20,7 +20,8 @@ Json = dict[str, Any]
 Reply = tuple[int, str, bytes]
 
 REAL = "ReAlToKeN"  # in every credential
-COMMAND, TOOL_OUTPUT, LAST_WORD = "sh look.sh", "LOOKEDAROUND", "TURNISOVER"
+COMMAND, TOOL_OUTPUT = "sh look.sh", "LOOKEDAROUND"
+LAST_WORD = "\N{CYRILLIC CAPITAL LETTER ZHE}"  # one character, since a screen may be drawn in pieces
 HOUR = 3600
 
 
@@ -44,7 +45,6 @@ class Service:
         self.refresh_token = ""
         self.refreshes = 0
         self.revoke_at_tool_call = False
-        self.turns = 0
         self.seen: list[tuple[str, int]] = []  # "METHOD HOST/PATH", and the status
         self.strangers: list[str] = []  # credentials that it never issued
         self._lock = threading.Lock()
@@ -100,7 +100,6 @@ class Service:
     def next_step(self, conversation: object, has_tool: bool) -> str | None:
         """What the model says, or None for the tool call."""
         if TOOL_OUTPUT in json.dumps(conversation):
-            self.turns += 1
             return LAST_WORD
         if not has_tool:
             return "{}"  # a title, or the like
@@ -287,8 +286,10 @@ class GitHub(Service):
 
     def answer(self, request: str, body: Json) -> Reply | None:
         if request in ("GET api.github.com/copilot_internal/user", "GET api.github.com/user"):
-            return reply({"login": "ada", "id": 1, "copilot_plan": "individual", "chat_enabled": True, "endpoints": {
-                "api": f"https://{self.hosts[1]}", "telemetry": "https://telemetry.individual.githubcopilot.com"}})
+            hosts = {"api": f"https://{self.hosts[1]}", "telemetry": "https://telemetry.individual.githubcopilot.com"}
+            switches = "chat_enabled is_mcp_enabled copilotignore_enabled cli_enabled cli_remote_control_enabled"
+            return reply({"login": "ada", "id": 1, "copilot_plan": "business", "endpoints": hosts,
+                          **dict.fromkeys(switches.split(), True)})
         if request == f"GET {self.hosts[1]}/models":
             return reply({"data": [{
                 "id": "claude-sonnet-5.5", "name": "Sonnet", "vendor": "Anthropic", "version": "1", "object": "model",

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+import shutil
 import subprocess
 
 import pytest
 
 from agents import AGENTS, LOOK, TOOLS, User
 from services import HOUR, OpenAi
-from world import World
+from world import Request, Response, World, github
 
 each_agent = pytest.mark.parametrize("name", AGENTS)
 each_way = pytest.mark.parametrize("on_terminal", [False, True], ids=["headless", "terminal"])
@@ -120,3 +121,30 @@ def test_a_token_for_git_works_beside_copilots_which_cannot_stand_in_for_it(worl
     user.write("project/ask.sh", """for token in $GH_TOKEN $COPILOT_GITHUB_TOKEN; do
         curl -so /dev/null -w '%{http_code} ' -H "Authorization: token $token" https://api.github.com/user; done""")
     assert user.start([], ["--policy", policy, "--env", "SCRIPT=ask.sh"]).ok() == "200 403 "
+
+
+@pytest.mark.skipif(not shutil.which("gh"), reason="gh is not installed")
+@each_agent
+def test_under_the_policy_that_init_writes_it_pushes_a_branch_and_opens_a_pull_request(world: World, name: str) -> None:
+    user = User(world, name)
+    user.log_in()
+    forge = github.GitHub(world, token=(token := user.service.key()))
+    forge.add("acme/app", {"README": "first\n"})
+
+    def api(request: Request) -> Response:
+        if "copilot" not in request.path:
+            return forge.answer(request)
+        status, kind, body = user.service.handle(f"GET api.github.com{request.path.split('?')[0]}",
+                                                 request.headers.get("Authorization", "").split(" ")[-1], {})
+        return status, {"Content-Type": kind}, body
+
+    world.site("api.github.com", application=api)
+    policy = world.namegate("init", "--agent", name, "--output", "-", cwd=user.project, user=False).ok()
+    user.env["GH_TOKEN"] = token
+    user.write(".gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n")
+    user.write("project/look.sh", f"""git fetch -q && git switch -qc agent/x origin/main &&
+        git commit -q --allow-empty -m Work && git push -qu origin agent/x && gh pr create -t Work -b Done\n{LOOK}""")
+    if name == "codex":  # its own sandbox has no network
+        user.agent = dataclasses.replace(user.agent, headless=["exec", "--sandbox", "danger-full-access", "look"])
+    user.turn(on_terminal=False, options=["--policy", user.write("policy.toml", policy)])
+    assert "refs/heads/agent/x" in forge.refs("acme/app") and forge.mutations == ["createPullRequest"]
