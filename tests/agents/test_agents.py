@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from agents import AGENTS, LOOK, TOOLS, User
-from services import HOUR, OpenAi
+from agents import AGENTS, LOOK, PATIENCE, TOOLS, User
+from services import HOUR, LAST_WORD, OpenAi
 from world import Request, Response, World, github
 
 each_agent = pytest.mark.parametrize("name", AGENTS)
@@ -148,3 +148,22 @@ def test_under_the_policy_that_init_writes_it_pushes_a_branch_and_opens_a_pull_r
         user.agent = dataclasses.replace(user.agent, headless=["exec", "--sandbox", "danger-full-access", "look"])
     user.turn(on_terminal=False, options=["--policy", user.write("policy.toml", policy)])
     assert "refs/heads/agent/x" in forge.refs("acme/app") and forge.mutations == ["createPullRequest"]
+
+
+@pytest.mark.parametrize("name", REFRESHING)
+def test_two_first_runs_at_once_keep_a_single_use_login(world: World, name: str) -> None:
+    user = User(world, name)
+    user.log_in(-HOUR)
+    for run in [user.start(user.agent.headless) for _ in range(2)]:
+        assert LAST_WORD in run.wait(PATIENCE).ok() and "namegate:" not in run.stderr
+    assert user.login_file and user.service.refresh_token in user.login_file.read_text()
+    assert (f"POST {user.service.token_url}", 400) not in user.service.seen
+
+
+@each_agent
+def test_with_a_lock_file_and_asking(world: World, name: str) -> None:
+    user = User(world, name)
+    user.log_in()
+    lock = user.write("project/requirements.txt", f"six==1.16.0 --hash=sha256:{'0' * 64}\n")
+    run = user.start(user.agent.headless, ["--preset", "pypi", "--lock", lock, "--ask", "--fail-on-block"])
+    assert LAST_WORD in run.wait(PATIENCE).ok() and not run.records(reason="asked")

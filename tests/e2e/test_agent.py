@@ -119,7 +119,7 @@ def test_a_policy_adds_to_the_profile_and_an_update_replaces_only_the_policy(age
 
 
 def test_a_credential_for_the_profiles_requests_is_refused_in_those_of_a_policy(agent: Agent, world: World) -> None:
-    world.site("api.example.test", P1, config="location /issues { return 200; }")
+    world.site("api.example.test", P1, application=lambda _: (200, {}, b""))
     agent.write("../model.toml", PROFILE.replace('name = "MODEL_KEY"', 'name = "MODEL_KEY"\nown_requests_only = true'))
     policy = """rule = { allow = "api.example.test", requests = "POST /issues" }
         secret.GIT_KEY.hosts = ["api.example.test"]"""
@@ -129,6 +129,15 @@ def test_a_credential_for_the_profiles_requests_is_refused_in_those_of_a_policy(
     run.ok()
     assert "credential is only for its service" in run.stderr
     assert [header for _, header in sent(world, 2)] == [f"Bearer {KEY}", f"Bearer {OTHER_KEY}"]
+
+
+def test_watch_finds_the_run_by_itself(agent: Agent, world: World) -> None:
+    run = agent.start("curl -s https://other.example.test/ || touch ready; until test -e go; do sleep 0.02; done")
+    eventually((agent.dir / "ready").exists)
+    watch = world.spawn("namegate", "watch")
+    eventually(lambda: "other.example.test" in watch.stdout + watch.stderr)
+    agent.write("go")
+    run.ok()
 
 
 def test_state_and_placeholders_last_and_each_project_and_profile_has_its_own_state(agent: Agent) -> None:
