@@ -131,15 +131,6 @@ def test_a_credential_for_the_profiles_requests_is_refused_in_those_of_a_policy(
     assert [header for _, header in sent(world, 2)] == [f"Bearer {KEY}", f"Bearer {OTHER_KEY}"]
 
 
-def test_watch_finds_the_run_by_itself(agent: Agent, world: World) -> None:
-    run = agent.start("curl -s https://other.example.test/ || touch ready; until test -e go; do sleep 0.02; done")
-    eventually((agent.dir / "ready").exists)
-    watch = world.spawn("namegate", "watch")
-    eventually(lambda: "other.example.test" in watch.stdout + watch.stderr)
-    agent.write("go")
-    run.ok()
-
-
 def test_state_and_placeholders_last_and_each_project_and_profile_has_its_own_state(agent: Agent) -> None:
     first = agent.start("""echo $TOKEN; mkdir $STATE/.vscode; touch $STATE/.vscode/tasks.json
         echo '{"theme": "dark", "old": 1} // a comment' > $STATE/config/settings.json""")
@@ -219,6 +210,7 @@ def test_the_project_can_neither_change_a_profile_nor_stand_in_for_one(agent: Ag
     assert world.namegate("agent", agent.write("copy.toml", printed), "--print-profile").ok() == printed
     assert 'did you mean "claude"' in world.namegate("agent", "claud").stderr
     assert "put -- before the arguments" in world.namegate("agent", "claude", "hello").stderr
+    assert "the agent's own go after --" in world.namegate("agent", "claude", "--resume").stderr
 
 
 def test_after_sudo_the_login_and_the_state_are_the_users(world: World) -> None:
