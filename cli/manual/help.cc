@@ -88,8 +88,9 @@ std::string stray_word_advice(const Usage& usage, const std::vector<std::string>
       if (is_flag(option)) flags.push_back(option.name);
     }
     const std::string flag = word.substr(0, word.find('='));
-    if (flag.size() <= 2) return fmt::format("there is no option {}; write it out, as one of {}", flag, join(flags));
-    return fmt::format("there is no option {}; {}", flag, suggestion(flag, flags));
+    const bool is_agent = std::ranges::count(usage.options, "ARGUMENTS", &Option::name) != 0;
+    return fmt::format("there is no option {}{}; {}", flag, is_agent ? " (the agent's own go after --)" : "",
+                       flag.size() <= 2 ? "write it out, as one of " + join(flags) : suggestion(flag, flags));
   }
   if (std::ranges::none_of(usage.options, is_trailing)) {
     return fmt::format("\"{}\" is one argument too many; write `{}`", word, synopsis(usage));
