@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -154,8 +155,12 @@ def test_under_the_policy_that_init_writes_it_pushes_a_branch_and_opens_a_pull_r
 def test_two_first_runs_at_once_keep_a_single_use_login(world: World, name: str) -> None:
     user = User(world, name)
     user.log_in(-HOUR)
-    for run in [user.start(user.agent.headless) for _ in range(2)]:
-        assert LAST_WORD in run.wait(PATIENCE).ok() and "namegate:" not in run.stderr
+    runs = [user.start(user.agent.headless)]
+    time.sleep(0.2)  # so the second is likely to find the first one's refresh in their state folder
+    runs.append(user.start(user.agent.headless))
+    print(*[run.wait(PATIENCE) for run in runs], *user.service.seen, sep="\n")
+    for run in runs:
+        assert LAST_WORD in run.ok() and "namegate:" not in run.stderr
     assert user.login_file and user.service.refresh_token in user.login_file.read_text()
     assert (f"POST {user.service.token_url}", 400) not in user.service.seen
 
