@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/inotify.h>
 #include <sys/wait.h>
 
 #include <thread>
@@ -22,18 +23,22 @@ namespace ng {
 namespace {
 
 // Until the worker is gone. What it has asked for by then, and is not begun, nobody needs.
-void serve_refreshes(Refresher& refresher, int worker) {
+void serve_refreshes(Refresher& refresher, const std::string& file, int worker) {
+  // Two runs may share their file of placeholders, so one's client can learn of the other's refresh at once. The
+  // rounds are for where this fails or sees nothing, as on NFS.
+  const Fd changes(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  inotify_add_watch(changes.get(), parent_of(real_path(file)).c_str(), IN_MOVED_TO | IN_CLOSE_WRITE);
   std::string order(bound::kRefreshMessageBytes, '\0');
   const auto tell = [&](const RefreshResult& result) { send_with_fds(worker, to_datagram(result), {}); };
   for (;;) {
-    pollfd watched{worker, POLLIN};
-    if (poll(&watched, 1, milliseconds(bound::kLoginFileRound).count()) < 1) {
-      if (refresher.follow_file()) tell({refresher.access_token()});
-      continue;
-    }
+    if (refresher.follow_file()) tell({refresher.access_token()});
+    std::array<pollfd, 2> watched{{{worker, POLLIN}, {changes.get(), POLLIN}}};
+    poll(watched.data(), watched.size(), milliseconds(bound::kLoginFileRound).count());
+    if (watched[1].revents != 0) std::ignore = read(changes.get(), order.data(), order.size());
+    if (watched[0].revents == 0) continue;
     std::vector<Fd> fds;
     const ssize_t size = receive_with_fds(worker, order.data(), order.size(), fds);
-    if ((watched.revents & POLLHUP) != 0 || size <= 0 || fds.size() != 1) return;
+    if ((watched[0].revents & POLLHUP) != 0 || size <= 0 || fds.size() != 1) return;
     tell(refresher.refresh(from_datagram<RefreshOrder>(std::string_view(order).substr(0, size)), std::move(fds[0])));
   }
 }
@@ -67,7 +72,7 @@ LoginKeeper::LoginKeeper(const Login& login, const std::string& seed, const std:
   try {
     detach("namegate-login", {to_worker.get()});
     Refresher refresher(login, token_url_, tokens_, placeholders_, upstream_ca);
-    serve_refreshes(refresher, to_worker.get());
+    serve_refreshes(refresher, login.path, to_worker.get());
   } catch (const std::exception&) {
     _exit(1);  // the worker says that it has gone
   }
