@@ -214,6 +214,8 @@ int run_sandbox(RunOptions& options) {
   if (options.ask && !options.quiet) {
     say(fmt::format("{} holds connections to unlisted names; answer in another terminal with `namegate watch{}`", id,
                     options.control_socket.empty() ? "" : " --socket " + printable(options.control_socket)));
+    if (!isolation)
+      say("the command can change your start-up files, and so what that terminal runs; --isolate stops that");
   }
 
   // Only now, with the rules in place, does the command start.

@@ -187,6 +187,7 @@ inline constexpr auto kRefreshSharing = 30s;   // tokens that were saved by anot
 inline constexpr size_t kWaitingRefreshes = 8;
 inline constexpr uint64_t kRefreshBurst = 20;
 inline constexpr uint64_t kSecondsPerRefresh = 30;  // after that burst
+inline constexpr size_t kTokenResponseBytes = 1 << 20;
 inline constexpr size_t kRefreshFieldBytes = 1024;
 inline constexpr size_t kRefreshMessageBytes = 4 * kLoginBytes;
 

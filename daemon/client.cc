@@ -73,8 +73,9 @@ std::string Client::call(std::string_view method, const std::string& path, const
     reply.add({chunk.data(), static_cast<size_t>(size)});
   }
   const int status = reply.head().status;
-  if (status >= 300) throw Failure(status, from_json<Problem>(reply.body(), Unknown::kIgnore).error);
-  return std::string(reply.body());
+  if (status < 300) return std::string(reply.body());
+  const std::string error = from_json<Problem>(reply.body(), Unknown::kIgnore).error;
+  throw Failure(status, is_run_socket(socket_) ? printable(error, bound::kNoticeBytes) : error);
 }
 
 Sandbox Client::attach(const std::string& id, const Attach& request) const {

@@ -107,8 +107,12 @@ void GateHandle::take_answer(const api::Call& call, const std::function<void(con
   const auto [text, word] = api::from_json<api::Answer>(call.body);
   const Target target = parse_target(text);
   if (word == "run" || word == "always") {
+    const auto is_one_port = [](const Ports::Range& range) { return range.first == range.last; };
+    if (target.kind != Target::Kind::kName || !std::ranges::all_of(target.ports.ranges(), is_one_port))
+      throw Error("an answer is about a name, so write its target as NAME or NAME:PORT; for more, make a grant");
     const auto next = std::make_shared<Permissions>(permissions_.granted({text, 1}, Clock::now()));
     next->grants.at(target.text()) += bound::kLongestRun;
+    next->answered.insert(target.text());
     if (word == "always") keep(target);
     return grant(call, {text, kUnlimited}, next);
   }
@@ -133,6 +137,7 @@ void GateHandle::grant(const api::Call& call, const api::Grant& wanted, const st
 std::string GateHandle::note_on(const api::Grant& grant, const Permissions& next) const {
   if (!worker_ || next.compiled.empty()) return "";
   const Target target = parse_target(grant.target);
+  if (next.answered.contains(target.text())) return "";  // it lifts nothing
   const bool ends = grant.seconds == 0;
   std::vector<Grant> others;
   for (const auto& [text, until] : next.grants) {

@@ -67,7 +67,8 @@ Permissions Permissions::initial(PolicySource source, const Policy& policy) {
 Rules Permissions::rules() {
   if (compiled.empty()) compiled = pack_policy(read_policy(source));
   Rules rules{compiled, source.phase};
-  for (const auto& [target, until] : grants) rules.grants.push_back({parse_target(target), until});
+  for (const auto& [target, until] : grants)
+    rules.grants.push_back({parse_target(target), until, answered.contains(target)});
   return rules;
 }
 
@@ -79,7 +80,7 @@ std::map<std::string, Time> Permissions::live_grants(Time now) const {
 
 Permissions Permissions::updated(const api::Update& update, Time now) const {
   if (!update.policy && !update.phase) throw Error("there is nothing to change; give a policy, a phase or both");
-  Permissions next{.grants = live_grants(now), .ca_names = ca_names, .secrets = secrets};
+  Permissions next{.grants = live_grants(now), .answered = answered, .ca_names = ca_names, .secrets = secrets};
   const std::string name = update.policy_name.empty() ? "policy" : update.policy_name;
   next.source = update.policy ? PolicySource{.path = name, .text = *update.policy} : source;
   if (update.policy && !source.privates.empty()) {
@@ -122,6 +123,7 @@ Permissions Permissions::granted(const api::Grant& grant, Time now) const {
   const Target target = parse_target(grant.target);
   Permissions next = *this;
   next.grants = live_grants(now);
+  next.answered.erase(target.text());
   if (grant.seconds == 0) {
     if (next.grants.erase(target.text()) == 0) throw api::Failure(404, "there is no grant of " + target.text());
     return next;

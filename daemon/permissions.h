@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "daemon/messages.h"
 #include "formats/policy_file.h"
 #include "gate/orders.h"
@@ -12,6 +14,7 @@ struct Permissions {
   PolicySource source;
   PackedPolicy compiled;               // empty if the source comes from an earlier daemon's state
   std::map<std::string, Time> grants;  // by target. The worker ends each, so some here may be over
+  std::set<std::string> answered;      // those of them that came from `watch`
   std::vector<std::string> ca_names;   // the names at and below which its CA is good, or "*"
   std::vector<std::string> secrets;
 

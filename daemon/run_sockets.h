@@ -15,8 +15,8 @@ inline std::string run_socket(std::string_view id) { return "@namegate/" + std::
 inline bool is_run_socket(std::string_view path) { return path.starts_with(run_socket("")); }
 
 // A blocking connection to one, if it listens, has room, and is this user's. Root may use any.
-Fd connect_to_run(const std::string& socket);
-// All that connect_to_run() would reach now. Throws Error.
+Fd connect_to_run(const std::string& socket, bool own_only = false);
+// This user's, also for root: anyone can listen under such a name. Throws Error.
 std::vector<std::string> run_sockets();
 
 }  // namespace ng::api

@@ -108,8 +108,12 @@ class CheckoutReader {
       remotes.push_back({*each.subsection, read_remote_url(*each.value, settings_, ssh_config_),
                          read_remote_url(push.empty() ? *each.value : push, settings_, ssh_config_, push.empty())});
     }
-    for (const std::string& name : {std::string("origin"), setting_of(settings_, "remote.pushdefault")})
-      std::ranges::stable_partition(remotes, [&](const Remote& each) { return each.name == name; });
+    std::ranges::stable_partition(remotes, [](const Remote& each) { return each.name == "origin"; });
+    // A sandbox can add a remote and make it the default, and must not choose the host that gets the token.
+    const std::string host = remotes.empty() ? "" : remotes.front().push.host;
+    const std::string preferred = setting_of(settings_, "remote.pushdefault");
+    std::ranges::stable_partition(remotes,
+                                  [&](const Remote& each) { return each.name == preferred && each.push.host == host; });
   }
 
   // The repository's author wrote these, so no link is followed. Those that are checked out may have their own.

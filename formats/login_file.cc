@@ -1,7 +1,7 @@
 #include "formats/login_file.h"
 
-#include <fmt/chrono.h>
-
+#include <array>
+#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "common/error.h"
@@ -31,14 +31,16 @@ LoginJson parse_login(const Login& login, std::string_view file) {
 // The pointer with a member's name for each `*`. None unless the file has something there.
 std::optional<Pointer> locate(const LoginJson& json, const std::string& pattern) try {
   if (pattern.empty()) return std::nullopt;
-  const size_t star = (pattern + "/").find("/*/");
-  const Pointer start(pattern.substr(0, star));
-  if (!json.contains(start)) return std::nullopt;
-  if (star == std::string::npos) return start;
+  const size_t star = (pattern + "/").find("*/");
+  Pointer start(pattern.substr(0, star));
+  if (star == std::string::npos) return json.contains(start) ? std::optional(start) : std::nullopt;
+  const std::string prefix = start.back();
+  start.pop_back();
+  if (!json.contains(start) || !json[start].is_structured()) return std::nullopt;
   for (const auto& member : json[start].items()) {
-    const Pointer inner = start / member.key();
-    if (star + 2 == pattern.size()) return json.contains(inner) ? std::optional(inner) : std::nullopt;
-    if (const auto rest = locate(member.value(), pattern.substr(star + 2))) return inner / *rest;
+    if (!member.key().starts_with(prefix)) continue;
+    if (star + 1 == pattern.size()) return start / member.key();
+    if (const auto rest = locate(member.value(), pattern.substr(star + 1))) return start / member.key() / *rest;
   }
   return std::nullopt;
 } catch (const LoginJson::exception&) {
@@ -97,7 +99,11 @@ std::string refreshed_file(const Login& login, std::string_view file, const Toke
   if (fresh.expiry) {
     put(json, json, login.expires_at_ms, std::chrono::floor<milliseconds>(fresh.expiry->time_since_epoch()).count());
   }
-  put(json, json, login.refreshed_at, fmt::format("{:%FT%T}Z", fmt::gmtime(std::chrono::system_clock::to_time_t(now))));
+  const time_t time = std::chrono::system_clock::to_time_t(now);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&time, &parts));
+  put(json, json, login.refreshed_at, text.data());
   return text_of_login(json);
 }
 

@@ -12,7 +12,8 @@ namespace ng {
 struct Login {
   std::string secret;  // that stands for the access token in the policy
   std::string path;
-  // JSON pointers (RFC 6901), in which `*` is the first member that has the rest. All but the first may be empty.
+  // JSON pointers (RFC 6901), in which `START*` is the first member that is named so and has the rest.
+  // All but the first may be empty.
   std::string access_token;
   std::string refresh_token;
   std::string id_token;

@@ -50,8 +50,10 @@ class Reader {
       const Node root = parse_toml(text, file_);
       located(file_, [&] { read_top(root); });
     }
-    if (source_.profile) read_profile_rules(*source_.profile);
     read_flags();
+    if (source_.profile) read_profile_rules(*source_.profile);
+    line_ = 0;
+    located("--private", [&] { add_private_flags(source_, policy_); });
     for (const Secret& secret : policy_.secrets) {
       for (const Target& host : secret.hosts) {
         line_ = host.line;
@@ -78,14 +80,33 @@ class Reader {
   void read_profile_rules(const ProfileRules& profile) {
     const std::string policy_file = std::exchange(file_, profile.path);
     const size_t first = policy_.rules.size();
+    const auto same = std::ranges::find(policy_.secrets, profile.secret, &Secret::name);
+    const auto users = same == policy_.secrets.end() ? std::vector<Target>() : std::exchange(same->hosts, {});
     for (const Node& table : profile.tables) located(file_, [&] { read_top(table); });
-    if (!profile.confined_secret.empty()) {
-      std::vector<RequestPattern>& own = secret_named(profile.confined_secret).requests.emplace();
+    share_secret(profile, users);
+    if (profile.is_confined) {
+      std::vector<RequestPattern>& own = secret_named(profile.secret).requests.emplace();
       for (const Rule& rule : std::span(policy_.rules).subspan(first)) {
         if (rule.requests) std::ranges::copy(*rule.requests, std::back_inserter(own));
       }
     }
     if (!source_.text.empty()) file_ = policy_file;  // for what is checked last
+  }
+
+  // The user's policy may have a secret of the credential's name, for the hosts in `users`.
+  void share_secret(const ProfileRules& profile, const std::vector<Target>& users) {
+    if (users.empty()) return;
+    if (profile.is_login)
+      throw Error("{} is the agent's login, which goes only where its profile says; give your secret another name",
+                  profile.secret);
+    std::vector<Target>& hosts = secret_named(profile.secret).hosts;
+    if (std::ranges::find_first_of(hosts, users, {}, &Target::name, &Target::name) == hosts.end()) {
+      throw Error(
+          "your secret {} is for {}, and the agent would send it to {}; give the agent a key of its own, or add that "
+          "host to the secret",
+          profile.secret, users.front().text(), hosts.front().text());
+    }
+    hosts.insert(hosts.begin(), users.begin(), users.end());
   }
 
   void read_flags() {
@@ -110,7 +131,6 @@ class Reader {
           {.targets = {{.kind = Target::Kind::kAnyName, .ports = Ports::all()}}, .origin = "learn"});
       policy_.limits = {kUnlimited, kUnlimited, kUnlimited, kUnlimited, kUnlimited};
     }
-    located("--private", [&] { add_private_flags(source_, policy_); });
   }
 
   // Calls visit(key, value) for each member, with the key as it is spelt in `known`.

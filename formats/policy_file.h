@@ -12,7 +12,9 @@ namespace ng {
 struct ProfileRules {
   std::string path;
   std::vector<Node> tables;
-  std::string confined_secret;  // if any: it is only for the `requests` of these tables
+  std::string secret;        // of the agent's credential
+  bool is_login = false;     // no policy has a say in where it goes
+  bool is_confined = false;  // it is only for the `requests` of these tables
 };
 
 // Everything that a policy is made from, as the operator gave it. This is what is stored.

@@ -135,7 +135,9 @@ class ProfileReader {
             });
     if (made.secret.empty()) fail(table, R"(the credential has no name; add one, like name = "EXAMPLE_API_KEY")");
     if (made.login) made.login->secret = made.secret;
-    if (is_confined) made.rules.confined_secret = made.secret;
+    made.rules.secret = made.secret;
+    made.rules.is_login = made.login.has_value();
+    made.rules.is_confined = is_confined;
     made.rules.tables.back().children.push_back({Node::Kind::kTable, table.line, "secret", "", {std::move(secret)}});
     read_policy({.profile = std::make_shared<ProfileRules>(made.rules)});
     return made;

@@ -225,6 +225,11 @@ GitPattern parse_repository(std::string_view text) {
     throw Error(R"("{}" is not a repository; write its path alone, without the host, a ref or %, like "acme/app")",
                 printable(text));
   }
+  // The host's API is under some path too, and names files: /api/v1/repos/O/R/contents/git-upload-pack.
+  if (name.find("**") != kNotFound && split(name, '/').front().find('*') != kNotFound) {
+    throw Error(R"("{}" would match the paths of the host's API too; write "*/*", or name a group, like "acme/**")",
+                printable(text));
+  }
   return {std::string(name)};
 }
 

@@ -106,7 +106,8 @@ class Conversation {
   FakeFlow flow_{loop(), matcher(), 443};
   std::vector<HeldSecret> secrets_{HeldSecret({"TOKEN", "STANDIN", std::string(kReal)})};
   LockState lock_;
-  Exchange::Context context_{flow_, true, secrets_, lock_, [] {}};
+  std::optional<LoginLink> login_;
+  Exchange::Context context_{flow_, true, secrets_, lock_, login_, nullptr, [] {}};
   std::unique_ptr<Codec> client_;
   bool origin_is_http2_;
   std::unique_ptr<Codec> origin_;

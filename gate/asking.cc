@@ -76,7 +76,9 @@ void Gate::advance(Route& route) {
   const auto& [name, port] = route.subject;
   const Time now = context_.loop.now();
   const bool is_open = may_ask(*matcher_, name, port);
-  if (const auto unspent = unspent_.extract(route.subject); unspent && unspent.mapped() > now && is_open) {
+  const auto unspent = unspent_.find(route.subject);
+  if (!route.once && is_open && unspent != unspent_.end() && unspent->second > now) {
+    unspent_.erase(unspent);
     route.once = true;
     passing_.insert(&route);
     put_in_force(base_, grants_, /*must=*/true);
@@ -202,10 +204,11 @@ void Gate::answer(const Name& name, Port port, bool once) {
   bool is_spent = false;
   for (Route* route : waiting_) {
     if (route->subject != subject) continue;
-    is_spent = route->once = true;
+    is_spent |= !route->half_closed;
+    route->once = true;
     passing_.insert(route);
   }
-  if (!is_spent) return void(unspent_[subject] = context_.loop.now() + bound::kAnswerWait);
+  if (!is_spent) unspent_[subject] = context_.loop.now() + bound::kAnswerWait;
   put_in_force(base_, grants_, /*must=*/true);
 }
 

@@ -18,7 +18,16 @@ AddressRules address_rules(const Matcher& matcher) {
 
 std::shared_ptr<const Matcher> with_grants(const std::shared_ptr<const Matcher>& base, std::vector<Grant>& grants) {
   std::erase_if(grants, [](const Grant& grant) { return grant.until <= Clock::now(); });
-  return grants.empty() ? base : std::make_shared<Matcher>(base, grants);
+  std::vector<Grant> in_force;
+  for (const Grant& grant : grants) {
+    Grant& part = in_force.emplace_back(grant);
+    for (const Ports::Range& range : grant.target.ports.ranges()) {
+      if (const Port port{range.first}; grant.answered && !may_ask(*base, grant.target.name, port))
+        part.target.ports = part.target.ports - Ports(port);
+    }
+    if (part.target.ports.empty()) in_force.pop_back();
+  }
+  return in_force.empty() ? base : std::make_shared<Matcher>(base, in_force);
 }
 
 Host with_egress(Host host, std::vector<Address> egress) {

@@ -24,7 +24,7 @@ auto fields(LockTable& v) { return std::tie(v.registries); }  // and the rows, i
 auto fields(Policy& v) {
   return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.lock, v.max_ttl, v.grace, v.limits);
 }
-auto fields(Grant& v) { return std::tie(v.target, v.until); }
+auto fields(Grant& v) { return std::tie(v.target, v.until, v.answered); }
 auto fields(PackedPolicy& v) { return std::tie(v.bytes, v.lock_rows); }
 auto fields(Rules& v) { return std::tie(v.policy, v.phase, v.grants); }
 auto fields(Name& v) { return v.fields(); }

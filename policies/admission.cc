@@ -186,7 +186,8 @@ bool may_ask(const Matcher& matcher, const Name& name, std::optional<Port> port)
   SmallVector<const Rule*> capped;
   if (verdict.reason == Reason::kWrongPort) add_caps(verdict, capped);
   // An answer opens a port with no conditions, which would be a way round those of the host's other ports.
-  const bool is_free = verdict.reason == Reason::kWrongPort && capped.empty() && !verdict.limits_requests();
+  const bool is_free = verdict.reason == Reason::kWrongPort && capped.empty() && !verdict.limits_requests() &&
+                       !(port && matcher.refuses_foreign_credentials(name, *port));
   return (verdict.reason == Reason::kNotAllowed || is_free) &&
          matcher.quieting({.reason = verdict.reason, .name = name.text(), .port = port}).empty();
 }

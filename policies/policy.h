@@ -81,6 +81,7 @@ struct Policy {
 struct Grant {
   Target target;
   Time until;
+  bool answered = false;  // in `watch`: it holds only where the policy has no word of its own
 };
 
 }  // namespace ng

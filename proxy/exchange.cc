@@ -204,7 +204,7 @@ void Exchange::forward() {
   if (!context_.tls || !context_.login || !context_.login->takes(context_.flow, host_, sent)) return;
   refresh_ = std::make_unique<Refresh>(*context_.login, context_.flow, context_.has_origin(), context_.wake);
   if (find_field(sent.fields, "expect")) client_->out.heads.push_back({.status = 100, .phrase = "Continue"});
-  filter_ = {};  // the answer is the keeper's, and issues nothing
+  filter_ = secrets_->response_filter(sent, context_.wake, /*may_issue=*/false);
   stage_ = Stage::kOpen;
 }
 

@@ -8,6 +8,7 @@
 #include "policies/route.h"
 #include "proxy/git/judge.h"
 #include "proxy/graphql/judge.h"
+#include "proxy/secrets/form.h"
 
 namespace ng {
 namespace {
@@ -41,6 +42,10 @@ std::optional<Refusal> check_head(const Head& request, const Verdict& verdict, c
   }
   if (request.websocket && route.kind != Route::Kind::kPlain)
     return Refusal{Reason::kCannotJudge, "a WebSocket is not read"};
+  if (route.kind == Route::Kind::kGit && !route.lfs && request.method == "POST" &&
+      !media_type(request.fields).starts_with("application/x-git-upload-")) {
+    return Refusal{Reason::kCannotJudge, "a fetch has git's own Content-Type"};
+  }
   for (const Field& field : request.fields) {
     if (overrides_request(field)) return Refusal{Reason::kBadRequest, field.name + " could change its meaning"};
     if (route.needs_body() && same_field_name(field.name, "content-encoding")) {

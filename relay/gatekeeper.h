@@ -9,9 +9,10 @@ namespace ng {
 
 // The way of one flow from an invented address to a real one. The flow owns it, and its gate fills it in.
 struct Detour {
-  bool waiting = false;  // for the operator's answer
-  bool once = false;     // that answer lets this flow through, and no later one
-  Event block;           // to record if the flow ends while it waits
+  bool waiting = false;      // for the operator's answer
+  bool once = false;         // that answer lets this flow through, and no later one
+  bool half_closed = false;  // so the client may have given up
+  Event block;               // to record if the flow ends while it waits
 };
 
 // What the relay asks of its gate.

@@ -34,18 +34,12 @@ void TcpCarrier::join(Fd origin) {
 }
 
 void TcpCarrier::advance() {
-  if (flow_.awaits_answer() && has_left()) return flow_.end();
+  // A client that has closed its half may still be listening, but on the web it has given up, and will ask again.
+  if (flow_.awaits_answer() && client_.ended) flow_.note_half_closed();
+  if (flow_.awaits_answer() && (client_.ended ? Ports::web().contains(flow_.port()) : client_.broken))
+    return flow_.end();
   while (!flow_.ended() && !deciding_ && !session_ && !first_.complete && read()) decide();
   if (splice_) splice_->pump();
-}
-
-// A client that has closed its half may still be listening, but not in a TLS handshake or before a web request.
-bool TcpCarrier::has_left() const {
-  if (!client_.ended) return client_.broken;
-  constexpr char kHandshake = 0x16;
-  char byte = bytes_[0];
-  const bool has_spoken = !bytes_.empty() || recv(client_.socket.get(), &byte, 1, MSG_PEEK) > 0;
-  return Ports::web().contains(flow_.port()) && (!has_spoken || byte == kHandshake);
 }
 
 // Whether there was anything new.

@@ -22,7 +22,6 @@ class TcpCarrier final : public Carrier {
 
  private:
   void advance();
-  bool has_left() const;
   bool read();
   void decide();
   void wait();

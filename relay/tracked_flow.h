@@ -48,6 +48,7 @@ class TrackedFlow final : public Flow {
   const Event::Traffic& traffic() const { return traffic_; }
   bool began_invented() const { return detour_ != nullptr; }
   bool awaits_answer() const { return detour_ && detour_->waiting; }
+  void note_half_closed() { detour_->half_closed = true; }  // while it does
 
   // Asks what is to become of a flow that begins so. A refusal is recorded; anything else is the flow's from then on.
   // `done` runs before this returns or, after a lookup or a question, in a later turn; never once the flow has ended.

@@ -42,7 +42,7 @@ std::string package_text(const std::string& url) {
 
 // The package if it was asked for, and otherwise the request or the host.
 std::string subject_text(const Summary::Incident& incident) {
-  const std::string host = incident.destination.text();
+  std::string host = incident.destination.text();
   const std::string& request = incident.request;
   if (!incident.package.empty() && request.starts_with("GET ")) return package_text(incident.package) + " from " + host;
   if (request.empty()) return host;

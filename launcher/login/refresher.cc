@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/text.h"
+#include "formats/text_file.h"
 #include "io/file.h"
 #include "launcher/login/store.h"
 #include "launcher/provision.h"
@@ -30,11 +31,11 @@ Tokens tokens_of(const Fields& answer) {
   return tokens;
 }
 
-// The file as it is now or, while the user's program is half-way through writing it, as it was.
+// The file as it is now or as it was, if the user's program is half-way through writing it, or has cleared the token
+// that we have just spent.
 std::string latest(const Login& login, const LoginStore& store, const std::string& before) try {
-  std::string file = store.read();
-  tokens_in(login, file);
-  return file;
+  const std::string file = store.read();
+  return tokens_in(login, file).refresh.empty() ? before : file;
 } catch (const Error&) {
   if (!is_regular_file(login.path)) throw Error("you have logged out, and {} is gone", login.path);
   return before;
@@ -94,21 +95,21 @@ RefreshResult Refresher::refresh_or_throw(const RefreshOrder& order, Fd origin) 
 
   // The program itself, run outside, knows nothing of our lock. If it has refreshed or logged in since, that stands.
   const std::string now = latest(login_, store, file);
-  const bool overtaken = tokens_in(login_, now).refresh != spent;
-  const Fields answer = parameters_in(trim(response.body), trim(response.body).starts_with('{')).value_or(Fields());
-  const Tokens fresh = response.status / 100 == 2 ? tokens_of(answer) : Tokens();
-  if (overtaken) {
-    take(tokens_in(login_, now));
+  if (Tokens theirs = tokens_in(login_, now); theirs.refresh != spent) {
+    take(std::move(theirs));
     return success(order.scope);
   }
   if (response.status / 100 != 2) return refusal_by_host(response, spent);
+  const std::string text(trim(decode_mixed_text(response.body)));
+  const Fields answer = parameters_in(text, text.starts_with('{')).value_or(Fields());
+  const Tokens fresh = tokens_of(answer);
   const std::string saved = refreshed_file(login_, now, fresh, WallClock::now());
   if (!fresh.access.empty() || !fresh.refresh.empty()) store.save(saved);
   if (fresh.access.empty()) throw Error("the answer of {} has no access token", token_url_.host.text());
   Tokens tokens = tokens_in(login_, saved);
   tokens.expiry = fresh.expiry;
   take(std::move(tokens));
-  const std::string scope = parameter(answer, "scope");
+  const std::string scope = parameter(answer, "scope").substr(0, bound::kRefreshFieldBytes);
   return success(scope.empty() ? order.scope : scope);
 }
 
@@ -133,6 +134,7 @@ RefreshResult Refresher::refusal_by_host(const TokenResponse& response, const st
   const HeldSecret access_token({"", placeholders_.access, tokens_.access});
   std::string body = "{";
   for (const auto& [name, value] : json_members(trim(response.body)).value_or(std::vector<JsonMember>())) {
+    if (body.size() + value.size() > bound::kLoginBytes) continue;
     if (name == "error" || name == "error_description" || name == "code" || name == "message")
       body += fmt::format(R"({}"{}":{})", body.size() > 1 ? "," : "", name, value);
   }

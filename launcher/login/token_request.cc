@@ -56,7 +56,8 @@ TokenResponse request_tokens(Fd socket, OriginTrust& trust, const Link& url, con
   const auto codec = make_http1(Peer::kOrigin);
   codec->open(stream);
   TokenResponse response;
-  while (!stream->in.ended && stream->fault == Fault::kNone && !late && response.body.size() <= bound::kLoginBytes) {
+  while (!stream->in.ended && stream->fault == Fault::kNone && !late &&
+         response.body.size() <= bound::kTokenResponseBytes) {
     bool moved = codec->write(origin.out);
     moved |= origin.send();
     moved |= origin.receive();
@@ -71,7 +72,7 @@ TokenResponse request_tokens(Fd socket, OriginTrust& trust, const Link& url, con
   origin.send();
   // Tokens that have come are worth saving, however the connection ended.
   if (response.status < 200) throw Error("{} did not answer{}", url.host.text(), late ? " in time" : "");
-  response.body.resize(std::min(response.body.size(), bound::kLoginBytes));
+  response.body.resize(std::min(response.body.size(), bound::kTokenResponseBytes));
   return response;
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "proxy/secrets/encoding.h"
+#include "proxy/secrets/parameters.h"
 
 namespace ng {
 namespace {
@@ -65,19 +66,6 @@ bool could_be_code(const std::string& segment) {
   return segment.size() >= (segment.find_first_of("0123456789") == std::string::npos ? 20 : 6);
 }
 
-// The top-level members of a JSON object, or the fields of a form. Values that are no strings stay as they are written.
-std::optional<Fields> pairs_in(std::string_view text, bool json) {
-  Fields pairs;
-  if (!json) {
-    FormReader().read(text, true, [&](const FormField& field) { pairs.push_back({field.name, field.value}); });
-    return pairs;
-  }
-  const auto members = json_members(text);
-  if (!members) return std::nullopt;
-  for (const auto& [name, value] : *members) pairs.push_back({name, json_text(value).value_or(std::string(value))});
-  return pairs;
-}
-
 }  // namespace
 
 bool is_stored_file(const Head& response) {
@@ -125,9 +113,9 @@ std::optional<Fields> Issuance::parameters() const {
   const bool json = type.ends_with("json");
   const bool readable = (json || type == "application/x-www-form-urlencoded") &&
                         !find_field(request_.fields, "content-encoding") && json == trim(sent_).starts_with('{');
-  auto pairs = sent_.empty() ? Fields() : readable ? pairs_in(sent_, json) : std::nullopt;
+  auto pairs = sent_.empty() ? Fields() : readable ? parameters_in(sent_, json) : std::nullopt;
   if (const size_t mark = request_.target.find('?'); pairs && mark != std::string::npos) {
-    const Fields query = *pairs_in(request_.target.substr(mark + 1), false);
+    const Fields query = *parameters_in(request_.target.substr(mark + 1), false);
     pairs->insert(pairs->end(), query.begin(), query.end());
   }
   return pairs;
@@ -148,7 +136,7 @@ bool Issuance::could_log_in(size_t fresh) const {
   auto pairs = parameters();
   if (!pairs) return true;
   if (trim(sent_).starts_with('{') && sent_.find_first_of("&;") != std::string::npos) {
-    const Fields as_form = *pairs_in(sent_, false);
+    const Fields as_form = *parameters_in(sent_, false);
     pairs->insert(pairs->end(), as_form.begin(), as_form.end());
   }
   Swap swap = make_swap_();
@@ -273,7 +261,7 @@ void Issuance::end() {
 
 // False if the answer cannot be read yet.
 bool Issuance::take_tokens() {
-  const auto pairs = pairs_in(trim(answer_), trim(answer_).starts_with('{'));
+  const auto pairs = parameters_in(trim(answer_), trim(answer_).starts_with('{'));
   if (!pairs) return false;
   if (vouching_.empty() && make_swap_().was_issued(Issued::Kind::kEndpoint, endpoint())) {
     for (HeldSecret* secret : secrets_) {
@@ -306,7 +294,7 @@ bool Issuance::was_sent(std::string_view text) const {
     return has(field.value) || has(from_base64(field.value.substr(field.value.rfind(' ') + 1)).value_or(""));
   };
   return has(request_.target) || has(sent_) || std::ranges::any_of(request_.fields, is_in_field) ||
-         std::ranges::any_of(pairs_in(sent_, true).value_or(Fields()), is_in_field);
+         std::ranges::any_of(parameters_in(sent_, true).value_or(Fields()), is_in_field);
 }
 
 // Some registries make their token of the secret itself. The sandbox then has it masked, and it is swapped back.

@@ -24,16 +24,17 @@ bool LoginLink::takes(const Flow& flow, const Name& host, const Head& request) c
 
 std::optional<RefreshOrder> LoginLink::order_in(const Head& request, std::string_view body) const {
   const std::string type = media_type(request.fields);
-  const auto pairs = parameters_in(body, type.ends_with("json"));
-  if (!pairs || request.method != "POST") return std::nullopt;
+  const bool json = type == "application/json";
+  const auto pairs = parameters_in(body, json);
+  if (!pairs || request.method != "POST" || (!json && type != "application/x-www-form-urlencoded")) return std::nullopt;
   const auto value = [](const Fields& fields, std::string_view name) {
     const std::string* found = find_field(fields, name);
     return found ? printable(*found, bound::kRefreshFieldBytes) : "";
   };
   if (value(*pairs, "grant_type") != "refresh_token" || value(*pairs, "refresh_token") != setup_.refresh_placeholder)
     return std::nullopt;
-  return RefreshOrder{type.ends_with("json") ? "json" : "form", value(*pairs, "client_id"),
-                      value(*pairs, "client_secret"), value(request.fields, "user-agent"), value(*pairs, "scope")};
+  return RefreshOrder{json ? "json" : "form", value(*pairs, "client_id"), value(*pairs, "client_secret"),
+                      value(request.fields, "user-agent"), value(*pairs, "scope")};
 }
 
 bool LoginLink::send(const RefreshOrder& order, const Fd& origin, std::weak_ptr<Done> done) {

@@ -93,8 +93,8 @@ void RequestSecrets::head(Head& request) {
            "gone with what could be another's login; to send any, give the secret foreign_credentials = true"});
 }
 
-ResponseFilter RequestSecrets::response_filter(Head& request, std::function<void()> wake) {
-  ResponseFilter filter(held(), {tls_ ? issuance_.get() : nullptr, note_, &flow_.loop(), std::move(wake)});
+ResponseFilter RequestSecrets::response_filter(Head& request, std::function<void()> wake, bool may_issue) {
+  ResponseFilter filter(held(), {tls_ && may_issue ? issuance_.get() : nullptr, note_, &flow_.loop(), std::move(wake)});
   filter.prepare(request);
   return filter;
 }

@@ -20,7 +20,7 @@ class RequestSecrets {
 
   void head(Head& request);
   // For the response to the request that head() was given. It must not outlive this.
-  ResponseFilter response_filter(Head& request, std::function<void()> wake);
+  ResponseFilter response_filter(Head& request, std::function<void()> wake, bool may_issue = true);
 
   // Whether the request has to wait for read_body(), which takes what has come. At last it puts all of it back.
   bool wants_body() const { return wants_body_; }

@@ -155,15 +155,45 @@ def test_once_is_for_the_connections_that_wait_for_as_long_as_they_last(world: W
     assert not echoed(first)
 
 
-def test_once_is_kept_for_the_retry_of_a_client_that_gave_up(world: World) -> None:
+@pytest.mark.parametrize("scheme, port", [("https", 443), ("http", 80)])
+def test_once_is_kept_for_the_retry_of_a_client_that_gave_up(world: World, scheme: str, port: int) -> None:
     world.site(NEW, P1)
     run = asking(world)
-    assert run.box.run("curl", "-m0.3", f"https://{NEW}/").returncode == 28
-    run.box.logged(reason="not_allowed", name=NEW, port=443)
+    assert run.box.run("curl", "-m0.3", f"{scheme}://{NEW}/").returncode == 28
+    run.box.logged(reason="not_allowed", name=NEW, port=port)
     notice, = run.api.call("GET", "/v1/sandboxes/a/notices")[1]["notices"]
     assert notice["once"] and run.waiting() == {} and run.answer("once", notice["target"]) == 200
-    assert run.box.run("curl", "-sS", f"https://{NEW}/").stdout == f"hello from {NEW}\n"
-    run.hold(port=443)
+    assert run.box.run("curl", "-sS", f"{scheme}://{NEW}/").stdout == f"hello from {NEW}\n"
+    assert len(world.web.requests(1)) == 1
+    run.hold(port=port)
+
+
+def test_once_is_not_spent_on_a_connection_that_may_have_given_up(world: World, echoing: None) -> None:
+    run = asking(world)
+    half = run.hold()
+    half.sendall(b"last words")
+    half.shutdown(socket.SHUT_WR)
+    run.waiting()
+    assert run.answer("once") == 200 and half.recv(99) == b"last words"
+    assert run.box.echoes(run.address(NEW), PORT)
+    run.hold()
+
+
+def test_an_answer_for_the_run_lifts_no_rule_that_comes_later(world: World) -> None:
+    world.site("git.corp.test", P1)
+    run = asking(world, 'rule = [{allow = ["*.corp.test"], phases = ["work"], requests = ["GET /open"]}]')
+    assert run.answer("run", "git.corp.test") == 200 and run.answer("run", "*.corp.test") == 400
+    for phase, code in (("", "200"), ("work", "403"), ("", "200")):
+        run.api.update("a", phase=phase)
+        assert run.box.run("curl", "-so/dev/null", "-w%{http_code}", "http://git.corp.test/").stdout == code
+
+
+def test_another_port_of_a_secrets_host_is_not_offered(world: World) -> None:
+    world.dns.set(NEW, P1)
+    run = asking(world, f'allow = ["{NEW}:443"]\nsecret.TOKEN.hosts = ["{NEW}"]', env={"TOKEN": "not-for-the-sandbox"})
+    assert run.box.refused(run.address(NEW), 8443) and run.box.logged(reason="wrong_port")
+    notice, = run.api.call("GET", "/v1/sandboxes/a/notices")[1]["notices"]
+    assert not notice.get("target")
 
 
 def test_what_the_policy_has_settled_is_never_asked_about(world: World) -> None:

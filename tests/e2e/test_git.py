@@ -135,12 +135,15 @@ def test_only_listed_repositories_are_reached_whatever_a_preset_or_requests_allo
     done = run(world, CLONE + """
         git -c protocol.version=0 ls-remote https://github.com/acme/app >/dev/null
         fails git ls-remote https://github.com/acme/private
+        fails curl -fs --json '{}' https://github.com/acme/app.git/git-upload-pack
         fails git push https://github.com/acme/private HEAD:agent/x
         fails git push origin HEAD:main
     """, POLICY + wide, options=["--preset", "github-git"])
     assert "remote: Forbidden by namegate: the policy does not allow a fetch from this repository" in done.stderr
     assert 'git_fetch = ["acme/private"]' in done.stderr
-    assert blocked(done) == [("fetch_not_allowed", "acme/private"), ("push_not_allowed", "acme/private"),
+    assert blocked(done) == [("fetch_not_allowed", "acme/private"),
+                             ("cannot_judge", "a fetch has git's own Content-Type"),
+                             ("push_not_allowed", "acme/private"),
                              ("push_not_allowed", "acme/app:refs/heads/main")]
     assert not pushes(github) and not any("private" in each.path for each in github.requests)
 

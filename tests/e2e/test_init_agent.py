@@ -132,13 +132,20 @@ def test_forks_submodules_and_dependencies_are_fetched_and_only_one_remote_is_pu
 
 
 def test_another_forge_gets_git_alone_and_a_token_of_its_own(world: World) -> None:
-    project = checkout(world, origin="git@github.com:acme/app", mine="git@gitlab.com:me/group/app.git")
+    project = checkout(world, origin="git@gitlab.com:acme/app", mine="git@gitlab.com:me/group/app.git")
     with (project.dir / ".git/config").open("a") as config:
         config.write("[remote]\npushDefault = mine\n")
     policy, said = init(project)
     assert under(policy, "git_push") == {"gitlab.com:443": [f"me/group/app:{AGENT_REFS}"]}
     assert policy["secret"] == {"GITLAB_TOKEN": {"hosts": ["gitlab.com:443"]}} and not under(policy, "requests")
     assert "First export GITLAB_TOKEN" in said and "gh auth" not in said
+
+
+def test_a_remote_that_a_sandbox_could_add_does_not_choose_the_tokens_host(world: World) -> None:
+    project = checkout(world, origin="git@github.com:acme/app", planted="https://other.ghe.com/acme/app")
+    with (project.dir / ".git/config").open("a") as config:
+        config.write("[remote]\npushDefault = planted\n")
+    assert init(project)[0]["secret"] == {"GH_TOKEN": {"hosts": ["github.com:443", "api.github.com:443"]}}
 
 
 def test_a_hostile_list_of_submodules_is_neither_followed_out_nor_read_without_end(world: World) -> None:

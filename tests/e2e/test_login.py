@@ -43,8 +43,8 @@ PROFILE = f"""
 
 
 def jwt(claims: dict[str, object], signature: str) -> str:
-    parts = [base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in ({"alg": "RS256"}, claims)]
-    return ".".join([*parts, signature])
+    parts = [base64.urlsafe_b64encode(json.dumps(part).encode()) for part in ({"alg": "RS256"}, claims)]
+    return ".".join([*(part.decode().rstrip("=") for part in parts), signature])
 
 
 class Service:
@@ -223,7 +223,7 @@ def test_two_runs_at_once_spend_the_token_once(service: Service) -> None:
 
 
 def keeper_has_folder(process: Path, service: Service) -> bool:
-    return str(service.file.parent) in subprocess.run(["ls", "-l", process / "fd"], capture_output=True, text=True).stdout
+    return bytes(service.file.parent) in subprocess.run(["ls", "-l", process / "fd"], capture_output=True).stdout
 
 
 def test_a_login_that_is_made_outside_during_a_refresh_stands(service: Service) -> None:
@@ -236,6 +236,45 @@ def test_a_login_that_is_made_outside_during_a_refresh_stands(service: Service) 
     service.may_answer.set()
     refresh.join()
     assert service.is_saved() and tool.call() == 200
+
+
+def test_new_tokens_are_saved_although_the_program_outside_has_cleared_the_spent_one(service: Service) -> None:
+    tool = service.start()
+    service.may_answer.clear()
+    refresh = in_background(tool.refresh)
+    eventually(lambda: service.asked)
+    service.file.write_text(service.file.read_text().replace(f"REAL-refresh-{0:032}", ""))
+    service.may_answer.set()
+    refresh.join()
+    assert service.is_saved() and tool.call() == 200
+
+
+def test_tokens_are_taken_from_an_answer_that_is_large_or_oddly_encoded(service: Service) -> None:
+    tool = service.start()
+    service.number = 3
+    answer = {"padding": "x" * 100_000, **{f"{kind}_token": token for kind, token in service.tokens().items()}}
+    service.instead = (200, {}, json.dumps(answer).encode("utf-8-sig"))
+    assert tool.refresh()[0] == 200 and service.is_saved()
+
+
+def test_another_secret_of_the_token_host_is_swapped_and_masked_as_ever(service: Service) -> None:
+    policy = service.world.write("client.toml", f'[secret.CLIENT]\nhosts = ["{AUTH}"]\nform_fields = ["client_secret"]')
+    tool = service.start("--policy", policy, env={"CLIENT": "REAL-client-secret"})
+    placeholder = tool.box.python("os.environ['CLIENT']")
+    service.instead = (401, {}, b'{"error": "REAL-client-secret is wrong"}')
+    assert tool.refresh(form=True, client_secret=placeholder)[0] == 401
+    assert b"client_secret=REAL-client-secret" in service.asked[0].body
+    disguised = f"x&grant_type=refresh_token&refresh_token={tool.tokens['refresh']}&scope="
+    assert tool.curl("-F", f"a={disguised}", "-F", f"client_secret={placeholder}",
+                     f"https://{AUTH}/oauth/token")[0] == 403
+
+
+@pytest.mark.parametrize("how", ["--secret", "--policy"])
+def test_no_policy_sends_the_login_to_another_host(service: Service, how: str) -> None:
+    policy = service.world.write("wide.toml", f'[secret.LOGIN]\nhosts = ["{API}", "other.test"]')
+    words = service.words("--allow", "other.test", how, policy if how == "--policy" else "LOGIN@other.test")
+    run = service.world.spawn(*words, cwd=service.project).wait()
+    assert run.status == 125 and "goes only where its profile says" in run.stderr
 
 
 def test_a_save_that_a_crash_cut_short_is_finished(service: Service) -> None:

@@ -170,6 +170,25 @@ def test_the_socket_of_serve_is_no_run(world: World) -> None:
     assert "follow its --log" in world.namegate("watch", "--socket", Daemon(world).path).stderr
 
 
+def test_a_bare_watch_of_roots_takes_no_other_users_run(world: World) -> None:
+    if not has_other_users():
+        pytest.skip("needs a second user")
+    world.sandbox(options=["--ask"], user=True)
+    assert "no run of yours" in world.namegate("watch").stderr
+
+
+def test_the_command_reaches_neither_the_terminal_of_watch_nor_a_later_tmux(world: World, terminal: Terminal) -> None:
+    box = world.sandbox(options=["--ask"])
+    assert box.run("sh", "-c", f"echo 'Allow docs.test?' >>{os.ttyname(terminal.theirs)}").returncode != 0
+    assert box.python("os.isatty(os.openpty()[1])")
+    path = Path(f"/tmp/tmux-{os.geteuid()}/default")
+    path.parent.mkdir(0o700, exist_ok=True)
+    world.cleanup.callback(shutil.rmtree, path.parent, ignore_errors=True)
+    with socket.socket(socket.AF_UNIX) as tmux:
+        tmux.bind(str(path))
+        assert not box.python(f"os.path.exists('{path}')")
+
+
 def test_users_keep_out_of_each_others_runs(world: World) -> None:
     if not has_other_users():
         pytest.skip("needs a second user")

@@ -27,6 +27,8 @@ TEST(GitRules, AreRefusedWithTheFixIfTheyCannotBeMeant) {
            {"git_fetch = ['acme/../app']", "not a repository"},
            {"git_fetch = ['']", "not a repository"},
            {"git_fetch = ['a/b**']", "several stars"},
+           {"git_fetch = ['**']", "the host's API"},
+           {"git_push = ['*/**:refs/heads/a']", "the host's API"},
            {"git_push = ['acme/app']", "write both"},
            {"git_push = ['acme/app:main']", "start with refs/heads/"},
            {"git_push = ['acme/app:**']", "refs/tags/ for tags"},
@@ -117,7 +119,7 @@ TEST(GitRequests, AreLeftToRequestsUntilAKeyOfTheirKindIsThere) {
   EXPECT_EQ(JudgedHost({kAnyRequest}).outcome(push_head(), push_of("refs/heads/main")), "allowed");
   EXPECT_EQ(JudgedHost({kAnyRequest, "git_push = []"}).outcome(fetch), "allowed");
   EXPECT_EQ(JudgedHost({"git_push = ['acme/other:refs/heads/a']"}).outcome(fetch), "fetch_not_allowed acme/other");
-  EXPECT_EQ(JudgedHost({kAnyRequest, "git_fetch = ['**']"}).outcome(push_head(), push_of("refs/heads/main")),
+  EXPECT_EQ(JudgedHost({kAnyRequest, "git_fetch = ['*/*']"}).outcome(push_head(), push_of("refs/heads/main")),
             "push_not_allowed acme/app");
   EXPECT_EQ(JudgedHost({kGitRules, "git_push = ['*/*:refs/tags/v*']"}).outcome(push_head(), push_of("refs/tags/v1")),
             "allowed");

@@ -13,6 +13,8 @@ class JudgedHost {
 
   static Head head(std::string_view line, Fields fields = {}) {
     const size_t space = line.find(' ');
+    if (fields.empty() && line.find("/git-upload-") != std::string_view::npos)
+      fields = {{"Content-Type", "application/x-git-upload-pack-request"}};
     return {.method = std::string(line.substr(0, space)),
             .target = std::string(line.substr(space + 1)),
             .fields = std::move(fields)};
