@@ -10,7 +10,6 @@ import subprocess
 import termios
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +41,7 @@ class Agent:
     headless: Sequence[str]
     interactive: Sequence[str]
     trust_question: tuple[str, str]  # its words without spaces, and the keys for yes
+    starts_again: str = ""  # its words, if it does so after that answer
 
 
 AGENTS = {
@@ -50,7 +50,7 @@ AGENTS = {
     "codex": Agent(OpenAi, "CODEX_API_KEY", ["exec", "--sandbox", "workspace-write", "look"],
                    ["--sandbox", "workspace-write", "look"], ("Trustthisfolder", "\r")),
     "gemini": Agent(Google, "GEMINI_API_KEY", ["--skip-trust", "--yolo", "-p", "look"],
-                    ["--allowed-tools", "run_shell_command", "-i", "look"], ("Doyoutrust", "\r")),
+                    ["--allowed-tools", "run_shell_command", "-i", "look"], ("Doyoutrust", "\r"), "restarting"),
     "copilot": Agent(GitHub, "COPILOT_GITHUB_TOKEN", ["--allow-all-tools", "-p", "look"],
                      ["--allow-all-tools", "-i", "look"], ("Doyoutrust", "2")),
 }
@@ -66,16 +66,15 @@ class Terminal:
         world.cleanup.callback(os.close, self.ours)
         world.cleanup.callback(os.close, self.theirs)
         fcntl.ioctl(self.ours, termios.TIOCSWINSZ, struct.pack("4H", 50, 160, 0, 0))
-        self._bytes, self._typed_at = b"", 0
+        self._bytes = b""
 
     @property
     def text(self) -> str:
         controls = rb"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P_].*?(\x07|\x1b\\)"
         return re.sub(controls, b"", self._bytes).decode(errors="replace")
 
-    def shows(self, words: str) -> bool:
-        """Since keys were last typed."""
-        return words in re.sub(r"\s", "", self.text[self._typed_at:])
+    def shows(self, pattern: str) -> bool:
+        return bool(re.search(pattern, re.sub(r"\s", "", self.text)))
 
     def read(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -88,8 +87,8 @@ class Terminal:
     def type(self, keys: str) -> None:
         for key in re.findall(r"\x1b\[.|.", keys, re.DOTALL):
             self.read(0.5)  # or they would be taken for pasted text
-            os.write(self.ours, key.encode())
-        self._typed_at = len(self.text)
+            if not termios.tcgetattr(self.theirs)[3] & termios.ISIG:  # a program that is ending gets no signal
+                os.write(self.ours, key.encode())
 
 
 class User:
@@ -163,17 +162,16 @@ class User:
         run = self.start(self.agent.interactive, options, stdin=terminal.theirs, stdout=terminal.theirs,
                          stderr=terminal.theirs, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
         question, yes = self.agent.trust_question
-        deadline, asked = time.monotonic() + PATIENCE, False
-        while not terminal.shows(LAST_WORD) and run.status is None and time.monotonic() < deadline:
+        deadline, asked, end = time.monotonic() + PATIENCE, False, LAST_WORD
+        while not terminal.shows(end) and run.status is None and time.monotonic() < deadline:
             terminal.read(0.2)
             if not asked and terminal.shows(question):
                 assert may_ask_for_trust
                 terminal.read(1)
                 terminal.type(yes)
-                asked = True
+                asked, end = True, f"{self.agent.starts_again or question}.*{LAST_WORD}"
         for _ in range(60):
             if run.status is None:
-                with suppress(OSError):
-                    terminal.type("\x04" if termios.tcgetattr(terminal.theirs)[3] & termios.ICANON else "\x03")
+                terminal.type("\x03")
         terminal.read(0.1)
         return run, terminal.text
