@@ -86,6 +86,7 @@ SandboxSpec sandbox_spec(const RunOptions& options, const Provision& provision, 
                    .hide = options.hide,
                    .tap = options.tap};
   spec.own_name = own_name;
+  spec.own_terminals = options.ask;  // or it could rewrite the question that `watch` shows
   if (!options.control_socket.empty()) spec.hide.push_back(options.control_socket);
   std::ranges::move(provision.hidden(), std::back_inserter(spec.hide));
   spec.files = provision.files();
@@ -188,7 +189,7 @@ int run_sandbox(RunOptions& options) {
 
   SandboxSpec spec = sandbox_spec(options, provision, own_name);
   if (isolation) isolation->apply(spec);
-  if (login) login->check_out_of_sight(spec);
+  for (const std::string& path : options.login_files) check_out_of_sight(path, spec);
   Sandbox sandbox(spec);
   spec = {};
   if (isolation) isolation->keep(sandbox, options.quiet);

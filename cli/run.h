@@ -42,8 +42,9 @@ struct RunOptions {
 
   // For `agent`, and only with `isolate`.
   std::optional<Login> login;
-  std::string placeholders;  // a file that keeps them the same from run to run
-  std::string state;         // the real path of one more folder to write to
+  std::vector<std::string> login_files;  // its own, and those that are not in use
+  std::string placeholders;              // a file that keeps them the same from run to run
+  std::string state;                     // the real path of one more folder to write to
   std::function<void()>
       complete;  // may fill in all but `host`. It runs as --user, and the worker gets no copy of what it reads
   std::function<void(Provision&)> prepare;  // before the sandbox is built

@@ -147,6 +147,26 @@ void attach_mount(const Fd& copy, const std::string& path) {
        "cover " + path + " in the sandbox");
 }
 
+void mount_terminals(const std::string& root) {
+  must(mount("devpts", (root + "/dev/pts").c_str(), "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=620"),
+       "give the sandbox terminals of its own");
+}
+
+namespace {
+
+// The command's own is then at /dev/console, where ttyname() finds it.
+void replace_terminals() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    const char* terminal = ttyname(fd);
+    if (!terminal || access("/dev/console", F_OK) != 0) continue;
+    attach_mount(clone_mount(terminal), "/dev/console");
+    break;
+  }
+  mount_terminals("");
+}
+
+}  // namespace
+
 MountedView mount_view(const View& view) {
   umask(0);
   MountedView mounted;
@@ -198,6 +218,7 @@ MountedView mount_view(const View& view) {
     }
   } else {
     mount_proc("");
+    if (view.own_terminals) replace_terminals();
   }
   return mounted;
 }

@@ -25,7 +25,8 @@ void mount_tmpfs(const std::string& path, mode_t mode, size_t files = 0);
 void make_read_only(int mounted, const std::string& path);
 // Gives the root that is mounted at `root` an empty /run. Throws Error.
 void replace_run(const std::string& root);
-void mount_proc(const std::string& root);  // and a /proc for the caller's PID namespace. Throws Error
+void mount_proc(const std::string& root);       // and a /proc for the caller's PID namespace. Throws Error
+void mount_terminals(const std::string& root);  // and an empty /dev/pts. Throws Error
 // A bind mount, with all that is mounted below it, still to be attached. Throws Error.
 Fd clone_mount(const std::string& path);
 // Onto a symbolic link itself, not what it names: that may be hidden, as /etc/resolv.conf's often is. Throws Error.

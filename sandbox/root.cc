@@ -123,8 +123,7 @@ class Stage {
     mount_attr writable{.attr_clr = MOUNT_ATTR_RDONLY};  // the folder itself, for the places in it
     must(mount_setattr(AT_FDCWD, staged("/dev").c_str(), 0, &writable, sizeof writable), "make the sandbox's /dev");
     mkdir(staged("/dev/pts").c_str(), 0755);
-    must(mount("devpts", staged("/dev/pts").c_str(), "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=620"),
-         "give the sandbox terminals of its own");
+    mount_terminals(kStage);
   }
 
   std::string_view type_at(std::string path) const {

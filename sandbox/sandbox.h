@@ -55,8 +55,9 @@ struct SandboxSpec {
   std::vector<Place> places;  // if there are any, the sandbox is isolated: it has these, and nothing else of the host's
   std::vector<PortPair> host_ports;
   std::vector<PortPair> publish;
-  std::string tap;       // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
-  bool own_name = true;  // the machine's name leads to the sandbox's loopback
+  std::string tap;             // if not empty, the name of a TAP device that takes the sandbox's end of the veth pair
+  bool own_terminals = false;  // the user's other terminals are out of reach, as they are if it is isolated
+  bool own_name = true;        // the machine's name leads to the sandbox's loopback
 
   std::string variable(const std::string& name) const;  // of the environment; empty if it is not set
 };

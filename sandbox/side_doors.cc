@@ -181,6 +181,8 @@ DaemonFolders::DaemonFolders(const SandboxSpec& spec, const Root& root) {
   });
   paths.insert(paths.end(), {fmt::format("/tmp/cc-daemon-{}", geteuid()), "/tmp/cc-socks",
                              fmt::format("/tmp/codex-daemon-{}", geteuid())});
+  const std::string tmux = real_path(spec.variable("TMUX_TMPDIR"));
+  paths.push_back(fmt::format("{}/tmux-{}", tmux.empty() ? "/tmp" : tmux, geteuid()));
   for (const std::string& path : paths) {
     if (!root.is_writable(path)) continue;
     constexpr int kTries = 8;  // a run that is ending may be removing it

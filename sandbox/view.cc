@@ -151,7 +151,10 @@ std::string with_plain_host_lookups(std::string_view nsswitch) {
 
 View plan_view(const SandboxSpec& spec, Root root) {
   using Change = View::Change;
-  View view{.root = std::move(root), .files = name_service_files(spec), .folders = {"/run/lock"}};
+  View view{.root = std::move(root),
+            .files = name_service_files(spec),
+            .folders = {"/run/lock"},
+            .own_terminals = spec.own_terminals};
   const auto add = [&](const std::string& path, Change::Kind kind) {
     if (!path.empty()) view.changes.push_back({path, kind});
   };

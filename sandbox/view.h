@@ -28,6 +28,7 @@ struct View {
   std::vector<std::pair<std::string, std::string>> links;   // to exposed paths: where, and to what
   std::vector<std::string> folders;                         // to make anew in the empty /run
   std::set<std::string> locked;  // every step on the way to what is hidden, read-only or generated
+  bool own_terminals = false;
 
   bool is_isolated() const { return !root.places.empty(); }
   bool reaches_socket(const std::string& path) const;

@@ -44,6 +44,13 @@ const Credential& choose_credential(const Profile& profile, const RunOptions& op
   const auto is_named = [&](const Credential& each) {
     return !each.login && sets_name(options.host.secret_from, each.secret);
   };
+  // A key that --secret-from gives is meant for the agent, unless the user's own policy has a use for it.
+  for (const Credential& each : profile.credentials) {
+    if (!is_named(each)) continue;
+    PolicySource source = options.source;
+    source.privates.clear();  // they may be for the agent's hosts
+    if (std::ranges::count(read_policy(source).secrets, each.secret, &Secret::name) == 0) return each;
+  }
   const auto first = std::ranges::find_if(profile.credentials, [&](const Credential& each) {
     return each.login ? is_logged_in(*each.login) : is_named(each) || !trim(own_variable(each.secret)).empty();
   });
@@ -56,12 +63,7 @@ const Credential& choose_credential(const Profile& profile, const RunOptions& op
     throw Error("found no key or login for {} in {}; {}", printable(profile.command), join(places),
                 profile.login_advice.empty() ? "provide one" : profile.login_advice);
   }
-  // A key that --secret-from gives is meant for the agent, unless the user's own policy has a use for it.
-  const auto named = std::find_if(first, profile.credentials.end(), is_named);
-  if (named == first || named == profile.credentials.end()) return *first;
-  PolicySource source = options.source;
-  source.profile = std::make_shared<ProfileRules>(first->rules);
-  return std::ranges::count(read_policy(source).secrets, named->secret, &Secret::name) != 0 ? *first : *named;
+  return *first;
 }
 
 class Agent final : public Command {
@@ -108,7 +110,8 @@ class Agent final : public Command {
  private:
   void complete() {
     for (const std::string& name : profile_.conflicts) {
-      if (own_variable(name).empty()) continue;
+      if (const std::string value = lower(own_variable(name)); value.empty() || value == "0" || value == "false")
+        continue;
       throw Error(
           "{0} is set, and the profile would send your key and prompts to the usual service instead; unset {0}, or "
           "copy the profile with --print-profile and change its hosts",
@@ -122,10 +125,10 @@ class Agent final : public Command {
     const StateFolder& state = state_.emplace(name_, real_path("."));
     options_.state = state.path();
     options_.placeholders = state.placeholders();
-    // These are out of sight already, unless the project or a flag shows a folder around them.
-    options_.hide.push_back(state.root());
+    options_.hide.push_back(state.root());  // in case the project or a flag shows a folder around it
+    if (is_regular_file("namegate.toml")) options_.read_only.emplace_back("namegate.toml");  // for a later run
     for (const Credential& each : profile_.credentials) {
-      if (each.login && is_regular_file(each.login->path)) options_.hide.push_back(each.login->path);
+      if (each.login && is_regular_file(each.login->path)) options_.login_files.push_back(each.login->path);
     }
     for (const std::string& path : profile_.expose) {
       if (const std::string found = users_path(path); type_of(found) != 0) options_.expose.push_back(found);

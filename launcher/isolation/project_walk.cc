@@ -20,6 +20,7 @@ namespace ng {
 namespace {
 
 constexpr std::string_view kRunUnasked =
+    "namegate.toml "
     // Shells and version managers
     ".envrc mise.toml .mise.toml rust-toolchain rust-toolchain.toml "
     // Editors

@@ -92,15 +92,15 @@ LoginSetup LoginKeeper::setup() const {
 }
 
 // Hiding the file would not do: a mount on it is gone once it has been replaced.
-void LoginKeeper::check_out_of_sight(const SandboxSpec& spec) const {
+void check_out_of_sight(const std::string& path, const SandboxSpec& spec) {
   const Root root(spec.places);
-  const std::vector<std::string> steps = steps_to(login_.path);
+  const std::vector<std::string> steps = steps_to(path);
   const auto can_be_replaced = [&](const std::string& step) { return root.is_writable(parent_of(step)); };
   if (!root.shows(steps.back()) && std::ranges::none_of(steps, can_be_replaced)) return;
   throw Error(
       "the sandbox would have the folder of your login, {}; start in another folder, and give --expose or --write only "
       "the parts of it that are needed",
-      login_.path);
+      path);
 }
 
 }  // namespace ng

@@ -21,8 +21,6 @@ class LoginKeeper {
   const Tokens& tokens() const { return tokens_; }        // the same
   const std::string& file() const { return sandboxes_; }  // the JSON of placeholders
   LoginSetup setup() const;
-  // Throws Error if the sandbox could read the real file or one that replaces it, or choose which file that is.
-  void check_out_of_sight(const SandboxSpec& spec) const;
 
  private:
   Login login_;
@@ -34,5 +32,8 @@ class LoginKeeper {
   Fd socket_;
   pid_t pid_ = 0;
 };
+
+// Throws Error if the sandbox could read a login file or one that replaces it, or choose which file that is.
+void check_out_of_sight(const std::string& path, const SandboxSpec& spec);
 
 }  // namespace ng

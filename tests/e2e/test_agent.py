@@ -152,9 +152,41 @@ def test_no_flag_shows_another_projects_state_or_an_unused_login(agent: Agent) -
     agent.write("../.model/login.json", json.dumps({"token": TOKEN}))
     run = agent.start(f"""touch $STATE/mine ~/.local/yours; touch {other}/planted || true
         mv ~/.local/state ~/.local/moved || true; cat ~/.model/login.json $STATE/../placeholders || true""",
-                      ["--write", agent.home / ".local", "--expose", agent.home / ".model"])
+                      ["--write", agent.home / ".local"])
+    assert "the folder of your login" in agent.refusal(options=["--write", agent.home / ".model"])
     assert run.ok() == "" and not list(other.iterdir())
     assert (agent.state() / "mine").exists() and (agent.home / ".local/yours").exists()
+
+
+def test_a_policy_for_a_later_run_is_not_changed_unseen(agent: Agent) -> None:
+    run = agent.start("echo '# mine' >namegate.toml")
+    assert run.ok() == "" and "to review: namegate.toml" in run.stderr
+    assert agent.start("echo '# more' >>namegate.toml").wait().status != 0
+    (agent.dir / "namegate.toml").unlink()
+    (agent.dir / "namegate.toml").symlink_to(agent.write("../private", "private"))
+    assert agent.start("cat namegate.toml || true").ok() == ""
+
+
+def test_a_secret_for_other_hosts_does_not_become_the_agents_key(agent: Agent) -> None:
+    options = ["--allow", "tenant.test", "--secret", "MODEL_KEY@tenant.test"]
+    assert "would send it to api.example.test" in agent.refusal(options=options)
+    agent.start("true", [*options, "--secret", "MODEL_KEY@api.example.test"]).ok()
+
+
+def test_neither_a_broken_login_nor_a_switch_that_is_off_stops_a_key_that_is_named(agent: Agent) -> None:
+    agent.write("../.model/login.json", "{")
+    agent.start("true", ["--secret-from", "SPARE_KEY=env:MINE"], env={"MINE": KEY, "MODEL_URL": "0"}).ok()
+
+
+def test_copilot_takes_no_enterprises_token_to_github(agent: Agent, world: World) -> None:
+    world.site("api.github.com", P1)
+    agent.write("../bin/copilot", "#!/bin/sh\n" + CALL.replace("TOKEN", "COPILOT_GITHUB_TOKEN").replace("-fsS", "-sS")
+                + "api.github.com/copilot_internal/user", 0o755)
+    accounts = {"https://acme.ghe.com:me": {"token": OTHER_KEY}, "https://github.com:me": {"token": TOKEN}}
+    agent.write("../.copilot/config.json", "// comment\n" + json.dumps({"authTokens": accounts}))
+    world.spawn("namegate", "agent", "copilot", *world.host_options, cwd=agent.dir,
+                env={"PATH": f"{agent.home}/bin:{world.env['PATH']}"}).ok()
+    assert sent(world, 1) == [("api.github.com", f"Bearer {TOKEN}")]
 
 
 def test_a_daemon_outside_is_out_of_reach_even_in_the_state_folder(agent: Agent, world: World) -> None:

@@ -69,7 +69,8 @@ class Service:
 
     def save(self) -> None:
         """As the program does outside."""
-        self.file.write_text(json.dumps({"plan": "pro", "accounts": {"a/b": {}, "1234567890": self.tokens()}, "other": "REAL-é",
+        accounts = {"a/b": {}, "1234567890": self.tokens()}
+        self.file.write_text(json.dumps({"plan": "pro", "accounts": accounts, "other": "REAL-é",
                                          "expires": int(time.time() + 3600) * 1000, "refreshed": "long ago"}))
 
     def is_saved(self) -> bool:
@@ -298,7 +299,7 @@ def test_no_token_is_spent_unless_the_next_can_be_saved(service: Service, obstac
     service.save()
     tool = service.start()
     assert tool.refresh()[0] == 502 and service.asked == [] and service.is_saved()
-    assert {"full": "No space left", "mounted": "mount its folder"}[obstacle] in tool.box.logged(reason="note")["detail"]
+    assert ("No space left" if obstacle == "full" else "mount its folder") in tool.box.logged(reason="note")["detail"]
 
 
 def test_no_token_goes_to_a_host_that_cannot_prove_its_name(world: World) -> None:

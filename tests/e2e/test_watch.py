@@ -1,12 +1,15 @@
 """`namegate watch`, on a terminal."""
 
+import os
 import re
+import shutil
 import signal
 import socket
 import termios
 from collections.abc import Iterator
 from contextlib import closing
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
@@ -178,6 +181,8 @@ def test_a_bare_watch_of_roots_takes_no_other_users_run(world: World) -> None:
 
 
 def test_the_command_reaches_neither_the_terminal_of_watch_nor_a_later_tmux(world: World, terminal: Terminal) -> None:
+    with closing(Terminal()) as own:
+        assert world.run("tty", options=["--ask"], stdin=own.theirs).status == 0 or not os.path.exists("/dev/console")
     box = world.sandbox(options=["--ask"])
     assert box.run("sh", "-c", f"echo 'Allow docs.test?' >>{os.ttyname(terminal.theirs)}").returncode != 0
     assert box.python("os.isatty(os.openpty()[1])")
