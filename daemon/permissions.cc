@@ -107,8 +107,12 @@ Permissions Permissions::updated(const api::Update& update, Time now) const {
     if (std::ranges::find(secrets, secret.name) != secrets.end()) continue;
     throw api::Failure(409, fmt::format("the sandbox has no placeholder for the secret {}; {}", secret.name, fix));
   }
+  std::optional<std::vector<std::string>> present;
   for (const std::string& host : ca_names_for(wanted)) {
     if (ca_covers(ca_names, host)) continue;
+    // A preset can have more hosts than it had when an earlier release made the CA. No client gets through to those.
+    if (!present) present = ca_names_for(policy_in(*this));
+    if (std::ranges::binary_search(*present, host)) continue;
     throw api::Failure(409, fmt::format("`requests` or a secret for {} needs a CA that the sandbox was not given; {}",
                                         host == "*" ? "any name" : host, fix));
   }

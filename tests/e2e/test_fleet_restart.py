@@ -141,6 +141,17 @@ def test_damaged_or_newer_state_stops_the_start_and_loses_nothing(daemon: Daemon
     eventually(lambda: not path.parent.exists())
 
 
+def test_a_preset_that_has_gained_a_host_since_an_attach_stops_no_update(daemon: Daemon) -> None:
+    policy = 'presets = ["anthropic"]'
+    daemon.attach("a", policy)
+    daemon.kill()
+    path = daemon.state / "sandboxes/a/state.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "ca_names": ["api.anthropic.com"]}))
+    daemon.start()
+    daemon.update("a", policy=policy + '\nallow = ["one.test"]')
+    assert daemon.call("PATCH", "/v1/sandboxes/a", {"policy": 'presets = ["anthropic", "openai"]'})[0] == 409
+
+
 def test_what_vanished_meanwhile_or_with_a_reboot_is_cleared(daemon: Daemon) -> None:
     gone = daemon.attach("gone")
     daemon.attach("rebooted")
