@@ -146,7 +146,7 @@ def test_a_preset_that_has_gained_a_host_since_an_attach_stops_no_update(daemon:
     daemon.attach("a", policy)
     daemon.kill()
     path = daemon.state / "sandboxes/a/state.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "ca_names": ["api.anthropic.com"]}))
+    path.write_text(json.dumps({**json.loads(path.read_text()), "vouched": ["api.anthropic.com"]}))
     daemon.start()
     daemon.update("a", policy=policy + '\nallow = ["one.test"]')
     assert daemon.call("PATCH", "/v1/sandboxes/a", {"policy": 'presets = ["anthropic", "openai"]'})[0] == 409
