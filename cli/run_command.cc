@@ -1,5 +1,3 @@
-#include <openssl/sha.h>
-
 #include "cli/run.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -7,17 +5,10 @@
 #include "formats/policy_file.h"
 #include "formats/text_file.h"
 #include "io/file.h"
+#include "launcher/sha256.h"
 
 namespace ng {
 namespace {
-
-std::string sha256_hex(std::string_view bytes) {
-  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digest.data());
-  std::string hex;
-  for (const uint8_t byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
-}
 
 class Run final : public Command {
  public:

@@ -3,9 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <openssl/pem.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 
@@ -13,6 +11,7 @@
 #include "common/socket.h"
 #include "common/text.h"
 #include "launcher/bio_bytes.h"
+#include "launcher/sha256.h"
 #include "proxy/secrets/encoding.h"
 #include "proxy/secrets/held.h"
 
@@ -80,13 +79,8 @@ Authority make_authority(const std::optional<std::vector<Name>>& names) {
 }
 
 std::string placeholder_digits(size_t count, std::string_view seed) {
-  start_openssl();
   std::string digits;
-  for (std::array<uint8_t, SHA256_DIGEST_LENGTH> block{}; digits.size() < count;) {
-    const std::string input = fmt::format("{} {}", seed, digits.size());
-    SHA256(reinterpret_cast<const uint8_t*>(input.data()), input.size(), block.data());
-    digits += fmt::format("{:02x}", fmt::join(block, ""));
-  }
+  while (digits.size() < count) digits += sha256_hex(fmt::format("{} {}", seed, digits.size()));
   return digits.substr(0, count);
 }
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <openssl/sha.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -22,6 +21,7 @@
 #include "io/c_strings.h"
 #include "io/file.h"
 #include "io/path.h"
+#include "launcher/sha256.h"
 
 namespace ng {
 namespace {
@@ -98,12 +98,7 @@ Fd sealed_copy(const std::string& path) {
 
 std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
 
-std::string sha256_of(const Fd& file) {
-  const std::string bytes = read_file(path_of(file), bound::kProgramBytes);
-  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
+std::string sha256_of(const Fd& file) { return sha256_hex(read_file(path_of(file), bound::kProgramBytes)); }
 
 // The interpreter and its arguments, from a `#!` line; none if there is no such line. `env NAME` becomes NAME, which
 // env would look for anew each time, in folders that the sandbox may write to.

@@ -3,7 +3,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <fcntl.h>
-#include <openssl/sha.h>
 #include <sys/stat.h>
 
 #include <climits>
@@ -16,6 +15,7 @@
 #include "io/file.h"
 #include "io/folder.h"
 #include "io/path.h"
+#include "launcher/sha256.h"
 
 namespace ng {
 namespace {
@@ -23,12 +23,10 @@ namespace {
 // The last part of a path, for people, and enough of its hash that no other path can be made to have the same.
 std::string folder_name_for(const std::string& path) {
   constexpr size_t kShown = 16;
-  constexpr size_t kHashed = 10;
-  std::array<char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const uint8_t*>(path.data()), path.size(), reinterpret_cast<uint8_t*>(digest.data()));
+  constexpr size_t kDigits = 20;
   std::string name = path.substr(path.rfind('/') + 1, kShown);
   std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '-'; }, '_');
-  return name + "-" + absl::BytesToHexString({digest.data(), kHashed});
+  return name + "-" + sha256_hex(path).substr(0, kDigits);
 }
 
 std::string state_home() {
