@@ -9,6 +9,7 @@
 #include "gate/pin_file.h"
 #include "gate/reporter.h"
 #include "gate/upload_counts.h"
+#include "policies/web_proxy.h"
 #include "proxy/proxy.h"
 #include "relay/relay.h"
 #include "resolver/cache.h"
@@ -29,6 +30,7 @@ struct WorkerContext {
   Outputs outputs;
   Host host;
   HostNames names;
+  Proxying proxying;
 };
 
 // One sandbox's resolver, firewall, relay and proxy.

@@ -12,6 +12,8 @@ namespace {
 auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
 auto fields(HostNames& v) { return std::tie(v.hosts, v.hosts_last, v.copied, v.search, v.ndots); }
 auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
+auto fields(WebProxy& v) { return std::tie(v.name, v.address, v.port, v.tls, v.credentials); }
+auto fields(Proxying& v) { return std::tie(v.upstream, v.direct, v.invented, v.known); }
 auto fields(Rule& v) {
   return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.git_fetch, v.git_push,
                   v.graphql_mutations, v.max_upload, v.budget);
@@ -41,7 +43,7 @@ auto fields(GateSockets::OfFamily& v) {
 }
 auto fields(GateSockets::Door& v) { return std::tie(v.listener, v.port); }
 auto fields(GateSockets& v) { return std::tie(v.families, v.rules, v.rejects, v.host_ports, v.published); }
-auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams, v.names); }
+auto fields(order::SetHost& v) { return std::tie(v.host, v.upstreams, v.names, v.proxying); }
 auto fields(order::SetOutputs& v) { return std::tie(v.log, v.notices, v.terminal, v.colour, v.programs); }
 auto fields(order::SetRoots& v) { return std::tie(v.pem); }
 auto fields(order::Open& v) { return std::tie(v.id, v.rules, v.egress, v.sockets, v.proxy, v.pin_file, v.oversight); }

@@ -7,6 +7,7 @@
 #include "gate/frame_socket.h"
 #include "gate/reporter.h"
 #include "policies/policy.h"
+#include "policies/web_proxy.h"
 #include "proxy/setup.h"
 #include "resolver/host_names.h"
 
@@ -49,6 +50,7 @@ struct SetHost {
   Host host;
   std::vector<Endpoint> upstreams;
   HostNames names;
+  Proxying proxying;
 };
 
 struct SetRoots {

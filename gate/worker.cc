@@ -78,6 +78,7 @@ class Worker {
   }
 
   void obey(order::SetHost& order) {
+    context_.proxying = std::move(order.proxying);  // the same each time
     const bool same = order.host == context_.host && order.names == context_.names;
     if (!context_.upstream.set_servers(std::move(order.upstreams)) && same) return;
     context_.names = std::move(order.names);

@@ -9,4 +9,5 @@ namegate_library(policies
     request.cc
     route.cc
     target.cc
+    web_proxy.cc
   LINKS common Boost::url)
