@@ -73,7 +73,11 @@ std::vector<Option> host_options(HostOptions& into) {
       {"--dns-search", &into.dns_search, "DOMAIN", "A search domain of sandboxes, besides the host's"},
       {"--treat-as-public", &into.treat_as_public, "CIDR", "Let allowed names resolve into this private range"},
       {"--egress-ip", &into.egress_ip, "ADDRESS", "Leave from this address of the host; one for each family"},
-      {"--upstream-ca", &into.upstream_ca, "FILE", "Trust these roots too, where TLS is terminated"},
+      {"--upstream-proxy", &into.upstream_proxy, "URL|env:VAR", "Leave through this web proxy, unseen by the sandbox"},
+      {"--no-proxy", &into.no_proxy, "TARGET", "Reach this directly, not through the proxy (default: $no_proxy)"},
+      {"--invented-range", &into.invented_range, "CIDR",
+       "Where the gate's invented addresses lie; one for each family"},
+      {"--upstream-ca", &into.upstream_ca, "FILE", "Trust these roots too, for terminated TLS and an HTTPS proxy"},
       {"--secret-from", &into.secret_from, "NAME=SOURCE", "env:VAR, file:PATH or exec:PROGRAM (default: env:NAME)"},
   };
 }

@@ -5,6 +5,8 @@
 #include "formats/syntax.h"
 #include "io/file.h"
 #include "launcher/host_names.h"
+#include "launcher/provision.h"
+#include "launcher/proxying.h"
 #include "sandbox/host_network.h"
 
 namespace ng {
@@ -50,6 +52,9 @@ order::SetHost survey_host(const HostOptions& options) {
   }
   static HostNamesReader names(options.attached);
   survey.names = names.read(domains);
+  // Once only: what was accepted at the start must not be refused when the host's addresses change.
+  static const Proxying proxying = read_proxying(options, own_variables(), survey.host);
+  survey.proxying = proxying;
   return survey;
 }
 

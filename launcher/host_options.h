@@ -15,6 +15,9 @@ struct HostOptions {
   std::vector<std::string> egress_ip;
   std::vector<std::string> upstream_ca;
   std::vector<std::string> secret_from;
+  std::string upstream_proxy;
+  std::vector<std::string> no_proxy;
+  std::vector<std::string> invented_range;
   bool attached = false;  // `serve`: the sandboxes are made by others
 };
 

@@ -19,9 +19,8 @@ class Doctor final : public Command {
     std::vector<Option> options{
         {"--lookup", &lookup_, "NAME", "The name to ask the resolver for (default: example.com)"},
         {"--json", &json_, "", "Print JSON"}};
-    std::ranges::copy_if(host_options(host_), std::back_inserter(options), [](const Option& option) {
-      return option.name != "--secret-from" && option.name != "--upstream-ca";
-    });
+    std::ranges::copy_if(host_options(host_), std::back_inserter(options),
+                         [](const Option& option) { return option.name != "--secret-from"; });
     return {"doctor", "Try what namegate needs of this machine, and say how to fix what fails",
             "namegate doctor --lookup api.example.com", std::move(options)};
   }
