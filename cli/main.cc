@@ -1,8 +1,10 @@
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <nss.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <span>
 
 #include "cli/command.h"
 #include "cli/manual/help.h"
@@ -52,6 +54,22 @@ std::string mismatch_advice(const Usage& usage, std::string_view complaint) {
   return fmt::format("{} can be given only once", option->name);
 }
 
+// Other users can read this process's arguments, and so can a sandbox in a container that masks /proc. An argument
+// that is quoted in a complaint must not show a password either.
+std::string conceal_logins(std::span<char*> words, std::string complaint) {
+  for (char* word : words) {
+    const std::string_view text = word;
+    const size_t at = text.rfind('@');
+    const size_t scheme = text.find("://");
+    const size_t start = scheme < at ? scheme + 3 : text.starts_with("--") ? text.find('=') + 1 : 0;
+    if (at == std::string_view::npos || start >= at || (scheme > at && text.find(':') > at)) continue;
+    absl::StrReplaceAll({{printable(text), printable(text.substr(0, start)) + printable(text.substr(at + 1))}},
+                        &complaint);
+    std::fill(word + start, word + at, '*');
+  }
+  return complaint;
+}
+
 int parse_and_run(Command& command, const Usage& usage, int argc, char** argv) {
   failure_status = usage.failure_status;
   CLI::App app;
@@ -81,6 +99,7 @@ int parse_and_run(Command& command, const Usage& usage, int argc, char** argv) {
   std::vector<std::string> strays = app.remaining();
   std::erase(strays, "--");
   if (!strays.empty()) mistake = stray_word_advice(usage, strays, dashes != end);
+  mistake = conceal_logins({argv, dashes}, std::move(mistake));
   try {
     if (mistake.empty()) return command.run();
     fmt::print(stderr, "namegate {}: {}\nExample: {}\n", usage.name, mistake, usage.example);

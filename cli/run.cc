@@ -161,11 +161,14 @@ int run_sandbox(RunOptions& options) {
   const HostWatch host_watch(loop, [&] { worker.send(survey_host(options.host)); });
   order::SetHost survey = survey_host(options.host);
   std::vector<Address> egress = egress_addresses(options.host.egress_ip, survey.host);
+  const Proxying proxying = survey.proxying;
   worker.send(std::move(survey));
   if (options.complete) options.complete();
   options.source.locks = options.locks.read();  // only now, or the worker would keep a copy
   std::optional<Policy> policy = read_policy(options.source);
-  if (needs_proxy(*policy)) worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
+  if (needs_proxy(*policy) || (proxying.upstream && proxying.upstream->tls)) {
+    worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});
+  }
   std::optional<Isolation> isolation;
   if (options.isolate) isolation.emplace(options.write, options.env, options.state);
   if (isolation) isolation->log_git_in(*policy);

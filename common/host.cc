@@ -65,6 +65,8 @@ bool is_wholly_private(const Prefix& prefix) {
   return any_contains(known.not_global, prefix) || !any_overlaps(known.global, prefix);
 }
 
+bool holds_forbidden(const Prefix& prefix) { return any_overlaps(registry().forbidden, prefix); }
+
 AddressClass Host::classify(const Address& address) const {
   AddressClass result = outer_class(address);
   if (result == AddressClass::kForbidden) return result;

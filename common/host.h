@@ -13,6 +13,7 @@ enum class AddressClass : uint8_t { kPublic, kPrivate, kForbidden };
 AddressClass classify(const Address& address);
 // Whether no address of the range is public on every machine.
 bool is_wholly_private(const Prefix& prefix);
+bool holds_forbidden(const Prefix& prefix);  // leaving out embedded addresses
 
 // What a gate knows of the network that it dials from.
 struct Host {

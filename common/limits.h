@@ -242,11 +242,13 @@ inline constexpr size_t kProgramQuestions = 128;  // unanswered, per worker
 inline constexpr int kProgramSearchShare = 10;    // a worker's questions get one part in so many of a core's time,
 inline constexpr auto kProgramSearchDebt = 10s;   // and may draw on that this far ahead
 inline constexpr size_t kProgramNameBytes = 256;
+inline constexpr size_t kProxyUrlBytes = 16 << 10;  // a password may be a token
 inline constexpr size_t kSocketTableBytes = 4 << 20;
 inline constexpr size_t kUnsentLogBytes = 2 << 20;  // per worker; no share of it gets more than half
 
 // --ask and `watch`
 inline constexpr size_t kInventedNames = 16384;
+inline constexpr size_t kFewestInventedAddresses = 256;  // in an --invented-range
 inline constexpr auto kAnswerWait = 120s;           // for each connection; also for the one that is to use a "once"
 inline constexpr size_t kQuestions = 32;            // pairs of name and port that wait at once
 inline constexpr size_t kWaitingConnections = 256;  // and no more than half of `connections`

@@ -32,6 +32,7 @@ namegate_library(launcher
     program.cc
     program_finder.cc
     provision.cc
+    proxying.cc
     secret_source.cc
     socket_owner.cc
     store_copies.cc

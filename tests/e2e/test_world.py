@@ -2,7 +2,8 @@
 
 import pytest
 
-from world import INTERNAL, P1, P2_V6, UPSTREAM, World
+from world import INTERNAL, P1, P2_V6, UPSTREAM, Authority, World
+from world.squid import USER, Squid
 
 
 def test_no_route_leads_out(world: World) -> None:
@@ -30,3 +31,21 @@ def test_a_sanitizer_report_fails_the_test(world: World) -> None:
     world.processes.clear()
     with pytest.raises(AssertionError, match="heap-use-after-free"):
         world.cleanup.close()
+
+
+@pytest.mark.parametrize("address, inspects", [(INTERNAL, False), ("127.0.0.1", True)])
+def test_squid_wants_a_login_and_asks_its_own_resolver(world: World, address: str, inspects: bool) -> None:
+    world.site("a.example.test", P1)
+    company = Authority("Company CA") if inspects else None
+    squid = Squid(world, address, bump=company)
+
+    def fetch(proxy: str, url: str) -> str:
+        return world.spawn("curl", "-sS", "--cacert", (company or world.ca).path, "--proxy", proxy, url).wait().stdout
+
+    assert fetch(squid.url(), "https://a.example.test/") == "hello from a.example.test\n"
+    assert fetch(squid.url(tls=True), "http://a.example.test/") == "hello from a.example.test\n"
+    assert "hello" not in fetch(squid.url(password="wrong"), "http://a.example.test/")
+    assert "hello" not in fetch(squid.url(), "https://a.example.test:22/")
+    seen = {(each.target, each.status) for each in squid.requests(4 + inspects) if each.user == USER}
+    assert {("a.example.test:443", 200), ("http://a.example.test/", 200), ("http://a.example.test/", 407)} <= seen
+    assert "a.example.test" in squid.dns.asked() and "a.example.test" not in world.dns.asked()

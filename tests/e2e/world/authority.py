@@ -26,6 +26,11 @@ class Authority:
         self.path = self._directory / "ca.pem"
         self.path.write_bytes(self._sign(title, self._key, 30, x509.BasicConstraints(True, None), usage))
 
+    def with_key(self) -> bytes:
+        """The CA's certificate and its key, for a program that issues certificates itself."""
+        key = self._key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        return self.path.read_bytes() + key
+
     def issue(self, *names: str, days: int = 30) -> Path:
         """A file with a certificate and its key. With negative `days` it has expired."""
         key = ec.generate_private_key(ec.SECP256R1())
