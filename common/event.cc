@@ -25,6 +25,10 @@ Wording wording(Reason reason) {
     case kPinFailed: return {"pin_failed", "the name is allowed, but the kernel did not take its pin"};
     case kDialFailed: return {"dial_failed", "it is allowed, but could not be reached"};
     case kRevoked: return {"revoked", "the rule that allowed it is gone"};
+    case kProxyUnreachable: return {"proxy_unreachable", "it is allowed, but the upstream proxy could not be reached"};
+    case kProxyAuthentication: return {"proxy_authentication", "it is allowed, but the upstream proxy answered 407"};
+    case kProxyRefused: return {"proxy_refused", "it is allowed, but the upstream proxy refused it"};
+    case kIsProxy: return {"is_proxy", "it is the upstream proxy, which would lead to every host"};
     case kNotTls: return {"not_tls", "the client did not speak TLS"};
     case kNoSni: return {"no_sni", "the ClientHello names no server"};
     case kBadClientHello: return {"bad_client_hello", "the ClientHello is malformed or too large"};
@@ -75,9 +79,15 @@ std::string_view text_of(Reason reason) { return wording(reason).token; }
 
 std::string_view meaning(Reason reason) { return wording(reason).meaning; }
 
+bool is_dial_failure(Reason reason) {
+  using enum Reason;
+  return reason == kDialFailed || reason == kProxyUnreachable || reason == kProxyAuthentication ||
+         reason == kProxyRefused;
+}
+
 bool is_block(Reason reason) {
   using enum Reason;
-  return reason != kAllowed && reason != kDoor && reason != kGranted && reason != kDialFailed && reason != kNote &&
+  return reason != kAllowed && reason != kDoor && reason != kGranted && !is_dial_failure(reason) && reason != kNote &&
          reason != kAsked && reason != kFetched && reason != kCutShort && reason != kSearchMiss &&
          reason != kRecordsLost;
 }

@@ -28,6 +28,11 @@ enum class Reason : uint8_t {
   kPinFailed,
   kDialFailed,
   kRevoked,
+  // --upstream-proxy
+  kProxyUnreachable,
+  kProxyAuthentication,
+  kProxyRefused,
+  kIsProxy,
   // The name on the wire
   kNotTls,
   kNoSni,
@@ -75,6 +80,7 @@ std::string_view text_of(Layer layer);
 std::string_view text_of(Reason reason);  // as in the log: "not_allowed"
 std::string_view meaning(Reason reason);  // as in a message: "no rule allows it"
 bool is_block(Reason reason);
+bool is_dial_failure(Reason reason);  // of what is allowed
 
 // One decision of a gate. Its strings are safe to show: whoever fills them in from hostile bytes calls printable().
 struct Event {
@@ -111,6 +117,7 @@ struct Event {
     uint64_t received = 0;
     uint64_t milliseconds = 0;
     std::optional<Endpoint> source;  // where the flow left the host from
+    std::optional<Endpoint> proxy;   // and the upstream proxy that it went to
 
     bool operator==(const Traffic&) const = default;
   };

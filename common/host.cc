@@ -70,10 +70,13 @@ bool holds_forbidden(const Prefix& prefix) { return any_overlaps(registry().forb
 AddressClass Host::classify(const Address& address) const {
   AddressClass result = outer_class(address);
   if (result == AddressClass::kForbidden) return result;
+  if (any_contains(invented, address)) return AddressClass::kInvented;
   if (any_contains(treat_as_public, address)) result = AddressClass::kPublic;
   if (any_contains(own, address)) result = AddressClass::kPrivate;
   const auto inside = address.embedded();
-  return inside ? std::max(result, classify(*inside)) : result;
+  return inside ? std::max(result,
+                           classify(*inside) == AddressClass::kInvented ? AddressClass::kPrivate : classify(*inside))
+                : result;
 }
 
 const Address* Host::egress_for(Family family) const {

@@ -6,8 +6,8 @@
 
 namespace ng {
 
-// Ordered from best to worst.
-enum class AddressClass : uint8_t { kPublic, kPrivate, kForbidden };
+// Ordered from best to worst. An invented address stands for one name, which the upstream proxy resolves.
+enum class AddressClass : uint8_t { kInvented, kPublic, kPrivate, kForbidden };
 
 // The class that an address has on every machine, by the IANA special-purpose registries.
 AddressClass classify(const Address& address);
@@ -20,7 +20,8 @@ struct Host {
   std::vector<Prefix> own;     // the host's own addresses, and its other local routes
   std::vector<Prefix> routed;  // where it has a route to
   std::vector<Prefix> treat_as_public;
-  std::vector<Address> egress;  // source addresses, one for each family at most; with none, the kernel picks
+  std::vector<Address> egress;   // source addresses, one for each family at most; with none, the kernel picks
+  std::vector<Prefix> invented;  // with an upstream proxy
 
   AddressClass classify(const Address& address) const;
   // Whether a flow to the address could leave: there is a route, and `egress` covers its family.

@@ -26,7 +26,10 @@ std::string Metrics::text() const {
   add("flows_total", counters.flows, "Allowed flows that have ended.");
   add("sent_bytes_total", counters.sent, "Bytes that those flows sent.");
   add("received_bytes_total", counters.received, "Bytes that those flows received.");
-  add("dial_failures_total", events(Reason::kDialFailed), "Allowed flows whose destination could not be reached.");
+  add("dial_failures_total",
+      events(Reason::kDialFailed) + events(Reason::kProxyUnreachable) + events(Reason::kProxyAuthentication) +
+          events(Reason::kProxyRefused),
+      "Allowed flows whose destination could not be reached.");
   add("grants_total", events(Reason::kGranted), "Grants given or ended through the API.");
   add("lost_records_total", counters.lost_records, "Records that the log was too slow or too full for.");
   describe("blocks_total", "Lookups, packets, connections and requests that were refused.");

@@ -29,6 +29,7 @@ struct LogRecord {
   bool is_gap() const { return reason == "records_lost"; }
   // It was allowed, and did not go as it would have with no gate.
   bool is_note() const { return reason == "note" || reason == "cut_short"; }
+  bool is_dial_failure() const { return reason == "dial_failed" || reason.starts_with("proxy_"); }
   // As the gate recorded it. None if the reason is not one of this version's.
   std::optional<Event> event() const;
   std::string host() const { return name.empty() && address ? address->text() : name; }

@@ -396,6 +396,10 @@ PolicySource load_policy_file(const std::string& path) {
   return {.path = path, .text = read_file(path, bound::kPolicyBytes)};
 }
 
-Policy read_policy(const PolicySource& source) { return Reader(source).read(); }
+Policy read_policy(const PolicySource& source) {
+  Policy policy = Reader(source).read();
+  policy.terminates_any = source.terminates_any;
+  return policy;
+}
 
 }  // namespace ng

@@ -32,6 +32,7 @@ struct PolicySource {
   std::vector<std::string> locked_registries;          // those of the policies before an update, which stay locked
   std::string phase;                                   // --phase NAME; it must be one that a rule names
   bool any_public_name = false;  // `learn`: adds a rule for every public name on every port, and lifts the limits
+  bool terminates_any = false;   // Proxying::may_inspect
 
   auto operator<=>(const PolicySource&) const = default;
 };

@@ -50,10 +50,11 @@ void pins(std::string_view bytes) {
   const uint64_t word = 2 * bytes.size();
   expect(ftruncate(file.get(), PinFile::kSize) == 0 && write(file.get(), &word, sizeof word) == sizeof word &&
          write_all(file.get(), bytes));
-  PinFile(file).read([&](const Name& name, const Address& address, const PinTable::Lease& pin) {
+  const auto on_pin = [&](const Name& name, const Address& address, const PinTable::Lease& pin) {
     expect(!name.empty() && bytes.find(address.bytes()) != std::string_view::npos);
     expect(pin.expiry <= Clock::now() + (2 * bound::kPolicyDuration));
-  });
+  };
+  PinFile(file, InventedAddresses()).read(on_pin, [](const Name& name) { expect(!name.empty()); });
 }
 
 void resolv_conf(std::string_view text) {

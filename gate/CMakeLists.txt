@@ -8,9 +8,11 @@ namegate_library(gate
     orders.cc
     pin_file.cc
     program_asker.cc
+    proxied.cc
     recent_notices.cc
     reporter.cc
     upload_counts.cc
+    upstream_proxy.cc
     wording.cc
     worker.cc
   LINKS firewall resolver relay proxy)

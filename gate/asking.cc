@@ -54,9 +54,12 @@ bool Gate::answer_unlisted(const Query& query, const Listener::Client& client) {
     const std::optional<Answer> listed = context_.names.find({name, family});
     return listed && std::ranges::all_of(listed->addresses, is_forbidden);
   };
-  const auto address =
-      std::ranges::all_of(kFamilies, leads_nowhere) ? std::nullopt : invented_.give(name, *query.family);
-  if (!address) return false;
+  if (std::ranges::all_of(kFamilies, leads_nowhere) || !invented_.give(name, Family::kV4)) return false;
+  const auto address = invented_.find(name, *query.family);
+  if (!address) {
+    listener_.reply(client, query, {Rcode::kNoError}, 0);
+    return true;
+  }
   searches_.saw(name, Searches::Outcome::kAnswered);
   record({.layer = Layer::kDns, .reason = Reason::kAsked, .name = name.text(), .address = address});
   listener_.reply(client, query, {Rcode::kNoError, Reason::kAllowed, {*address}}, 0);
@@ -150,7 +153,8 @@ void Gate::look_up_host(Route& route) {
   };
   for (const Family family : kFamilies) {
     const Question question{route.names.front(), family};
-    if (const auto refusal = query_filter_.check({.name = question.name, .family = family}, *widest_, host_, now)) {
+    if (const auto refusal =
+            query_filter_.check({.name = question.name, .family = family}, *widest_, host_for(question), now)) {
       if (refusal->block) record(*refusal->block);
       take(refusal->reply, 0);
     } else if (const Cache::Entry* cached = cache_.find(question, now)) {

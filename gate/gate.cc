@@ -30,11 +30,6 @@ std::shared_ptr<const Matcher> with_grants(const std::shared_ptr<const Matcher>&
   return in_force.empty() ? base : std::make_shared<Matcher>(base, in_force);
 }
 
-Host with_egress(Host host, std::vector<Address> egress) {
-  host.egress = std::move(egress);
-  return host;
-}
-
 }  // namespace
 
 Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const Matcher> matcher,
@@ -47,7 +42,7 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
           context.loop, [this] { put_in_force(base_, grants_, /*must=*/true); }, Timer::Kind::kDeadline),
       matcher_(with_grants(base_, grants_)),
       widest_(matcher_),
-      host_(with_egress(context.host, std::move(egress))),
+      invented_(context.proxying.invented),
       reporter_(context.loop, context.outputs, id, matcher_, pin_table_, oversight != Oversight::kNone),
       ruleset_(std::move(sockets.rules)),
       rejects_(
@@ -58,11 +53,12 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
       lookups_(
           context.loop, context.upstream, context.names,
           [this](const Name& alias) { return !matcher_->wholly_denied(alias); },
-          std::bind_front(&Gate::on_answer, this)),
+          std::bind_front(&Gate::answer_for_proxy, this), std::bind_front(&Gate::on_answer, this)),
       listener_(context.loop, {context.relay.flow_budget, context.relay.flows}, std::bind_front(&Gate::on_query, this)),
       settler_(context.loop, [this] { settle(); }),
       asks_(oversight == Oversight::kAsked),
       proxy_(context.trust, std::move(proxy)) {
+  set_host(context.host, std::move(egress));
   watch_grants();
   if (pin_file) restore_pins(pin_file);
   if (const int error = ruleset_.install(kernel_rules(*matcher_), pin_table_, Clock::now())) {
@@ -82,6 +78,13 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
 // UDP cannot wait: until a rule allows it, the kernel refuses it at once, and a QUIC client turns to TCP.
 AddressRules Gate::kernel_rules(const Matcher& matcher) const {
   AddressRules rules = address_rules(matcher);
+  // A denied range says nothing of invented addresses, and the relay knows the rest of it.
+  for (auto& [ports, ranges] : rules.deny) {
+    std::erase_if(ranges, [&](const Prefix& range) {
+      return std::ranges::any_of(host_.invented,
+                                 [&](const Prefix& own) { return own.contains(range) || range.contains(own); });
+    });
+  }
   if (!asks_) return rules;
   const Ports tcp(Protocol::kTcp, 1, UINT16_MAX);
   rules.invented[tcp].assign(invented_.ranges().begin(), invented_.ranges().end());
@@ -89,8 +92,9 @@ AddressRules Gate::kernel_rules(const Matcher& matcher) const {
     const Verdict verdict = matcher.judge(name);
     for (const Match& match : verdict.allowed() ? verdict.matches : Matches()) {
       const Ports udp = match.target->ports - tcp;
-      if (udp.empty()) continue;
-      for (const Family family : kFamilies) rules.invented[udp].emplace_back(*invented_.find(name, family));
+      if (udp.empty() || context_.proxying.resolves(name)) continue;
+      for (const Prefix& range : invented_.ranges())
+        rules.invented[udp].emplace_back(*invented_.find(name, range.first().family()));
     }
   }
   return rules;
@@ -98,10 +102,13 @@ AddressRules Gate::kernel_rules(const Matcher& matcher) const {
 
 void Gate::restore_pins(const Fd& pin_file) {
   const Time now = Clock::now();
-  pin_file_.emplace(pin_file).read([&](const Name& name, const Address& address, PinTable::Lease lease) {
-    const Reach reach = matcher_->reach(name, address, host_.classify(address), lease.aliases);
-    if (!reach.ports.empty()) pin_table_.pin(name, address, reach, std::move(lease), kUnlimited, now);
-  });
+  const auto restore = [&](const Name& name, const Address& address, PinTable::Lease lease) {
+    const AddressClass address_class = host_.classify(address);
+    const Reach reach = matcher_->reach(name, address, address_class, lease.aliases);
+    if (reach.ports.empty() || address_class == AddressClass::kInvented) return;
+    pin_table_.pin(name, address, reach, std::move(lease), kUnlimited, now);
+  };
+  pin_file_.emplace(pin_file, invented_).read(restore, std::bind_front(&Gate::restore_invented, this));
   uploads_.keep_in(*pin_file_, matcher_->policy());
   pin_table_.sweep(now);
   pin_file_->rewrite(pin_table_);
@@ -161,7 +168,13 @@ Admission Gate::admit(const Address& address, Port port, const FirstBytes& shown
     first.linked = matcher_->lock().lists_url_on(link) || proxy_.lock_state().leads_to(link);
   }
   pin_table_.pins_of(address, first.name, own);
-  return ng::admit(matcher(once), own, {address, host_.classify(address), port}, first, since);
+  Admission admission = ng::admit(matcher(once), own, {address, host_.classify(address), port}, first, since);
+  if (context_.upstream_proxy) return by_way_of_proxy(std::move(admission), address, port, first, once);
+  return admission;
+}
+
+void Gate::record(const Event& event) {
+  context_.upstream_proxy ? reporter_.record(by_invented_name(event)) : reporter_.record(event);
 }
 
 void Gate::record_then(const Event& block, std::function<void()> then) {
@@ -208,6 +221,8 @@ void Gate::on_rejected(const RejectedPacket& packet) {
   if (const Name* name = invented_.name_at(packet.destination)) {
     const Verdict verdict = matcher_->judge(*name, *packet.port);
     if (!verdict.allowed()) event.reason = verdict.reason;
+    if (verdict.allowed() && packet.port->protocol == Protocol::kUdp && context_.proxying.resolves(*name))
+      event.reason = Reason::kNoRoute;
     event.name = name->text();
     event.rule = verdict.rule_text();
     event.invented = std::exchange(event.address, std::nullopt);
@@ -224,7 +239,7 @@ void Gate::on_rejected(const RejectedPacket& packet) {
 }
 
 void Gate::host_changed() {
-  host_ = with_egress(context_.host, std::move(host_.egress));
+  set_host(context_.host, host_.egress);
   cache_.clear();
   offerer_.at_end_of_turn();
 }

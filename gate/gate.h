@@ -9,6 +9,7 @@
 #include "gate/pin_file.h"
 #include "gate/reporter.h"
 #include "gate/upload_counts.h"
+#include "gate/upstream_proxy.h"
 #include "policies/web_proxy.h"
 #include "proxy/proxy.h"
 #include "relay/relay.h"
@@ -31,11 +32,15 @@ struct WorkerContext {
   Host host;
   HostNames names;
   Proxying proxying;
+  std::optional<KnownProxy> upstream_proxy;
+
+  void set_proxying(Proxying given);  // before the first gate
 };
 
 // One sandbox's resolver, firewall, relay and proxy.
 //   names.cc   a question becomes a verdict, an answer, a pin and a reply
 //   asking.cc  under --ask, a flow to an invented address waits for an answer, and then finds its real one
+//   proxied.cc behind a proxy, a name gets an invented address, and its flows leave through the proxy
 //   gate.cc    a flow is held against those pins; opening, a change of rules, closing
 class Gate final : private Gatekeeper {
  public:
@@ -94,9 +99,20 @@ class Gate final : private Gatekeeper {
   void sweep();
   bool look_up(const Name& name, Family family, std::function<void()> done) override;
 
+  // proxied.cc
+  bool is_for_proxy(const Question& question) const;
+  const Host& host_for(const Question& question) const { return is_for_proxy(question) ? proxys_host_ : host_; }
+  std::optional<Answer> answer_for_proxy(const Question& question);
+  void restore_invented(const Name& name);
+  UpstreamProxy* proxy_for(const Name& name, const Address& address, Port port) const override;
+  Admission by_way_of_proxy(Admission admission, const Address& address, Port port, const FirstBytes& first,
+                            bool once) const;
+  Event by_invented_name(Event event) const;
+  void set_host(Host host, std::vector<Address> egress);
+
   // asking.cc
   bool answer_unlisted(const Query& query, const Listener::Client& client);
-  bool is_invented(const Address& address) const override { return invented_.name_at(address) != nullptr; }
+  bool needs_detour(const Address& address) const override { return asks_ && invented_.name_at(address) != nullptr; }
   std::shared_ptr<Detour> find_host(const Address& invented, Port port, std::optional<Port> client,
                                     Found found) override;
   void advance(Route& route);
@@ -110,7 +126,7 @@ class Gate final : private Gatekeeper {
 
   const Matcher& matcher(bool once) const override { return once ? *widest_ : *matcher_; }
   const Host& host() const override { return host_; }
-  void record(const Event& event) override { reporter_.record(event); }
+  void record(const Event& event) override;
   void record_then(const Event& block, std::function<void()> then) override;
   uint64_t& uploaded(const Rule& rule) override { return uploads_.count(rule); }
   Admission admit(const Address& address, Port port, const FirstBytes& shown, std::vector<Pin> own, Time since,
@@ -127,6 +143,8 @@ class Gate final : private Gatekeeper {
   // so.
   std::shared_ptr<const Matcher> widest_;
   Host host_;
+  Host proxys_host_;  // the same, with a way to everywhere
+  InventedAddresses invented_;
   Reporter reporter_;
 
   PinTable pin_table_;
@@ -147,7 +165,6 @@ class Gate final : private Gatekeeper {
   Timer reviser_{context_.loop, [this] { relay_->revise(); }};  // so that no spliced flow carries a locked download
 
   bool asks_;
-  InventedAddresses invented_;
   std::set<Route*> waiting_;
   std::set<Route*> passing_;         // once
   std::map<Subject, Time> unspent_;  // "once", until then

@@ -33,13 +33,13 @@ void Gate::resolve(Query query, const Listener::Client& client, std::vector<Name
   }
 
   // Nothing goes upstream for a name that is not allowed, or past a budget.
-  if (auto refusal = query_filter_.check(query, *matcher_, host_, now)) {
+  const Question question{query.name.value_or(Name()), query.family.value_or(Family::kV4), query.record};
+  if (auto refusal = query_filter_.check(query, *matcher_, host_for(question), now)) {
     if (refusal->block) return refuse(query, client, refusal->reply, *std::move(refusal->block));
     if (query.name) searches_.saw(*query.name, kUnanswered);
     return listener_.reply(client, query, refusal->reply, 0);
   }
 
-  const Question question{*query.name, query.family.value_or(Family::kV4), query.record};
   auto respond = [this, client, query = std::move(query), instead = std::move(instead), expanded](const Reply& reply,
                                                                                                   uint32_t ttl) {
     const Question other{*query.name, query.family == Family::kV4 ? Family::kV6 : Family::kV4};
@@ -148,9 +148,9 @@ bool Gate::look_up(const Name& name, Family family, std::function<void()> done) 
 
 void Gate::on_answer(const Question& question, const Answer& answer, std::vector<Lookups::Waiter> waiters) {
   // Only what survives vetting is pinned.
-  Vetted vetted = vet(question, answer, *widest_, host_);
+  Vetted vetted = vet(question, answer, *widest_, host_for(question));
   if (vetted.block) record(*vetted.block);
-  if (answer.status == Answer::Status::kNoSuchName && question.name.text().ends_with(".local") &&
+  if (answer.status == Answer::Status::kNoSuchName && !answer.invented && question.name.text().ends_with(".local") &&
       context_.names.stems(question.name).empty()) {
     record({.layer = Layer::kDns,
             .reason = Reason::kNote,

@@ -13,7 +13,7 @@ auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
 auto fields(HostNames& v) { return std::tie(v.hosts, v.hosts_last, v.copied, v.search, v.ndots); }
 auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
 auto fields(WebProxy& v) { return std::tie(v.name, v.address, v.port, v.tls, v.credentials); }
-auto fields(Proxying& v) { return std::tie(v.upstream, v.direct, v.invented, v.known); }
+auto fields(Proxying& v) { return std::tie(v.upstream, v.direct, v.invented, v.known, v.may_inspect); }
 auto fields(Rule& v) {
   return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.git_fetch, v.git_push,
                   v.graphql_mutations, v.max_upload, v.budget);
@@ -24,7 +24,8 @@ auto fields(Secret& v) {
 auto fields(LockedRegistry& v) { return std::tie(v.ecosystem, v.target, v.root, v.bases); }
 auto fields(LockTable& v) { return std::tie(v.registries); }  // and the rows, in PackedPolicy
 auto fields(Policy& v) {
-  return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.lock, v.max_ttl, v.grace, v.limits);
+  return std::tie(v.rules, v.deny, v.quiet, v.private_names, v.secrets, v.lock, v.max_ttl, v.grace, v.limits,
+                  v.terminates_any);
 }
 auto fields(Grant& v) { return std::tie(v.target, v.until, v.answered); }
 auto fields(PackedPolicy& v) { return std::tie(v.bytes, v.lock_rows); }

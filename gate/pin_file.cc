@@ -1,5 +1,6 @@
 // The format is part of the daemon's state, and changes only with its version. A record is the expiry in milliseconds
-// of the monotonic clock, the address, the name, and the number and names of the aliases.
+// of the monotonic clock, the address, the name, and the number and names of the aliases. For the name of an invented
+// address, the expiry and the address are zero.
 
 #include "gate/pin_file.h"
 
@@ -30,9 +31,11 @@ std::string pin_record(const Name& name, const Address& address, const PinTable:
   return record;
 }
 
+std::string invented_record(const Name& name) { return pin_record(name, Address(), {}); }
+
 }  // namespace
 
-PinFile::PinFile(const Fd& file) {
+PinFile::PinFile(const Fd& file, const InventedAddresses& invented) : invented_(invented) {
   void* memory = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) throw Error("cannot map the file of pins: {}", std::strerror(errno));
   memory_.reset(static_cast<char*>(memory));
@@ -42,7 +45,8 @@ void PinFile::unmap(char* memory) { munmap(memory, kSize); }
 uint64_t& PinFile::word() const { return *reinterpret_cast<uint64_t*>(memory_.get()); }
 char* PinFile::half(uint64_t index) const { return memory_.get() + sizeof(uint64_t) + (index % 2 * kHalfBytes); }
 
-void PinFile::read(const std::function<void(const Name&, const Address&, PinTable::Lease)>& visit) const {
+void PinFile::read(const std::function<void(const Name&, const Address&, PinTable::Lease)>& on_pin,
+                   const std::function<void(const Name&)>& on_invented) const {
   const Time latest = Clock::now() + (2 * bound::kPolicyDuration);
   for (Cursor in({half(word()), std::min<size_t>(word() / 2, kHalfBytes)}); !in.empty();) {
     const uint64_t high = in.u16();
@@ -52,12 +56,17 @@ void PinFile::read(const std::function<void(const Name&, const Address&, PinTabl
     std::vector<Name> aliases;
     for (size_t left = in.u8(); left > 0; --left) aliases.push_back(Name::parse(in.counted(1)).value_or(Name()));
     if (!in.ok() || !address || !name || expiry > std::chrono::floor<milliseconds>(latest.time_since_epoch())) return;
-    visit(*name, *address, {Time(expiry), std::move(aliases)});
+    expiry == 0ms ? on_invented(*name) : on_pin(*name, *address, {Time(expiry), std::move(aliases)});
   }
 }
 
 void PinFile::add(const PinTable& pin_table, const Name& name, const Address& address) {
-  const std::string record = pin_record(name, address, *pin_table.find(name, address));
+  if (!invented_.name_at(address)) append(pin_table, pin_record(name, address, *pin_table.find(name, address)));
+}
+
+void PinFile::add_invented(const PinTable& pin_table) { append(pin_table, invented_record(invented_.names().back())); }
+
+void PinFile::append(const PinTable& pin_table, const std::string& record) {
   const size_t length = word() / 2;
   if (length + record.size() > rewrite_at_) return rewrite(pin_table);
   record.copy(half(word()) + length, record.size());
@@ -68,10 +77,14 @@ void PinFile::add(const PinTable& pin_table, const Name& name, const Address& ad
 void PinFile::rewrite(const PinTable& pin_table) {
   const uint64_t other = word() < 2 ? 0 : (word() + 1) % 2;  // an idle gate touches one page
   size_t length = 0;
-  pin_table.for_each([&](const Name& name, const Address& address, const PinTable::Lease& pin) {
-    const std::string record = pin_record(name, address, pin);
+  const auto write = [&](const std::string& record) {
     if ((2 * (length + record.size())) + kRoomToGrow > kHalfBytes) return;
     length += record.copy(half(other) + length, record.size());
+  };
+  static_assert(2 * bound::kInventedNames * 300 < kHalfBytes);
+  for (const Name& name : invented_.names()) write(invented_record(name));
+  pin_table.for_each([&](const Name& name, const Address& address, const PinTable::Lease& pin) {
+    if (!invented_.name_at(address)) write(pin_record(name, address, pin));
   });
   std::atomic_ref(word()).store((2 * length) + other, std::memory_order_release);
   rewrite_at_ = (2 * length) + kRoomToGrow;

@@ -2,6 +2,7 @@
 
 #include "common/fd.h"
 #include "firewall/pin_table.h"
+#include "resolver/invented.h"
 
 namespace ng {
 
@@ -18,20 +19,26 @@ class PinFile {
  public:
   static constexpr size_t kSize = (2 * bound::kSavedPinBytes) + (bound::kSavedUploads * sizeof(Upload));
 
-  explicit PinFile(const Fd& file);  // of kSize bytes, zeros at first. Throws Error
+  // The file has kSize bytes, zeros at first. The names of invented addresses are kept too, in their order, and not
+  // their pins. Throws Error.
+  PinFile(const Fd& file, const InventedAddresses& invented);
 
-  void read(const std::function<void(const Name&, const Address&, PinTable::Lease)>& visit) const;
+  void read(const std::function<void(const Name&, const Address&, PinTable::Lease)>& on_pin,
+            const std::function<void(const Name&)>& on_invented) const;
   // Call once the pin table holds the pin.
   void add(const PinTable& pin_table, const Name& name, const Address& address);
+  void add_invented(const PinTable& pin_table);  // the latest
   void rewrite(const PinTable& pin_table);
   // The counter of a Rule::budget. Null if it has none, and `create` is false or the file is full.
   uint64_t* uploaded(uint64_t budget, bool create = true);
 
  private:
   static void unmap(char* memory);
+  void append(const PinTable& pin_table, const std::string& record);
   char* half(uint64_t index) const;
   uint64_t& word() const;  // the length, doubled, plus the half
 
+  const InventedAddresses& invented_;
   Owned<char, unmap> memory_;
   size_t rewrite_at_ = 0;
 };

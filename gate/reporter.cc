@@ -103,7 +103,7 @@ void Reporter::release(uint64_t question, std::string program) {
 void Reporter::tell(const Event& event) {
   count(event);
   const bool mishap =
-      event.reason == Reason::kDialFailed || event.reason == Reason::kNote || event.reason == Reason::kCutShort;
+      is_dial_failure(event.reason) || event.reason == Reason::kNote || event.reason == Reason::kCutShort;
   const bool is_news = !event.quiet && (is_block(event.reason) || mishap);
   if (outputs_.notices && (is_news || (event.reason == Reason::kAsked && event.port))) notify(event);
   if (watched_ && is_news) recent_.add(distinct_subject(event), event);
@@ -143,7 +143,7 @@ void Reporter::notify(const Event& event) {
 
 std::string Reporter::notice(const Event& event, bool colour) const {
   std::vector<Pin> pins;
-  if (event.address) pins_.pins_of(*event.address, Name(), pins);
+  if (const auto address = event.address ? event.address : event.invented) pins_.pins_of(*address, Name(), pins);
   return notice_text(event, fix_for(event, *matcher_, pins), colour);
 }
 

@@ -157,6 +157,10 @@ std::string log_line(const Event& event, std::string_view sandbox, uint64_t coun
       text("source_address", traffic->source->address.text());
       number("source_port", traffic->source->port);
     }
+    if (traffic->proxy) {
+      text("proxy_address", traffic->proxy->address.text());
+      number("proxy_port", traffic->proxy->port);
+    }
   }
   return line += "}\n";
 }

@@ -78,11 +78,11 @@ class Worker {
   }
 
   void obey(order::SetHost& order) {
-    context_.proxying = std::move(order.proxying);  // the same each time
     const bool same = order.host == context_.host && order.names == context_.names;
     if (!context_.upstream.set_servers(std::move(order.upstreams)) && same) return;
     context_.names = std::move(order.names);
     context_.host = std::move(order.host);
+    if (gates_.empty()) context_.set_proxying(std::move(order.proxying));  // which is the same each time
     for (const auto& [id, gate] : gates_) gate->host_changed();
   }
 

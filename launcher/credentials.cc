@@ -42,8 +42,8 @@ std::string stand_in_for(const std::string& json, bool renewed, const std::strin
 }  // namespace
 
 std::optional<std::vector<Name>> terminated_names(const Policy& policy) {
-  if (!policy.lock.empty())
-    return std::nullopt;  // a download can be redirected to any host that is allowed, or granted
+  // A locked download can be redirected to any host that is allowed, or granted.
+  if (!policy.lock.empty() || policy.terminates_any) return std::nullopt;
   std::vector<Target> targets;
   for (const Secret& secret : policy.secrets) targets.insert(targets.end(), secret.hosts.begin(), secret.hosts.end());
   for (const Rule& rule : policy.rules) {

@@ -43,7 +43,8 @@ std::vector<SecretSource> sources_for(const Policy& policy, const std::vector<st
 }
 
 bool needs_proxy(const Policy& policy) {
-  return !policy.secrets.empty() || !policy.lock.empty() || std::ranges::any_of(policy.rules, &Rule::limits_requests);
+  return policy.terminates_any || !policy.secrets.empty() || !policy.lock.empty() ||
+         std::ranges::any_of(policy.rules, &Rule::limits_requests);
 }
 
 std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files) {

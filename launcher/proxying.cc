@@ -89,6 +89,7 @@ Proxying read_proxying(const HostOptions& options, const Variables& own, const H
   Proxying proxying;
   if (!options.upstream_proxy.empty()) {
     proxying.upstream = read_upstream_proxy(options, own);
+    proxying.may_inspect = !options.upstream_ca.empty();
     proxying.direct = read_direct_targets(options, own);
     proxying.known.emplace_back(*proxying.upstream).credentials.clear();
   } else if (!options.no_proxy.empty()) {

@@ -53,6 +53,7 @@ class WorkerPool {
 
   const Account& account() const { return options_.account; }
   const Host& host() const { return survey_.host; }
+  const Proxying& proxying() const { return survey_.proxying; }
   // Reads the host's addresses and routes now, rather than in a moment. Throws Error.
   void survey();
   size_t workers() const;

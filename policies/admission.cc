@@ -123,13 +123,10 @@ Admission datagram(const Matcher& matcher, std::span<const Pin> pins, const Dest
   return admission;
 }
 
-// It leads to loopback or to a cloud's metadata, or a rule would read it as an address.
-bool is_forbidden_name(const Name& name) {
-  const std::string& text = name.text();
-  const std::string_view first = std::string_view(text).substr(0, text.find('.'));
-  const bool is_internal = first == text || text.ends_with(".internal") || text == "metadata.goog";
-  return is_localhost(name) || (is_internal && (first == "metadata" || first == "instance-data")) ||
-         text.find_first_not_of("0123456789", text.rfind('.') + 1) == std::string::npos;
+bool is_restricted(const Matcher& matcher, const Name& name, Port port) {
+  const Verdict verdict = matcher.judge(name, port);
+  if (!verdict.allowed()) return verdict.reason == Reason::kDenied;
+  return verdict.limits_requests() || verdict.has(&Rule::max_upload) || matcher.refuses_foreign_credentials(name, port);
 }
 
 }  // namespace
@@ -178,6 +175,41 @@ Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destina
   if (!open) return refusal(layer, first.flaw == Reason::kBadClientHello ? first.flaw : Reason::kNotTls);
   if (first.kind == Kind::kAmbiguous && demands.needs_proxy) return refusal(layer, first.flaw);
   return nameless;
+}
+
+Admission through_proxy(Admission admission, const Matcher& matcher, Port port, const FirstBytes& first,
+                        bool inspects) {
+  if (!admission.verdict.allowed()) return admission;
+  if (port.protocol == Protocol::kUdp) return {.verdict = {Reason::kNoRoute}, .name = admission.name};
+  const bool tls = first.kind == Kind::kTls;
+  // Whether a tunnel is asked for turns on the first bytes.
+  if (first.kind == Kind::kNone || (tls && !first.complete)) admission.action = Action::kWait;
+  if (admission.action != Action::kSplice) return admission;
+
+  const bool is_own = !first.name.empty() && first.name == admission.name;
+  const Layer layer = first.kind == Kind::kHttp ? Layer::kHttp : Layer::kTls;
+  const Admission misdirected{.verdict = {Reason::kWrongAddress}, .layer = layer, .name = first.name};
+  // The gate cannot see which names share a server.
+  if (!first.name.empty() && !is_own && is_restricted(matcher, first.name, port)) return misdirected;
+
+  // A proxy that inspects TLS may go by the Host inside, and so the gate must read that first.
+  const bool may_be_tls = tls || (first.kind == Kind::kAmbiguous && first.flaw != Reason::kBadRequest);
+  const auto asks_no_name = [](const Match& match) { return match.rule->verify == Verify::kAddress; };
+  if (!inspects || !may_be_tls || std::ranges::all_of(admission.verdict.matches, asks_no_name)) return admission;
+  if (!is_own) return first.name.empty() ? refusal(layer, first.flaw) : misdirected;
+  admission.action = Action::kInspect;
+  admission.layer = layer;
+  return admission;
+}
+
+bool is_forbidden_name(const Name& name) {
+  const std::string& text = name.text();
+  const std::string_view first = std::string_view(text).substr(0, text.find('.'));
+  const std::string_view last = std::string_view(text).substr(text.rfind('.') + 1);
+  const bool is_internal = first == text || text.ends_with(".internal") || text == "metadata.goog";
+  return is_localhost(name) || (is_internal && (first == "metadata" || first == "instance-data")) ||
+         last.find_first_not_of("0123456789") == std::string::npos ||
+         (last.starts_with("0x") && last.find_first_not_of("0123456789abcdef", 2) == std::string::npos);
 }
 
 bool may_ask(const Matcher& matcher, const Name& name, std::optional<Port> port) {

@@ -62,6 +62,13 @@ struct Admission {
 Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destination& destination,
                 const FirstBytes& first, Time since);
 
+// What becomes of that decision if the flow is to leave through the upstream proxy, which may be one that `inspects`
+// TLS. It admits nothing that admit() has not.
+Admission through_proxy(Admission admission, const Matcher& matcher, Port port, const FirstBytes& first, bool inspects);
+
+// It leads to loopback or to a cloud's metadata, or whoever resolves it would read it as an address.
+bool is_forbidden_name(const Name& name);
+
 // Under --ask: whether the operator may be asked about a connection that no rule allows. Without a port: whether the
 // name may have an invented address, for such a connection to go to.
 bool may_ask(const Matcher& matcher, const Name& name, std::optional<Port> port = std::nullopt);

@@ -54,9 +54,12 @@ bool opens_private(const Match& match, const Address& address) {
 }
 
 // `opened`: by --private, for this name and port.
-Verdict with_class(Verdict verdict, const Address& address, AddressClass address_class, bool opened = false) {
+Verdict with_class(Verdict verdict, const Address& address, AddressClass address_class, Port port,
+                   bool opened = false) {
   if (address_class == AddressClass::kForbidden) {
     verdict.reason = Reason::kForbiddenAddress;
+  } else if (address_class == AddressClass::kInvented && verdict.allowed() && port.protocol == Protocol::kUdp) {
+    verdict.reason = Reason::kNoRoute;
   } else if (address_class == AddressClass::kPrivate && verdict.allowed() && !opened &&
              std::ranges::none_of(verdict.matches, [&](const Match& match) { return opens_private(match, address); })) {
     verdict.reason = Reason::kPrivateAddress;
@@ -249,9 +252,11 @@ Matches Matcher::denials(const Name& name) const {
   return found;
 }
 
-Matches Matcher::denials(const Name& name, const Address& address, std::span<const Name> aliases) const {
+Matches Matcher::denials(const Name& name, const Address& address, AddressClass address_class,
+                         std::span<const Name> aliases) const {
   if (policy().deny.empty()) return {};
   Matches found = denials(name);
+  if (address_class == AddressClass::kInvented) return found;
   for (const Name& alias : aliases) deny().find(alias, found);
   deny().find(address, found);
   if (const auto inside = address.embedded()) deny().find(*inside, found);
@@ -297,18 +302,20 @@ Verdict Matcher::judge(const Name& name, Port port) const {
 
 Verdict Matcher::judge(const Name& name, Port port, const Address& address, AddressClass address_class,
                        std::span<const Name> aliases) const {
-  return with_class(decide(allowances(name), denials(name, address, aliases), registries(name), port), address,
-                    address_class, ports_of(private_names(name, address)).contains(port));
+  return with_class(decide(allowances(name), denials(name, address, address_class, aliases), registries(name), port),
+                    address, address_class, port, ports_of(private_names(name, address)).contains(port));
 }
 
 Verdict Matcher::judge(const Address& address, Port port, AddressClass address_class) const {
-  return with_class(decide(allowances(address), denials({}, address, {}), {}, port), address, address_class);
+  if (address_class == AddressClass::kInvented) return {};
+  return with_class(decide(allowances(address), denials({}, address, address_class, {}), {}, port), address,
+                    address_class, port);
 }
 
 Reach Matcher::reach(const Name& name, const Address& address, AddressClass address_class,
                      std::span<const Name> aliases) const {
   const Matches allow = allowances(name);
-  const Matches deny = denials(name, address, aliases);
+  const Matches deny = denials(name, address, address_class, aliases);
   const Matches opened = private_names(name, address);
   const Matches locked = registries(name);
   Reach reach;
@@ -316,7 +323,7 @@ Reach Matcher::reach(const Name& name, const Address& address, AddressClass addr
   for (const Ports::Range& run : uniform_runs(allow, {&allow, &deny, &opened, &locked})) {
     const Port port{run.first, run.protocol};
     const Verdict verdict =
-        with_class(decide(allow, deny, locked, port), address, address_class, ports_of(opened).contains(port));
+        with_class(decide(allow, deny, locked, port), address, address_class, port, ports_of(opened).contains(port));
     if (verdict.allowed()) {
       reach.ports = reach.ports | Ports(run.protocol, run.first, run.last);
     } else {

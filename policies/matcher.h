@@ -122,7 +122,8 @@ class Matcher {
   Matches private_names(const Name& name, const Address& address) const;
   Matches registries(const Name& name) const;
   Matches denials(const Name& name) const;
-  Matches denials(const Name& name, const Address& address, std::span<const Name> aliases) const;
+  Matches denials(const Name& name, const Address& address, AddressClass address_class,
+                  std::span<const Name> aliases) const;
 
   std::shared_ptr<const Matcher> base_;
   Policy policy_;  // with a base: only the grants

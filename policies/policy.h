@@ -75,6 +75,7 @@ struct Policy {
   seconds max_ttl = 300s;
   seconds grace = 120s;
   Limits limits;
+  bool terminates_any = false;  // the sandbox needs a CA for every name, whatever the rules
 };
 
 // A target that is allowed until a deadline, which the worker keeps by itself.

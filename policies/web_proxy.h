@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/event.h"
 #include "policies/target.h"
 
 namespace ng {
@@ -15,8 +16,14 @@ struct WebProxy {
   bool tls = false;
   std::string credentials;  // for Basic: "USER:PASSWORD" in base64, or empty
 
+  std::string host() const { return address ? address->text() : name.text(); }
   std::string text() const;  // "proxy.example.com:3128"
   bool is_at(const Name& host, const Address& at, Port destination) const;
+
+  std::string connect_request(std::string_view authority) const;
+  // What it means by a status of 300 or more. `challenges` is its Proxy-Authenticate, in lower case, and `tunnel` the
+  // port that CONNECT asked for, or zero.
+  Event refusal(int status, std::string_view challenges, uint16_t tunnel) const;
 };
 
 // How flows leave the host.
@@ -25,6 +32,12 @@ struct Proxying {
   std::vector<Target> direct;        // --no-proxy. One with no port written has every port of both protocols
   std::vector<Prefix> invented;      // --invented-range, one for each family at most
   std::vector<WebProxy> known;       // `upstream` and the environment's, without credentials. No hint may allow one
+  bool may_inspect = false;          // --upstream-ca is given too, so the gate must be ready to terminate any TLS
+
+  // Whether the name is for the proxy to resolve: no port of it is direct.
+  bool resolves(const Name& name) const;
+  // Whether a flow leaves through the proxy. It has no name under an address rule.
+  bool carries(const Name& name, const Address& address, Port port) const;
 };
 
 }  // namespace ng

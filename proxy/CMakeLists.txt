@@ -4,6 +4,7 @@ namegate_find(zlib zlib)
 namegate_library(proxy
   SOURCES
     exchange.cc
+    forwarding.cc
     git/commands.cc
     git/judge.cc
     graphql/document.cc

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "proxy/forwarding.h"
 #include "proxy/http/codec.h"
 #include "proxy/lock/request.h"
 #include "proxy/transport.h"
@@ -83,11 +84,14 @@ bool Exchange::take_full_name() {
 void Exchange::admit() {
   request_ = std::move(client_->in.heads.front());
   Flow& flow = context_.flow;
-  const auto refusal = check_host(request_, context_.tls, flow.destination().port, host_);
+  // Such a flow is read only to be written as the upstream proxy expects it.
+  const bool by_address = flow.web_proxy() && flow.verdict().allowed() && flow.name().empty() &&
+                          request_.authority == flow.authority(/*in_url=*/true);
+  const auto refusal = check_host(request_, context_.tls, flow.destination().port, host_, by_address);
   method_ = request_.method;
   path_ = request_.target.substr(0, request_.target.find('?'));
   if (refusal) return refuse(*refusal);
-  if (context_.tls) {
+  if (context_.tls || by_address) {
     stage_ = Stage::kAdmitted;
     if (const size_t port = request_.authority.find(':'); take_full_name())
       request_.authority.replace(0, port, host_.text());
@@ -111,7 +115,9 @@ bool Exchange::revise() {
   const Link link{context_.tls, host_, {flow.destination().port}, request.target};
   const bool locked_out =
       !fetch_ && flow.verdict().locked && !flow.matcher().passes_lock(flow.verdict(), method_, link);
-  if (!locked_out && still_passes(request, flow.verdict(), grounds_) && !(secrets_ && secrets_->is_outdated()))
+  const bool misaddressed = request.proxy_login && host_ != flow.name();
+  if (!locked_out && !misaddressed && still_passes(request, flow.verdict(), grounds_) &&
+      !(secrets_ && secrets_->is_outdated()))
     return true;
   refuse({Reason::kRevoked});
   context_.wake();
@@ -196,6 +202,7 @@ void Exchange::forward() {
     context_.flow.record(std::move(allowed));
   }
   if (request_.other_upgrade) record(Reason::kNote, "its Upgrade is dropped, since only WebSocket can pass");
+  if (!context_.tls) write_for_proxy(request_, host_, context_.flow);
   origin_ = std::make_shared<Stream>();
   origin_->out.heads.push_back(std::move(request_));
   origin_->out.ended = fetch_ != nullptr;  // not even trailers follow
@@ -263,6 +270,10 @@ void Exchange::pass_heads() {
     const bool flood = head.interim() && client_->out.heads.size() >= bound::kInterimResponses;
     if (head.interim()) origin_->head_bytes = 0;
     refused_early_ = head.status >= 300 && !client_->in.ended;
+    if (origin_->out.heads.front().proxy_login && head.status >= 300) {
+      if (const auto refusal = proxys_refusal(head, context_.flow)) return refuse(*refusal);
+      mask_proxy_login(head);
+    }
     if (fetch_ && !head.interim()) fetch_->head(head);
     if (fetch_ && fetch_->refusal()) return refuse(*fetch_->refusal());
     const std::string_view flaw = flood ? "there are too many interim responses" : filter_.head(head);
@@ -278,6 +289,14 @@ void Exchange::pass_heads() {
     client_->out.heads.push_back(std::move(head));
   }
   origin_->in.heads.clear();
+}
+
+// An error page may be the proxy's, and quote the request. No proxy compresses those.
+void Exchange::mask_proxy_login(const Head& response) {
+  const std::string& login = *origin_->out.heads.front().proxy_login;
+  if (login.empty() || find_field(response.fields, "content-encoding")) return;
+  if (!context_.proxy_login) context_.proxy_login.emplace(SecretValue{.value = login});
+  filter_.mask_too(*context_.proxy_login);
 }
 
 bool Exchange::check_body() {

@@ -21,6 +21,7 @@ class Exchange {
     std::span<HeldSecret> secrets;
     LockState& lock;
     std::optional<LoginLink>& login;
+    std::optional<HeldSecret>& proxy_login;
     std::function<bool()> has_origin;
     std::function<void()> wake;  // something has changed outside advance()
   };
@@ -69,6 +70,7 @@ class Exchange {
   bool pass_response();
   bool holds_early_error();
   void pass_heads();
+  void mask_proxy_login(const Head& response);
   bool check_body();
   void record_download();
   bool follow_early_answer();

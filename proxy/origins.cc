@@ -12,13 +12,16 @@ Origins::Origins(Flow& flow, OriginTrust* trust, bool offer_http2, std::function
 
 Origins::Origin::Origin(Origins& owner, bool is_further)
     : further(is_further),
-      dial(owner.flow_.dial(std::bind_front(&Origins::on_dialled, &owner, std::ref(*this)), further)),
+      dial(owner.flow_.dial(std::bind_front(&Origins::on_dialled, &owner, std::ref(*this)), further,
+                            owner.to_proxy_ ? Flow::Leg::kToProxy : Flow::Leg::kToOrigin)),
       deadline(owner.flow_.loop(), [this, &owner] {
         owner.fail(*this, {.layer = Layer::kTls, .reason = Reason::kDialFailed, .detail = "it did not answer in time"});
         owner.on_ready_();
       }) {}
 
 bool Origins::open(const std::shared_ptr<Stream>& stream) {
+  const bool for_proxy = stream->out.heads.front().proxy_login.has_value();
+  if (std::exchange(to_proxy_, for_proxy) != for_proxy) origins_.clear();
   return std::ranges::any_of(origins_, [&](Origin& origin) {
     if (!origin.codec || origin.transport->shutting() || !origin.codec->open(stream)) return false;
     stream->asked_for_certificate = !std::exchange(origin.used, true) && origin.transport->asked_for_certificate();
@@ -39,9 +42,9 @@ void Origins::dial(size_t waiting) {
   }
 }
 
-void Origins::on_dialled(Origin& origin, Fd socket, const Event& failure) {
+void Origins::on_dialled(Origin& origin, Connection socket, const Event& failure) {
   if (socket) {
-    Ssl tls = trust_ ? trust_->connect_to(flow_.name(), offer_http2_) : nullptr;
+    Ssl tls = trust_ ? trust_->connect_to(flow_.name().text(), offer_http2_) : nullptr;
     origin.transport.emplace(flow_.loop(), std::move(socket), std::move(tls), "", on_ready_);
     origin.deadline.after(bound::kHandshakeWait);
   } else {

@@ -64,7 +64,7 @@ class Origins {
     bool failed = false;
   };
 
-  void on_dialled(Origin& origin, Fd socket, const Event& failure);
+  void on_dialled(Origin& origin, Connection socket, const Event& failure);
   void fail(Origin& origin, const Event& event, bool recorded = false);
   bool shake_hands(Origin& origin);
   bool read(Origin& origin, size_t batch);
@@ -83,6 +83,7 @@ class Origins {
   const Codec* mirrored_ = nullptr;  // only to compare
   bool speaks_http1_ = false;        // as the latest handshake found
   bool over_limit_ = false;
+  bool to_proxy_ = false;  // they end at the upstream proxy, and are no tunnels
 };
 
 }  // namespace ng

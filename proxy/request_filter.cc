@@ -93,8 +93,8 @@ bool overrides_request(const Field& field) {
       [&](std::string_view name) { return same_field_name(field.name, name); });
 }
 
-std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& host) {
-  if (auto refusal = read_authority(request.authority, port, host)) return refusal;
+std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& host, bool by_address) {
+  if (auto refusal = by_address ? std::nullopt : read_authority(request.authority, port, host)) return refusal;
   if (equals_ignoring_case(request.method, "connect"))
     return Refusal{Reason::kBadRequest, "CONNECT would open a tunnel"};
   const std::string_view scheme = tls ? "https" : "http";
@@ -144,7 +144,7 @@ bool still_passes(const Head& request, const Verdict& verdict, const std::option
 
 Message answer_for(const Refusal& refusal, const Name& host, bool with_body) {
   using enum Reason;
-  const bool origins_fault = refusal.reason == kDialFailed || refusal.reason == kBadCertificate ||
+  const bool origins_fault = is_dial_failure(refusal.reason) || refusal.reason == kBadCertificate ||
                              refusal.reason == kBadResponse || refusal.reason == kUpstreamFailed ||
                              refusal.reason == kNoSecret;
   const bool names_package = refusal.reason == kNotInLock && !refusal.detail.empty();

@@ -47,7 +47,8 @@ struct Judgement {
 };
 
 // Finds the one host that a request names, and leaves its target in origin form. `port` is the one it was sent to.
-std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& host);
+// One that is known to name the flow's own address is `by_address`, and has no host.
+std::optional<Refusal> check_host(Head& request, bool tls, uint16_t port, Name& host, bool by_address);
 // Applies the rules that admitted the flow, and leaves the target as they saw it. `secrets` are the host's.
 Judgement judge_request(Head& request, const Verdict& verdict, BodyStart body,
                         std::span<const Secret* const> secrets = {});

@@ -19,6 +19,7 @@ Session::Session(Shared& shared, Flow& flow, Fd client, Ssl tls, std::string&& f
                shared.secrets,
                shared.lock,
                shared.login,
+               shared.proxy_login,
                [this] { return !origins_.empty(); },
                [this] {
                  if (!pumping_) resume_.at_end_of_turn();

@@ -23,6 +23,7 @@ class Session : public Carrier {
     std::vector<HeldSecret> secrets;
     LockState lock;
     std::optional<LoginLink> login;
+    std::optional<HeldSecret> proxy_login;  // once there is a need to search for it
     size_t buffered = 0;
   };
 

@@ -10,7 +10,7 @@
 
 namespace ng {
 
-Transport::Transport(Loop& loop, Fd socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready)
+Transport::Transport(Loop& loop, Connection socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready)
     : socket_(std::move(socket)),
       tls_(std::move(tls)),
       established_(!tls_),
@@ -81,9 +81,9 @@ void Transport::note_events(uint32_t events) {
 
 size_t Transport::read_socket(char* into, size_t most) {
   if (!readable_ || socket_input_ != Input::kOpen) return 0;
-  const ssize_t size = recv(socket_.get(), into, most, 0);
+  const ssize_t size = socket_.receive(into, most);
   // A short read has emptied the socket, and whatever comes next makes a new edge. An end already signalled does not.
-  readable_ = size == static_cast<ssize_t>(most) || (size > 0 && hung_up_);
+  readable_ = size == static_cast<ssize_t>(most) || (size > 0 && (hung_up_ || !socket_.is_bare()));
   if (size > 0) return size;
   if (size == 0) {
     socket_input_ = reset_ ? Input::kFailed : Input::kEnded;
@@ -95,7 +95,7 @@ size_t Transport::read_socket(char* into, size_t most) {
 
 bool Transport::write_socket(Buffer& bytes) {
   if (bytes.empty() || !(writable_ || write_failed_)) return false;
-  const ssize_t size = write_failed_ ? -1 : ::send(socket_.get(), bytes.view().begin(), bytes.size(), MSG_NOSIGNAL);
+  const ssize_t size = write_failed_ ? -1 : socket_.send(bytes.view());
   writable_ = size == static_cast<ssize_t>(bytes.size());
   if (size < 0 && !write_failed_ && would_block()) return false;
   reset_ |= size < 0 && !write_failed_ && errno != EPIPE;  // a read will not hear of it again; EPIPE follows a FIN
@@ -181,7 +181,7 @@ bool Transport::send() {
     SSL_shutdown(tls_.get());
   }
   moved |= write_socket(tls_ ? encrypted_ : out);
-  if (shutting() && !resetting() && flushed() && !std::exchange(shut_, true)) end_stream(socket_.get());
+  if (shutting() && !resetting() && flushed() && !std::exchange(shut_, true)) socket_.end();
   return moved;
 }
 

@@ -7,6 +7,7 @@
 #include "common/loop.h"
 #include "proxy/http/codec.h"
 #include "proxy/tls/handles.h"
+#include "relay/connection.h"
 
 namespace ng {
 
@@ -17,7 +18,7 @@ inline constexpr std::string_view kWantsCertificate =
 class Transport {
  public:
   // The socket is connected. `first_bytes` were read from it already. The loop calls `on_ready`.
-  Transport(Loop& loop, Fd socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready);
+  Transport(Loop& loop, Connection socket, Ssl tls, std::string first_bytes, std::function<void()> on_ready);
   Transport(const Transport&) = delete;
 
   Buffer in;
@@ -58,7 +59,7 @@ class Transport {
   void explain_handshake();
   size_t read_tls(char* into, size_t most);
 
-  Fd socket_;
+  Connection socket_;
   Ssl tls_;
   Buffer first_bytes_;  // under TLS, until OpenSSL has taken it
   Buffer encrypted_;    // TLS records that are still to be sent
@@ -69,7 +70,7 @@ class Transport {
   Input ending_ = Input::kOpen;
   bool established_;
   bool asked_for_certificate_ = false;
-  bool readable_ = false;
+  bool readable_ = !socket_.is_bare();
   bool writable_ = true;
   bool hung_up_ = false;
   bool write_failed_ = false;

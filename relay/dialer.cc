@@ -41,13 +41,14 @@ std::vector<Address> interleaved(std::vector<Address> addresses, Family first) {
   return addresses;
 }
 
-Dialer::Dialer(TrackedFlow& flow, Flow::Dialled done, TrackedFlow::Share share)
+Dialer::Dialer(TrackedFlow& flow, Flow::Dialled done, TrackedFlow::Share share, Reason failure)
     : flow_(flow),
       done_(std::move(done)),
       share_(std::move(share)),
+      failure_{.reason = failure},
       next_(flow.loop(), [this] { flow_.attempt([this] { try_next(); }); }),
       deadline_(flow.loop(), [this] {
-        if (failure_.reason == Reason::kDialFailed && !attempts_.empty()) failure_.detail = std::strerror(ETIMEDOUT);
+        if (!attempts_.empty()) failure_.detail = std::strerror(ETIMEDOUT);
         flow_.attempt([this] { finish({}); });
       }) {
   if (share_) untried_.emplace();
@@ -58,8 +59,14 @@ void Dialer::refuse(Event failure) {
   deadline_.at_end_of_turn();
 }
 
+void Dialer::start_at(const std::vector<Address>& addresses, uint16_t port) {
+  fixed_port_ = port;
+  untried_.emplace(addresses.rbegin(), addresses.rend() - 1);
+  start(addresses.front(), {});
+}
+
 void Dialer::start(const Address& address, Fd socket, TrackedFlow::Share share) {
-  if (!socket) socket = flow_.connect_to(address);
+  if (!socket) socket = flow_.connect_to({address, fixed_port_ != 0 ? fixed_port_ : flow_.destination().port});
   if (!socket) return note_failure(errno);
   next_.after(bound::kAttemptDelay);
   deadline_.after(bound::kDialWait);
@@ -79,7 +86,10 @@ void Dialer::on_ready(std::list<Attempt>::iterator attempt, uint32_t events) {
   const bool failed = (events & EPOLLERR) != 0 && recv(attempt->socket.get(), &byte, 1, MSG_PEEK) < 0;
   const int error = failed ? errno : EACCES;
   attempt->watch.reset();
-  if (!failed && flow_.arrive(attempt->address, attempt->socket)) return finish(std::move(attempt->socket));
+  if (!failed && (fixed_port_ != 0 || flow_.move_to(attempt->address))) {
+    flow_.note_connected(attempt->socket, {attempt->address, fixed_port_});
+    return finish(std::move(attempt->socket));
+  }
   attempts_.erase(attempt);
   note_failure(error);
 }
@@ -89,7 +99,7 @@ void Dialer::try_next() {
     untried_ = flow_.other_addresses();
     std::ranges::reverse(*untried_);
   }
-  while (!untried_->empty() && !flow_.may_move_to(untried_->back())) untried_->pop_back();
+  while (fixed_port_ == 0 && !untried_->empty() && !flow_.may_move_to(untried_->back())) untried_->pop_back();
   if (untried_->empty()) return attempts_.empty() ? finish({}) : void();
   if (attempts_.size() == bound::kAttemptsAtOnce) attempts_.pop_front();
   // Each attempt is a connection that the sandbox opens, under the same limits. With no room, it replaces the others.

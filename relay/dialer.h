@@ -11,10 +11,11 @@ namespace ng {
 class Dialer final : public Dial {
  public:
   // With a `share`, the flow has another origin already, and stays at that one's address.
-  Dialer(TrackedFlow& flow, Flow::Dialled done, TrackedFlow::Share share);
+  Dialer(TrackedFlow& flow, Flow::Dialled done, TrackedFlow::Share share, Reason failure = Reason::kDialFailed);
 
-  // Call one of the two. `socket`, if there is one, is connected to the address already.
+  // Call one of the three. `socket`, if there is one, is connected to the address already.
   void start(const Address& address, Fd socket, TrackedFlow::Share share = nullptr);
+  void start_at(const std::vector<Address>& addresses, uint16_t port);  // a door or a proxy, which no policy judges
   void refuse(Event failure);
 
  private:
@@ -37,8 +38,9 @@ class Dialer final : public Dial {
   Flow::Dialled done_;
   TrackedFlow::Share share_;
   std::optional<std::vector<Address>> untried_;  // the next one last; found only once the first is slow
+  uint16_t fixed_port_ = 0;                      // by start_at()
   std::list<Attempt> attempts_;
-  Event failure_{.reason = Reason::kDialFailed};
+  Event failure_;
   Timer next_;
   Timer deadline_;
 };

@@ -12,5 +12,7 @@ FirstBytes read_first_bytes(std::string_view bytes, bool ended = false);
 
 // The same for one datagram.
 FirstBytes read_datagram(std::string_view bytes);
+// Whether the bytes begin an ordinary request of HTTP/1 to this host, which a web proxy would carry with no tunnel.
+bool is_plain_request(std::string_view bytes, std::string_view authority);
 
 }  // namespace ng

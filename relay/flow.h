@@ -7,6 +7,8 @@
 #include "common/event.h"
 #include "common/loop.h"
 #include "policies/matcher.h"
+#include "policies/web_proxy.h"
+#include "relay/connection.h"
 
 namespace ng {
 
@@ -53,8 +55,23 @@ class Flow {
   // Connects from the sandbox's egress address to the destination or, if that is dead, to another address of the name,
   // which is the destination from then on. A `further` connection, beside one that the flow holds, stays with that one.
   // `done` runs later, and never once the flow has ended. Its socket is empty after a failure, which is recorded.
-  using Dialled = std::function<void(Fd origin, const Event& failure)>;
-  virtual std::unique_ptr<Dial> dial(Dialled done, bool further) = 0;
+  using Dialled = std::function<void(Connection origin, const Event& failure)>;
+  // All but the first are only for a flow that has a web_proxy().
+  enum class Leg : uint8_t {
+    kToOrigin,
+    kToProxy,  // for plain HTTP, which it takes with no tunnel
+    kBare,     // the same, without its TLS, for another process to go on with
+    kProbe,    // only to learn whether it inspects TLS
+  };
+  virtual std::unique_ptr<Dial> dial(Dialled done, bool further, Leg leg) = 0;
+
+  virtual const WebProxy* web_proxy() const { return nullptr; }  // that it leaves through
+  // All that such a proxy is ever asked for: the name that the flow is admitted for or else its address, and the port.
+  std::string authority(bool in_url = false) const {
+    const std::string port = std::to_string(destination().port);
+    const std::string text = name().empty() ? destination().text() : name().text() + ":" + port;
+    return in_url && port == "80" ? text.substr(0, text.rfind(':')) : text;
+  }
 
   // Counts bytes about to be sent out. False, with the block recorded, if they would pass a `max_upload`.
   virtual bool may_send(size_t bytes) = 0;

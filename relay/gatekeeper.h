@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "policies/admission.h"
+#include "policies/web_proxy.h"
+#include "relay/connection.h"
 
 namespace ng {
 
@@ -13,6 +15,21 @@ struct Detour {
   bool once = false;         // that answer lets this flow through, and no later one
   bool half_closed = false;  // so the client may have given up
   Event block;               // to record if the flow ends while it waits
+};
+
+// --upstream-proxy, as the relay needs to know it.
+class UpstreamProxy {
+ public:
+  virtual ~UpstreamProxy() = default;
+
+  virtual const WebProxy& url() const = 0;
+  // Calls back, at once or after a lookup, when addresses() has all that there is to have.
+  virtual void find(std::weak_ptr<std::function<void()>> done) = 0;
+  virtual const std::vector<Address>& addresses() const = 0;
+  virtual Owned<SSL, SSL_free> tls_client() = 0;
+  // Whether it may inspect TLS, and has not lately been tried.
+  virtual bool needs_probe() const = 0;
+  virtual void note_inspection(bool inspects) = 0;
 };
 
 // What the relay asks of its gate.
@@ -29,7 +46,8 @@ class Gatekeeper {
   // Where else the client would have gone for the host that it wants at this address. `shown` is its name, if any.
   virtual std::vector<Address> other_addresses(const Address& address, Port port, const Name& shown,
                                                bool once) const = 0;
-  virtual bool is_invented(const Address& address) const = 0;
+  virtual UpstreamProxy* proxy_for(const Name& name, const Address& address, Port port) const = 0;  // or null
+  virtual bool needs_detour(const Address& address) const = 0;  // it is invented, under --ask
   // `found` runs in a later turn, if the detour still lives, with an address that admit() has yet to judge. Or with
   // none, and then the cause is recorded.
   using Found = std::function<void(std::optional<Address>)>;

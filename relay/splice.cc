@@ -17,12 +17,14 @@ void note_blocked(SpliceEnd& end) {
 
 }  // namespace
 
-SpliceEnd::SpliceEnd(Loop& loop, Fd fd, std::function<void()> on_ready) : loop_(loop), on_ready_(std::move(on_ready)) {
-  if (fd) adopt(std::move(fd));
+SpliceEnd::SpliceEnd(Loop& loop, Connection connection, std::function<void()> on_ready)
+    : loop_(loop), on_ready_(std::move(on_ready)) {
+  if (connection) adopt(std::move(connection));
 }
 
-void SpliceEnd::adopt(Fd fd) {
-  socket = std::move(fd);
+void SpliceEnd::adopt(Connection connection) {
+  socket = std::move(connection);
+  readable = !socket.is_bare();
   watch_.emplace(loop_, socket.get(), kSpliceEvents, [this](uint32_t events) {
     readable |= (events & ~EPOLLOUT) != 0;
     writable |= (events & EPOLLOUT) != 0;
@@ -37,7 +39,7 @@ void SpliceEnd::look_again() {
   if (watch_) watch_->listen(kSpliceEvents);
 }
 
-Fd SpliceEnd::give_up() {
+Connection SpliceEnd::give_up() {
   watch_.reset();
   return std::move(socket);
 }
@@ -50,13 +52,13 @@ void SpliceEnd::note_error() {
 Splice::Splice(TrackedFlow& flow, Pipes& pipes, SpliceEnd& client, Fd origin)
     : flow_(flow), pipes_(pipes), client_(client), origin_(flow.loop(), std::move(origin), [this] { pump(); }) {
   if (origin_.socket) return;
-  const auto on_dialled = [this](Fd socket, const Event&) {
+  const auto on_dialled = [this](Connection socket, const Event&) {
     if (!socket) return flow_.end();
     origin_.adopt(std::move(socket));
     origin_.writable = true;
     pump();
   };
-  dial_ = flow.dial(on_dialled, /*further=*/false);
+  dial_ = flow.dial(on_dialled, /*further=*/false, Flow::Leg::kToOrigin);
 }
 
 Splice::~Splice() {
@@ -64,7 +66,7 @@ Splice::~Splice() {
   release_pipe(in_);
 }
 
-Fd Splice::withdraw() { return used_ || origin_.broken || origin_.ended ? Fd() : origin_.give_up(); }
+Connection Splice::withdraw() { return used_ || origin_.broken || origin_.ended ? Connection() : origin_.give_up(); }
 
 bool Splice::sending() const {
   return !queued_.empty() || out_.held > 0 || (!out_.done && unread_bytes(client_.socket.get()) > 0);
@@ -103,7 +105,7 @@ void Splice::wind_down() {
 bool Splice::send_queued() {
   if (queued_.empty() || origin_.broken) return true;
   if (!flow_.may_send(std::exchange(uncounted_, 0))) return false;
-  const ssize_t sent = ::send(origin_.socket.get(), queued_.data(), queued_.size(), MSG_NOSIGNAL);
+  const ssize_t sent = origin_.socket.send(queued_);
   sent < 0 ? note_blocked(origin_) : queued_.erase(0, sent).shrink_to_fit();
   return true;
 }
@@ -127,7 +129,8 @@ bool Splice::pump(Direction& direction) {
       break;
     }
     if (direction.from.urgent && direction.held == 0) release_pipe(direction);
-    if (!direction.pipe && !direction.from.urgent && prepaid_ == 0) direction.pipe = pipes_.borrow();
+    const bool may_splice = !direction.from.urgent && prepaid_ == 0 && origin_.socket.is_bare();
+    if (!direction.pipe && may_splice) direction.pipe = pipes_.borrow();
     if (direction.held > 0) {
       drain(direction);
     } else if (!(direction.pipe ? fill(direction) : copy(direction))) {
@@ -146,7 +149,7 @@ void Splice::finish(Direction& direction, ssize_t result) {
   direction.done = true;
   // The kernel tells of a reset once. If it told a write, a read finds what looks like the end of the stream, and is
   // that only if the write failed with EPIPE.
-  if (from.error == 0 || from.error == EPIPE) end_stream(direction.to.socket.get());
+  if (from.error == 0 || from.error == EPIPE) direction.to.socket.end();
 }
 
 bool Splice::fill(Direction& direction) {
@@ -165,15 +168,16 @@ void Splice::drain(Direction& direction) {
   direction.held -= size;
 }
 
-// With no pipe to be had. Bytes leave the first socket only once the second has taken them, so none are held here.
+// With no pipe to be had, or under a proxy's TLS. Bytes leave the first socket only once the second has taken them, so
+// none are held here.
 bool Splice::copy(Direction& direction) {
   std::array<char, 32 << 10> buffer;
   const bool outward = &direction == &out_;
-  const int from = direction.from.socket.get();
-  const bool at_urgent =
-      direction.from.urgent && sockatmark(from) == 1 && recv(from, buffer.data(), 1, MSG_OOB | MSG_PEEK) == 1;
+  Connection& from = direction.from.socket;
+  const bool at_urgent = direction.from.urgent && from.is_bare() && sockatmark(from.get()) == 1 &&
+                         from.receive(buffer.data(), 1, MSG_OOB | MSG_PEEK) == 1;
   const int kind = at_urgent ? MSG_OOB : 0;
-  const ssize_t size = recv(from, buffer.data(), buffer.size(), kind | MSG_PEEK);
+  const ssize_t size = from.receive(buffer.data(), buffer.size(), kind | MSG_PEEK);
   if (size <= 0) {
     finish(direction, size);
     return true;
@@ -182,7 +186,7 @@ bool Splice::copy(Direction& direction) {
     if (!flow_.may_send(size - prepaid_)) return false;
     prepaid_ = size;
   }
-  const ssize_t sent = ::send(direction.to.socket.get(), buffer.data(), size, kind | MSG_NOSIGNAL);
+  const ssize_t sent = direction.to.socket.send({buffer.data(), static_cast<size_t>(size)}, kind);
   if (sent < 0) {
     note_blocked(direction.to);
     return true;
@@ -192,7 +196,7 @@ bool Splice::copy(Direction& direction) {
   } else {
     count(direction, sent);
   }
-  return recv(from, buffer.data(), sent, kind | MSG_TRUNC) == sent;
+  return from.receive(buffer.data(), sent, kind | MSG_TRUNC) == sent;
 }
 
 }  // namespace ng

@@ -11,14 +11,14 @@ namespace ng {
 // A TCP socket, and what epoll has said of it.
 class SpliceEnd {
  public:
-  SpliceEnd(Loop& loop, Fd fd, std::function<void()> on_ready);
-  void adopt(Fd fd);  // if it was made with none
+  SpliceEnd(Loop& loop, Connection connection, std::function<void()> on_ready);
+  void adopt(Connection connection);  // if it was made with none
   // Calls `on_ready` in the next turn if the socket is ready for anything.
   void look_again();
-  Fd give_up();
+  Connection give_up();
   void note_error();  // from errno, after a call that failed for good
 
-  Fd socket;
+  Connection socket;
   bool readable = false;
   bool writable = false;
   bool broken = false;  // it takes no more, and sends none beyond what has come
@@ -47,9 +47,9 @@ class Splice {
   // Moves what can move, and ends the flow if it is over.
   void pump();
   // Leaves the client as it is. Returns the origin's socket if nothing has happened on it. Call nothing after this.
-  Fd withdraw();
+  Connection withdraw();
 
-  const Fd& origin() const { return origin_.socket; }
+  const Connection& origin() const { return origin_.socket; }
   bool sending() const;
 
  private:

@@ -6,17 +6,24 @@
 #include "relay/tcp_socket.h"
 
 namespace ng {
+namespace {
+
+// FTP, SSH, SMTP, POP, IMAP, MySQL and VNC.
+bool greets_first(Port port) {
+  return std::ranges::count(std::array{21, 22, 25, 587, 110, 143, 3306, 5900}, port.number) > 0;
+}
+
+}  // namespace
 
 TcpCarrier::TcpCarrier(TrackedFlow& flow, Pipes& pipes, Inspector& proxy, Fd client)
     : flow_(flow),
       pipes_(pipes),
       proxy_(proxy),
       client_(flow.loop(), std::move(client), [this] { flow_.attempt([this] { advance(); }); }),
-      dials_late_(Ports::web().contains(flow.port())),
       deadline_(flow.loop(), [this] { time_out(); }),
       spare_(flow.loop(), [this] { hang_up(); }),
       retry_(flow.loop(), [this] {
-        dials_late_ = false;
+        has_waited_ = true;
         if (!deciding_) flow_.attempt([this] { decide(); });
       }) {}
 
@@ -83,7 +90,9 @@ void TcpCarrier::wait() {
   if (bytes_.size() > passed_) deadline_.by(flow_.loop().now() + bound::kGreetingWait);
   if (!open || !bytes_.empty()) return;
   // The server may be the one to speak first. Web servers never are, and need not hear of a flow that is then refused.
-  if (dials_late_) return retry_.by(flow_.loop().now() + bound::kWebDialDelay);
+  // And a proxy may refuse a tunnel for what turns out to be plain HTTP.
+  const bool dials_late = Ports::web().contains(flow_.port()) || (flow_.web_proxy() && !greets_first(flow_.port()));
+  if (dials_late && !has_waited_) return retry_.by(flow_.loop().now() + bound::kWebDialDelay);
   connect();
 }
 
@@ -92,6 +101,8 @@ void TcpCarrier::connect(Fd origin) {
 }
 
 void TcpCarrier::splice() {
+  const bool is_untouched = passed_ == 0 && flow_.traffic().received == 0;
+  if (is_untouched && flow_.web_proxy() && is_plain_request(bytes_, flow_.authority(/*in_url=*/true))) return inspect();
   connect();
   splice_->send(std::string_view(bytes_).substr(std::exchange(passed_, bytes_.size())));
   if (first_.complete) {
@@ -102,8 +113,8 @@ void TcpCarrier::splice() {
 }
 
 // Gives back the origin's socket if nothing has passed either way.
-Fd TcpCarrier::stop_splicing() {
-  Fd unused = splice_ ? splice_->withdraw() : Fd();
+Connection TcpCarrier::stop_splicing() {
+  Connection unused = splice_ ? splice_->withdraw() : Connection();
   splice_.reset();
   return unused;
 }
@@ -112,7 +123,7 @@ Fd TcpCarrier::stop_splicing() {
 void TcpCarrier::inspect() {
   flow_.keep_dialled(stop_splicing());
   const auto take_over = first_.kind == FirstBytes::Kind::kTls ? &Inspector::terminate_tls : &Inspector::read_http;
-  session_ = (proxy_.*take_over)(flow_, client_.give_up(), std::move(bytes_));
+  session_ = (proxy_.*take_over)(flow_, client_.give_up().take_socket(), std::move(bytes_));
 }
 
 void TcpCarrier::refuse(Reason reason) {

@@ -31,7 +31,7 @@ class TcpCarrier final : public Carrier {
   void refuse(Reason reason);
   void time_out();
   void hang_up();
-  Fd stop_splicing();
+  Connection stop_splicing();
 
   TrackedFlow& flow_;
   Pipes& pipes_;
@@ -44,9 +44,9 @@ class TcpCarrier final : public Carrier {
   size_t passed_ = 0;  // how many of those the splice has
   FirstBytes first_;
   bool deciding_ = false;
-  bool dials_late_;
-  Timer deadline_;  // for the rest of the first bytes
-  Timer spare_;     // for any
+  bool has_waited_ = false;  // for the client to speak first
+  Timer deadline_;           // for the rest of the first bytes
+  Timer spare_;              // for any
   Timer retry_;
 };
 

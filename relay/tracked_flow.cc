@@ -1,7 +1,7 @@
 #include "relay/tracked_flow.h"
 
 #include "common/socket.h"
-#include "relay/dialer.h"
+#include "relay/proxy_dialer.h"
 #include "relay/tcp_socket.h"
 
 namespace ng {
@@ -18,6 +18,7 @@ TrackedFlow::TrackedFlow(Shared& shared, const Endpoint& destination, Protocol p
 TrackedFlow::~TrackedFlow() {
   ended_ = true;
   carrier.reset();
+  probe_.reset();
   record_traffic();
   if (awaits_answer()) shared_.gatekeeper.record(detour_->block);
 }
@@ -37,8 +38,16 @@ void TrackedFlow::find_host(const FirstBytes& first, Decided done) {
   detour_ = shared_.gatekeeper.find_host(destination_.address, port(), client_port(), std::move(go_on));
 }
 
+void TrackedFlow::probe(UpstreamProxy& proxy, const FirstBytes& first, Decided done) {
+  auto go_on = [this, first, done = std::move(done)](const Connection& answered, const Event& failure) {
+    probe_.reset();
+    answered ? decide(first, done) : done(Admission::Action::kRefuse, failure.reason);
+  };
+  probe_ = std::make_unique<ProxyDialer>(*this, proxy, Leg::kProbe, std::move(go_on), take_share());
+}
+
 void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up) {
-  if (!detour_ && shared_.gatekeeper.is_invented(destination_.address)) return find_host(first, std::move(done));
+  if (!detour_ && shared_.gatekeeper.needs_detour(destination_.address)) return find_host(first, std::move(done));
   Admission admission = ask(first);
   const Admission::Action action = admission.action;
   const Reason reason = admission.verdict.reason;
@@ -67,6 +76,9 @@ void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up
     inspected_ |= action == Admission::Action::kInspect;
     adopt(std::move(admission));
   }
+  const bool may_be_tls = first.kind == FirstBytes::Kind::kTls || first.kind == FirstBytes::Kind::kAmbiguous;
+  UpstreamProxy* proxy = action == Admission::Action::kSplice && may_be_tls ? proxy_for(name()) : nullptr;
+  if (proxy && proxy->needs_probe()) return probe(*proxy, first, std::move(done));
   done(action, reason);
 }
 
@@ -110,53 +122,76 @@ void TrackedFlow::revise() {
 Reason TrackedFlow::may_dial() const {
   if (is_door()) return Reason::kAllowed;
   if (!verdict().allowed()) return verdict().reason;
-  return shared_.gatekeeper.host().reaches(destination_.address) ? ask(first_).verdict.reason : Reason::kNoRoute;
+  const bool has_way = web_proxy() || shared_.gatekeeper.host().reaches(destination_.address);
+  return has_way ? ask(first_).verdict.reason : Reason::kNoRoute;
 }
 
-std::unique_ptr<Dial> TrackedFlow::dial(Dialled done, bool further) {
+UpstreamProxy* TrackedFlow::proxy_for(const Name& name) const {
+  return is_door() ? nullptr : shared_.gatekeeper.proxy_for(name, destination_.address, port());
+}
+
+const WebProxy* TrackedFlow::web_proxy() const {
+  const UpstreamProxy* proxy = proxy_for(name());
+  return proxy ? &proxy->url() : nullptr;
+}
+
+std::unique_ptr<Dial> TrackedFlow::dial(Dialled done, bool further, Leg leg) {
   const Share share = further && take_opening() ? take_share() : nullptr;
+  UpstreamProxy* proxy = proxy_for(name());
+  Reason reason = further && !share ? Reason::kConnectionLimit : may_dial();
+  if (!proxy && leg != Leg::kToOrigin) reason = Reason::kRevoked;  // what was written for the proxy has its login
+  if (proxy && reason == Reason::kAllowed)
+    return std::make_unique<ProxyDialer>(*this, *proxy, leg, std::move(done), share);
   auto dialer = std::make_unique<Dialer>(*this, std::move(done), share);
-  const Reason reason = further && !share ? Reason::kConnectionLimit : may_dial();
-  if (reason == Reason::kAllowed) {
-    dialer->start(is_door() ? *Address::parse("127.0.0.1") : destination_.address, std::move(dialled_));
-  } else {
+  if (reason != Reason::kAllowed) {
     dialer->refuse({.reason = reason});
+  } else if (is_door()) {  // a server may listen on either loopback address
+    dialer->start_at({*Address::parse("127.0.0.1"), *Address::parse("::1")}, destination_.port);
+  } else {
+    dialer->start(destination_.address, std::move(dialled_));
   }
   return dialer;
 }
 
-Fd TrackedFlow::connect_to(const Address& address) {
-  const Address* source = is_door() ? nullptr : shared_.gatekeeper.host().egress_for(address.family());
-  return connect_from(source, {address, destination_.port}, protocol_, admission_.layer != Layer::kPacket);
+bool TrackedFlow::may_leave_by(Family family) const {
+  const Host& host = shared_.gatekeeper.host();
+  return host.egress.empty() || host.egress_for(family) != nullptr;
+}
+
+Fd TrackedFlow::connect_to(const Endpoint& peer) {
+  const Address* source = is_door() ? nullptr : shared_.gatekeeper.host().egress_for(peer.address.family());
+  return connect_from(source, peer, protocol_, admission_.layer != Layer::kPacket);
 }
 
 std::vector<Address> TrackedFlow::other_addresses() const {
-  if (is_door()) return {*Address::parse("::1")};  // a server may listen on either loopback address
   const Address& own = destination_.address;
   return interleaved(shared_.gatekeeper.other_addresses(own, port(), first_.name, is_once()), own.family());
 }
 
 // Another address has pins and rules of its own. The flow may go there only if those would carry it in the same way.
 std::optional<Admission> TrackedFlow::admission_at(const Address& address) const {
-  if (is_door()) return admission_;
   if (!verdict().allowed() || !shared_.gatekeeper.host().reaches(address)) return std::nullopt;
   Admission there = shared_.gatekeeper.admit(address, port(), first_, {}, shared_.loop.now(), is_once());
   const bool alike = first_.kind == FirstBytes::Kind::kNone ||
                      (there.action == admission_.action && (!inspected_ || there.name == name()));
-  return there.verdict.allowed() && alike ? std::optional(std::move(there)) : std::nullopt;
+  const bool is_direct = shared_.gatekeeper.proxy_for(there.name, address, port()) == nullptr;
+  return there.verdict.allowed() && alike && is_direct ? std::optional(std::move(there)) : std::nullopt;
 }
 
-bool TrackedFlow::arrive(const Address& address, const Fd& origin) {
-  if (!is_door() && address != destination_.address) {
-    auto there = admission_at(address);
-    if (!there) return false;
-    destination_.address = address;
-    admission_.name = there->name;  // so that the old address gets no record
-    adopt(*std::move(there));
-  }
-  traffic_.source = local_endpoint(origin.get());
-  if (keep_alive_ > 0s) keep_alive(origin.get(), keep_alive_);
+bool TrackedFlow::move_to(const Address& address) {
+  if (address == destination_.address) return true;
+  auto there = admission_at(address);
+  if (!there) return false;
+  destination_.address = address;
+  admission_.name = there->name;  // so that the old address gets no record
+  adopt(*std::move(there));
   return true;
+}
+
+void TrackedFlow::note_connected(const Fd& origin, const Endpoint& fixed) {
+  traffic_.source = local_endpoint(origin.get());
+  if (fixed.port != 0 && !is_door()) traffic_.proxy = fixed;
+  if (keep_alive_ > 0s) keep_alive(origin.get(), keep_alive_);
 }
 
 // A probe is a segment with no data that acknowledges nothing. So is one for a closed window, which is why nothing may
@@ -216,7 +251,8 @@ void TrackedFlow::count_received(size_t bytes) {
 
 // At once, so that whether the command had exited by then is chance, on which its status must not depend.
 bool TrackedFlow::was_turned_away() const {
-  return !traffic_.source && shared_.loop.now() - began_ < bound::kAttemptDelay;
+  return (!traffic_.source || (traffic_.proxy && traffic_.sent == 0)) &&
+         shared_.loop.now() - began_ < bound::kAttemptDelay;
 }
 
 void TrackedFlow::note_lost_upload() {
@@ -287,7 +323,7 @@ void TrackedFlow::record_traffic() {
   if (!verdict().allowed() && !is_door()) return;
   traffic_.milliseconds = std::chrono::duration_cast<milliseconds>(loop().now() - traffic_since_).count();
   record({.reason = verdict().reason, .traffic = traffic_});
-  traffic_ = {.source = traffic_.source};
+  traffic_ = {.source = traffic_.source, .proxy = traffic_.proxy};
   traffic_since_ = loop().now();
 }
 

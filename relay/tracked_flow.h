@@ -34,7 +34,8 @@ class TrackedFlow final : public Flow {
   const Verdict& verdict() const override { return admission_.verdict; }
   const Matcher& matcher() const override { return shared_.gatekeeper.matcher(is_once()); }
   void admit(const Name& host, std::function<void(Reason)> done) override;
-  std::unique_ptr<Dial> dial(Dialled done, bool further) override;
+  std::unique_ptr<Dial> dial(Dialled done, bool further, Leg leg) override;
+  const WebProxy* web_proxy() const override;
   bool may_send(size_t bytes) override;
   void count_received(size_t bytes) override;
   void note_lost_upload() override;
@@ -59,14 +60,16 @@ class TrackedFlow final : public Flow {
   // For a door, which the operator opened and no policy judges.
   void take_as_door() { admission_.verdict.reason = Reason::kDoor; }
   // Takes back an unused socket, for the next dial().
-  void keep_dialled(Fd origin) { dialled_ = std::move(origin); }
+  void keep_dialled(Connection origin) { dialled_ = traffic_.proxy ? Fd() : origin.take_socket(); }
 
   // For dialling.
   Reason may_dial() const;
-  Fd connect_to(const Address& address);         // with errno set if it is empty
+  bool may_leave_by(Family family) const;
+  Fd connect_to(const Endpoint& peer);           // with errno set if it is empty
   std::vector<Address> other_addresses() const;  // in the order to try them
   bool may_move_to(const Address& address) const { return admission_at(address).has_value(); }
-  bool arrive(const Address& address, const Fd& origin);  // false if the flow may no longer go there
+  bool move_to(const Address& address);                               // false if the flow may no longer go there
+  void note_connected(const Fd& origin, const Endpoint& fixed = {});  // to a door or a proxy, if that has a port
   bool take_opening() const { return shared_.take_opening(); }
   Share take_share() const { return shared_.take_share(); }
 
@@ -91,6 +94,8 @@ class TrackedFlow final : public Flow {
  private:
   Admission ask(const FirstBytes& first) const;
   void find_host(const FirstBytes& first, Decided done);
+  UpstreamProxy* proxy_for(const Name& name) const;
+  void probe(UpstreamProxy& proxy, const FirstBytes& first, Decided done);
   bool is_once() const { return detour_ && detour_->once; }
   std::optional<Admission> admission_at(const Address& address) const;
   void adopt(Admission admission);
@@ -113,6 +118,7 @@ class TrackedFlow final : public Flow {
   bool inspected_ = false;
   std::map<uint64_t*, uint64_t> caps_;  // the gatekeeper's counters, and their limits
   Fd dialled_;
+  std::unique_ptr<Dial> probe_;
   Event::Traffic traffic_;
   Time traffic_since_;
   std::shared_ptr<TrackedFlow*> self_;  // for answers that come after a lookup

@@ -54,10 +54,9 @@ class UdpRelay::UdpCarrier final : public Carrier {
   }
 
   void dial() {
-    const Address& address = flow_.destination().address;
     if (const Reason reason = flow_.may_dial(); reason != Reason::kAllowed) return flow_.record({.reason = reason});
-    origin_ = flow_.connect_to(address);
-    origin_ ? void(flow_.arrive(address, origin_)) : record_failure();
+    origin_ = flow_.connect_to(flow_.destination());
+    origin_ ? flow_.note_connected(origin_) : record_failure();
   }
 
   void record_failure() { flow_.record({.reason = Reason::kDialFailed, .detail = std::strerror(errno)}); }

@@ -178,7 +178,9 @@ Vetted vet(const Question& question, const Answer& answer, const Matcher& matche
   vetted.ttl = std::min(answer.ttl, matcher.policy().max_ttl);
   vetted.reply.records = answer.records;
   for (const Address& address : answer.addresses) {
-    Reach reach = matcher.reach(question.name, address, host.classify(address), answer.aliases);
+    AddressClass address_class = host.classify(address);
+    if (address_class == AddressClass::kInvented && !answer.invented) address_class = AddressClass::kForbidden;
+    Reach reach = matcher.reach(question.name, address, address_class, answer.aliases);
     if (reach.ports.empty()) {
       block(reach.reason).address = address;
     } else if (host.reaches(address)) {

@@ -41,6 +41,7 @@ struct Answer {
   seconds ttl = seconds::max();      // the least along the way
   std::string failure;               // in words
   bool from_hosts = false;
+  bool invented = false;
   Name first_on_line;  // in /etc/hosts, if the name is an alias there
 };
 

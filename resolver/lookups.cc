@@ -15,11 +15,12 @@ struct Lookups::Lookup {
 };
 
 Lookups::Lookups(Loop& loop, Upstream& upstream, const HostNames& names, std::function<bool(const Name&)> may_follow,
-                 OnAnswer on_answer)
+                 Local local, OnAnswer on_answer)
     : loop_(loop),
       upstream_(upstream),
       names_(names),
       may_follow_(std::move(may_follow)),
+      local_(std::move(local)),
       on_answer_(std::move(on_answer)) {}
 
 bool Lookups::start(const Question& question, Waiter waiter) {
@@ -28,7 +29,9 @@ bool Lookups::start(const Question& question, Waiter waiter) {
   std::shared_ptr<Lookup>& lookup = pending_[question];
   if (!lookup) {
     lookup = std::make_shared<Lookup>(*this, question);
-    if (std::optional<Answer> listed = names_.hosts_last ? std::nullopt : names_.find(question)) {
+    std::optional<Answer> listed = local_ ? local_(question) : std::nullopt;
+    if (!listed && !names_.hosts_last) listed = names_.find(question);
+    if (listed) {
       lookup->at_deadline = *std::move(listed);
       lookup->deadline.at_end_of_turn();
     } else {

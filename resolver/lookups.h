@@ -17,9 +17,12 @@ class Lookups {
   using Waiter = std::function<void(const Reply& reply, uint32_t ttl)>;
   using OnAnswer = std::function<void(const Question&, Answer, std::vector<Waiter>)>;
 
-  // An alias that `may_follow` turns down is not asked about: the answer ends there, unfinished.
+  using Local = std::function<std::optional<Answer>(const Question&)>;
+
+  // An alias that `may_follow` turns down is not asked about: the answer ends there, unfinished. Nor is a question that
+  // `local`, if there is one, has an answer to.
   Lookups(Loop& loop, Upstream& upstream, const HostNames& names, std::function<bool(const Name&)> may_follow,
-          OnAnswer on_answer);
+          Local local, OnAnswer on_answer);
 
   // False, and nothing happens, if too many wait already. Never calls back before it returns.
   bool start(const Question& question, Waiter waiter);
@@ -33,6 +36,7 @@ class Lookups {
   Upstream& upstream_;
   const HostNames& names_;
   std::function<bool(const Name&)> may_follow_;
+  Local local_;
   OnAnswer on_answer_;
   absl::flat_hash_map<Question, std::shared_ptr<Lookup>> pending_;
   size_t waiting_ = 0;

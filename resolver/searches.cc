@@ -106,6 +106,19 @@ bool Searches::is_step(const Name& name, const Matcher& matcher) const {
          std::any_of(std::ranges::find(series, name), series.end(), is_allowed);
 }
 
+bool Searches::is_step_to_allowed(const Name& name, const Matcher& matcher) const {
+  const auto allowed_by = [&](const Name& each) {
+    const Verdict verdict = matcher.judge(each);
+    return verdict.allowed() ? std::optional(verdict.matches.front().target->kind) : std::nullopt;
+  };
+  const auto is_wanted = [&](const Name& stem) {
+    const auto kind = is_one_label(stem) ? std::nullopt : allowed_by(stem);
+    if (kind != Target::Kind::kAnyName) return kind.has_value();
+    return !is_listed(name, stem) || std::cmp_less(std::ranges::count(stem.text(), '.'), names_.ndots);
+  };
+  return allowed_by(name) != Target::Kind::kName && std::ranges::any_of(stems_of({name, {}, loop_.now()}), is_wanted);
+}
+
 // Of a series for one label, the refused name that would help most if it were allowed.
 Name Searches::to_report(const Name& label, const Held& held) const {
   if (names_.find({label})) return label;

@@ -30,6 +30,8 @@ class Searches {
   // Under --ask: whether a name that no rule allows is a step towards another, or after another that was refused. An
   // invented address would end the search there, with the wrong name.
   bool is_step(const Name& name, const Matcher& matcher) const;
+  // Behind a proxy, where no name is known not to exist: whether one that only a wildcard allows is such a step.
+  bool is_step_to_allowed(const Name& name, const Matcher& matcher) const;
   // Records all that is waiting.
   void flush();
 

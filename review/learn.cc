@@ -96,7 +96,7 @@ void Learner::add(const LogRecord& record) {
       name && record.name.find_first_not_of("0123456789.", record.name.rfind('.') + 1) != std::string::npos;
   if (is_name && !is_lookup && !record.entry.empty()) return add_entry(record);
   if (is_name && !is_lookup && add_request(*name, record)) return;
-  if (!record.allowed && record.reason != "dial_failed") return miss(record, record.reason);
+  if (!record.allowed && !record.is_dial_failure()) return miss(record, record.reason);
   if (!is_name) return;
   if (is_lookup) {
     // A lookup that gave no address fails just as well if the name is not allowed.

@@ -58,7 +58,7 @@ void Summary::add(const LogRecord& record) {
     if (Amount* amount = row(downloads, file)) add_download(*amount, record);
     return;
   }
-  if (!record.allowed || record.is_note() || record.reason == "dial_failed") {
+  if (!record.allowed || record.is_note() || record.is_dial_failure()) {
     Incidents& kind = incidents_like(*this, record);
     const Incident incident{.destination = destination,
                             .request = record.method.empty() ? "" : record.method + " " + record.path,

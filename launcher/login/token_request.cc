@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "proxy/secrets/encoding.h"
 #include "proxy/transport.h"
+#include "relay/tunnel.h"
 
 namespace ng {
 namespace {
@@ -33,6 +34,17 @@ Message token_request(const Link& url, const RefreshOrder& order, const std::str
   return {.heads = {std::move(head)}, .body = Buffer(std::move(body)), .ended = true};
 }
 
+Connection open_tunnel(Loop& loop, Connection proxy, OriginTrust& trust, const RefreshOrder& order, const bool& late) {
+  if (order.proxy_host.empty()) return proxy;
+  proxy.start_tls(trust.connect_to(order.proxy_host, /*offer_http2=*/false));
+  TunnelRequest request(order.connect_request);
+  const Watch watch(loop, proxy.get(), EPOLLIN | EPOLLOUT | EPOLLET, [](uint32_t) {});
+  while (!request.advance(proxy) && !late) loop.turn();
+  if (request.status() / 100 == 2) return proxy;
+  if (request.status() != 0) throw Error("the upstream proxy answered {}", request.status());
+  throw Error("the upstream proxy could not be reached: {}", late ? "it did not answer in time" : request.failure());
+}
+
 }  // namespace
 
 TokenResponse request_tokens(Fd socket, OriginTrust& trust, const Link& url, const RefreshOrder& order,
@@ -41,7 +53,8 @@ TokenResponse request_tokens(Fd socket, OriginTrust& trust, const Link& url, con
   bool late = false;
   Timer deadline(loop, [&] { late = true; });
   deadline.after(bound::kHandshakeWait);
-  Transport origin(loop, std::move(socket), trust.connect_to(url.host, /*offer_http2=*/false), "", [] {});
+  Transport origin(loop, open_tunnel(loop, std::move(socket), trust, order, late),
+                   trust.connect_to(url.host.text(), /*offer_http2=*/false), "", [] {});
   while (!origin.established() && origin.input() == Input::kOpen && !late) {
     if (!origin.send() && !origin.receive() && origin.input() == Input::kOpen) loop.turn();
   }

@@ -216,7 +216,11 @@ class Http1 final : public Codec {
   }
 
   void write_request(const Head& head, Buffer& bytes) {
-    bytes << head.method << " " << head.target << " " << version_of(head) << "\r\nHost: " << head.authority << "\r\n";
+    const bool whole_url = head.proxy_login.has_value();  // RFC 9112, 3.2.2 and 3.2.4
+    bytes << head.method << " " << (whole_url ? "http://" + head.authority : "")
+          << (whole_url && head.target == "*" ? std::string_view() : head.target);
+    bytes << " " << version_of(head) << "\r\nHost: " << head.authority << "\r\n";
+    if (whole_url && !head.proxy_login->empty()) bytes << "Proxy-Authorization: Basic " << *head.proxy_login << "\r\n";
     // A server that ignores a body it did not expect would read it as a further request, which nobody has judged.
     current_.last = head.last || (head.has_body && !usually_has_body(head.method));
     frame(head, head.has_body || head.length || usually_has_body(head.method), bytes);

@@ -48,6 +48,8 @@ struct Head {
   bool until_close = false;    // its body ends with its connection
   bool last = false;           // no message may follow on this HTTP/1 connection
 
+  std::optional<std::string> proxy_login;  // if the request is written for a web proxy: Basic credentials, or empty
+
   bool interim() const { return status / 100 == 1 && status != 101; }
   bool operator==(const Head&) const = default;
 };

@@ -37,7 +37,7 @@ std::optional<RefreshOrder> LoginLink::order_in(const Head& request, std::string
                       value(request.fields, "user-agent"), value(*pairs, "scope")};
 }
 
-bool LoginLink::send(const RefreshOrder& order, const Fd& origin, std::weak_ptr<Done> done) {
+bool LoginLink::send(const RefreshOrder& order, const Connection& origin, std::weak_ptr<Done> done) {
   if (waiting_.size() == bound::kWaitingRefreshes ||
       send_with_fds(setup_.keeper.get(), to_datagram(order), {origin.get()}, MSG_DONTWAIT) < 0) {
     return false;
@@ -85,19 +85,24 @@ bool Refresh::advance(Stream& origin) {
   const bool too_large = body_.size() > bound::kLoginBytes;
   if (!origin.out.ended && !too_large) return true;
 
-  const auto order = too_large ? std::nullopt : link_.order_in(origin.out.heads.front(), body_);
+  auto order = too_large ? std::nullopt : link_.order_in(origin.out.heads.front(), body_);
   if (!order) {
     refusal_ = {Reason::kNotARefresh};
   } else if (!flow_.may_send(to_datagram(*order).size())) {
     refusal_ = {Reason::kUploadLimit};
     is_recorded_ = true;
   } else {
-    dial_ = flow_.dial(std::bind_front(&Refresh::on_dialled, this, *order), has_origin_);
+    if (const WebProxy* proxy = flow_.web_proxy(); proxy && proxy->tls) {
+      order->proxy_host = proxy->host();
+      order->connect_request = proxy->connect_request(flow_.authority());
+    }
+    dial_ = flow_.dial(std::bind_front(&Refresh::on_dialled, this, *order), has_origin_,
+                       order->proxy_host.empty() ? Flow::Leg::kToOrigin : Flow::Leg::kBare);
   }
   return true;
 }
 
-void Refresh::on_dialled(const RefreshOrder& order, const Fd& socket, const Event& failure) {
+void Refresh::on_dialled(const RefreshOrder& order, const Connection& socket, const Event& failure) {
   done_ = std::make_shared<LoginLink::Done>([this](const RefreshResult& result) {
     result_ = result;
     wake_();

@@ -25,7 +25,7 @@ class LoginLink {
   // What the request asks for. None unless it is a refresh of this login.
   std::optional<RefreshOrder> order_in(const Head& request, std::string_view body) const;
   // False if too many wait, or the keeper is gone. `done` runs in a later turn, if it still exists.
-  bool send(const RefreshOrder& order, const Fd& origin, std::weak_ptr<Done> done);
+  bool send(const RefreshOrder& order, const Connection& origin, std::weak_ptr<Done> done);
 
  private:
   void receive();
@@ -47,7 +47,7 @@ class Refresh {
   bool is_recorded() const { return is_recorded_; }  // that refusal, by the flow
 
  private:
-  void on_dialled(const RefreshOrder& order, const Fd& socket, const Event& failure);
+  void on_dialled(const RefreshOrder& order, const Connection& socket, const Event& failure);
 
   LoginLink& link_;
   Flow& flow_;

@@ -17,7 +17,13 @@ struct RefreshOrder {
   std::string user_agent;
   std::string scope;  // is never sent on
 
-  auto fields() { return std::tie(content_type, client_id, client_secret, user_agent, scope); }
+  // The worker's own, if the socket is connected to an https:// proxy instead. Its TLS cannot be handed over.
+  std::string proxy_host;
+  std::string connect_request;
+
+  auto fields() {
+    return std::tie(content_type, client_id, client_secret, user_agent, scope, proxy_host, connect_request);
+  }
 };
 
 // Without a status, it answers no order, and only says that the login's file has changed.

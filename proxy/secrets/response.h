@@ -31,6 +31,7 @@ class ResponseFilter {
 
   // Keeps the request from asking for a coding that cannot be searched.
   void prepare(Head& request);
+  void mask_too(const HeldSecret& secret) { scrubber_.add(secret); }  // before head(), and with no Content-Encoding
   // From here on, the filter must not be moved.
   std::string_view head(Head& response);
   Next next() const { return next_; }

@@ -18,6 +18,7 @@ class Scrubber {
   Scrubber() = default;
   // The secrets outlive the scrubber, and may be renewed under it.
   explicit Scrubber(std::vector<const HeldSecret*> secrets) : secrets_(std::move(secrets)) {}
+  void add(const HeldSecret& secret) { secrets_.push_back(&secret); }
   bool active() const { return !secrets_.empty(); }
 
   void pass(Buffer& from, Buffer& to);

@@ -47,12 +47,16 @@ int OriginTrust::verify(X509_STORE_CTX* chain, void* self) {
   return X509_verify_cert(chain) == 1 ? 1 : 0;
 }
 
-Ssl OriginTrust::connect_to(const Name& host, bool offer_http2) {
+Ssl OriginTrust::connect_to(const std::string& host, bool offer_http2) {
   if (!context_) prepare();
   Ssl tls(checked(SSL_new(context_.get())));
-  checked(SSL_ctrl(tls.get(), SSL_CTRL_SET_TLSEXT_HOSTNAME, TLSEXT_NAMETYPE_host_name,
-                   const_cast<char*>(host.text().c_str())));
-  checked(X509_VERIFY_PARAM_set1_host(SSL_get0_param(tls.get()), host.text().data(), host.text().size()));
+  if (Address::parse(host)) {
+    checked(X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls.get()), host.c_str()));
+  } else {
+    checked(
+        SSL_ctrl(tls.get(), SSL_CTRL_SET_TLSEXT_HOSTNAME, TLSEXT_NAMETYPE_host_name, const_cast<char*>(host.c_str())));
+    checked(X509_VERIFY_PARAM_set1_host(SSL_get0_param(tls.get()), host.data(), host.size()));
+  }
   SSL_set_hostflags(tls.get(), X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
   const std::string_view protocols = offer_http2 ? "\x02h2\x08http/1.1" : "\x08http/1.1";
   checked(SSL_set_alpn_protos(tls.get(), reinterpret_cast<const uint8_t*>(protocols.begin()), protocols.size()) == 0);

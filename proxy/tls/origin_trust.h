@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "common/name.h"
+#include "common/address.h"
 #include "proxy/tls/handles.h"
 
 namespace ng {
@@ -17,8 +17,8 @@ class OriginTrust {
   OriginTrust(const OriginTrust&) = delete;
 
   void set_roots(std::string pem);
-  // A client whose handshake fails unless the server proves that it is `host`. Throws Error.
-  Ssl connect_to(const Name& host, bool offer_http2);
+  // A client whose handshake fails unless the server proves that it is `host`, a name or an address. Throws Error.
+  Ssl connect_to(const std::string& host, bool offer_http2);
 
  private:
   using Subject = Owned<X509_NAME, X509_NAME_free>;

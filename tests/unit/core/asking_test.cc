@@ -29,7 +29,7 @@ TEST(InventedAddresses, EachStandsForOneNameEvenWhenAllAreUsedUp) {
 }
 
 TEST(InventedAddresses, NoOtherAddressHasAName) {
-  InventedAddresses invented(Prefix::parse("10.1.2.4/30"), Prefix::parse("fd00::/64"));
+  InventedAddresses invented({Prefix::parse("10.1.2.4/30"), Prefix::parse("fd00::/64")});
   for (size_t i = 0; i < 4; ++i) EXPECT_EQ(invented.give(nth_name(i), Family::kV6).has_value(), i < 3);
   for (const char* text : {"10.1.2.4", "10.1.2.8", "10.1.3.5", "fd00::", "fd00::4", "fd00:1::1", "::ffff:10.1.2.5"}) {
     EXPECT_EQ(invented.name_at(*Address::parse(text)), nullptr) << text;

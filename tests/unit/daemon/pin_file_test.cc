@@ -26,16 +26,18 @@ class PinFileTest : public testing::Test {
 
   std::map<Name, Time> read_back() const {
     std::map<Name, Time> pins;
-    PinFile(file_).read([&](const Name& name, const Address& address, const PinTable::Lease& pin) {
+    const auto on_pin = [&](const Name& name, const Address& address, const PinTable::Lease& pin) {
       EXPECT_EQ(address, address_);
       EXPECT_EQ(pin.aliases, std::vector{name});
       pins[name] = std::max(pins[name], pin.expiry);
-    });
+    };
+    PinFile(file_, invented_).read(on_pin, [](const Name&) {});
     return pins;
   }
 
   Fd file_{memfd_create("pins", MFD_CLOEXEC)};
   PinTable pin_table_;
+  InventedAddresses invented_;
   Address address_ = *Address::parse("2001:2::1");
   Time start_ = std::chrono::floor<milliseconds>(Clock::now());
 };
@@ -49,7 +51,7 @@ TEST_F(PinFileTest, HoldsTheLatestHundredPinsWheneverItsWriterIsKilled) {
     const pid_t writer = fork();
     ASSERT_GE(writer, 0);
     if (writer == 0) {
-      PinFile saved(file_);
+      PinFile saved(file_, invented_);
       for (int turn = 0; turn < 1000000; ++turn) {
         pin(saved, turn);
         if (turn == 100 && write(tell.get(), "!", 1) != 1) break;
@@ -70,11 +72,23 @@ TEST_F(PinFileTest, HoldsTheLatestHundredPinsWheneverItsWriterIsKilled) {
 }
 
 TEST_F(PinFileTest, DoesNotGrowWithRenewals) {
-  PinFile saved(file_);
+  PinFile saved(file_, invented_);
   for (int turn = 0; turn < 5000; ++turn) pin(saved, turn);
   size_t records = 0;
   saved.read([&](const Name&, const Address&, const PinTable::Lease&) { ++records; });
   EXPECT_LT(records, 400);
+}
+
+TEST_F(PinFileTest, KeepsTheOrderOfInventedAddressesThroughRewrites) {
+  PinFile saved(file_, invented_);
+  for (int turn = 0; turn < 1000; ++turn) {
+    invented_.give(*Name::parse(fmt::format("invented{}.test", turn)), Family::kV4);
+    saved.add_invented(pin_table_);
+    pin(saved, turn);
+  }
+  std::vector<Name> names;
+  saved.read([](const auto&...) {}, [&](const Name& name) { names.push_back(name); });
+  EXPECT_TRUE(std::ranges::equal(names, invented_.names()));
 }
 
 TEST_F(PinFileTest, TakesNothingFromGarbage) {

@@ -34,7 +34,7 @@ class FakeFlow : public Flow {
     finish_admitting = [done, reason = verdict.reason] { done(reason); };
   }
 
-  std::unique_ptr<Dial> dial(Dialled done, bool) override {
+  std::unique_ptr<Dial> dial(Dialled done, bool, Leg) override {
     struct Soon : Dial {
       Soon(Loop& loop, std::function<void()> callback) : timer(loop, std::move(callback)) { timer.at_end_of_turn(); }
       Timer timer;
