@@ -36,6 +36,7 @@ namegate_library(formats
     private_flag.cc
     profile.cc
     project.cc
+    proxy_settings.cc
     proxy_syntax.cc
     quantity.cc
     sources.cc

@@ -94,6 +94,7 @@ std::optional<LogRecord> LogRecord::parse(std::string_view line) {
   record.package = log_text_or_cut(object, "package", 8 * bound::kPackageNameBytes, " ...");
   record.entry = log_text_or_cut(object, "entry", 8 * bound::kGitNameBytes, "\\...");
   record.quiet = log_flag(object, "quiet");
+  record.web_proxy = log_flag(object, "web_proxy");
   const std::string verdict = log_text(object, "verdict");
   if (verdict != "allow" && verdict != "deny" && !record.is_gap()) return std::nullopt;
   record.allowed = verdict == "allow";
@@ -123,6 +124,7 @@ std::optional<Event> LogRecord::event() const {
               .detail = detail,
               .method = method,
               .path = path,
+              .web_proxy = web_proxy,
               .entry = entry,
               .package = package};
   for (const Layer each : {Layer::kDns, Layer::kTls, Layer::kHttp}) {

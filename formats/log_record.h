@@ -18,6 +18,7 @@ struct LogRecord {
   std::optional<Address> address;
   std::optional<Port> port;
   bool quiet = false;
+  bool web_proxy = false;
   uint64_t count = 1;
   bool ends_flow = false;
   uint64_t sent = 0;

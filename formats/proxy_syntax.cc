@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <boost/url/authority_view.hpp>
+#include <ranges>
 
 #include "common/error.h"
 #include "common/limits.h"
@@ -90,6 +91,14 @@ WebProxy parse_proxy_url(std::string_view text) {
   return proxy;
 }
 
+std::optional<WebProxy> place_of_proxy(std::string_view text) try {
+  if (is_one_of("false true null none", lower(text))) return std::nullopt;
+  const ProxyUrl url = cut_proxy_url(text);
+  return proxy_at(url.place, url.scheme.starts_with("socks") ? 1080 : url.scheme == "https" ? 443 : 80);
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 NoProxyList read_no_proxy_list(std::string_view text) {
   NoProxyList list;
   for (const auto piece : absl::StrSplit(std::string(text), absl::ByAnyChar(",; \t\r\n"), absl::SkipEmpty())) {
@@ -133,26 +142,21 @@ bool is_proxy_variable(std::string_view name) {
       lower(name));
 }
 
+bool holds_proxy_url(std::string_view name) {
+  return is_proxy_variable(name) && is_one_of("*proxy", lower(name)) &&
+         !is_one_of("*no_*proxy *noproxy auto_proxy *use_env_proxy", lower(name));
+}
+
 std::vector<NamedProxy> proxies_named_in(const std::map<std::string, std::string>& variables) {
   std::vector<std::string> names{"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY", "http_proxy", "HTTP_PROXY"};
-  for (const auto& [name, value] : variables) {
-    if (is_proxy_variable(name) && is_one_of("*proxy", lower(name)) &&
-        !is_one_of("*no*proxy auto_proxy *use_env_proxy", lower(name)))
-      names.push_back(name);
-  }
+  std::ranges::copy_if(variables | std::views::keys, std::back_inserter(names), holds_proxy_url);
   std::vector<NamedProxy> found;
   for (const std::string& name : names) {
-    const auto variable = variables.find(name);
-    if (variable == variables.end() || is_one_of("false true null none", lower(variable->second))) continue;
-    const ProxyUrl url = cut_proxy_url(variable->second);
-    const bool is_socks = url.scheme.starts_with("socks");
-    try {
-      NamedProxy named{name, proxy_at(url.place, is_socks ? 1080 : url.scheme == "https" ? 443 : 80), !is_socks};
-      const auto is_it = [&](const NamedProxy& other) { return other.proxy.text() == named.proxy.text(); };
-      if (std::ranges::none_of(found, is_it)) found.push_back(std::move(named));
-    } catch (const Error&) {
-      continue;  // no program could use it either
-    }
+    const std::optional<WebProxy> proxy = variables.contains(name) ? place_of_proxy(variables.at(name)) : std::nullopt;
+    if (!proxy) continue;
+    const auto is_it = [&](const NamedProxy& other) { return other.proxy.text() == proxy->text(); };
+    if (std::ranges::none_of(found, is_it))
+      found.push_back({name, *proxy, !cut_proxy_url(variables.at(name)).scheme.starts_with("socks")});
   }
   std::ranges::stable_sort(found, std::greater(), &NamedProxy::usable);
   return found;

@@ -13,6 +13,8 @@ namespace ng {
 // "http://user:password@proxy.example.com:3128", with or without its scheme, login and port. Throws Error, whose text
 // never quotes the URL: any part of a mistyped one may be a password.
 WebProxy parse_proxy_url(std::string_view text);
+// Where a proxy of any kind is, SOCKS too. None if that is no URL.
+std::optional<WebProxy> place_of_proxy(std::string_view text);
 
 // One target as a policy has it, or else a list as $no_proxy has it. Throws Error.
 std::vector<Target> parse_no_proxy(std::string_view text);
@@ -27,6 +29,7 @@ NoProxyList read_no_proxy_list(std::string_view text);
 
 // Whether the variable tells some program to use a web proxy, or how, or when not to.
 bool is_proxy_variable(std::string_view name);
+bool holds_proxy_url(std::string_view name);  // of those, the ones that say which
 
 struct NamedProxy {
   std::string variable;

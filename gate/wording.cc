@@ -148,6 +148,7 @@ std::string log_line(const Event& event, std::string_view sandbox, uint64_t coun
   text("program", event.program);
   text("detail", event.detail);
   if (event.quiet) line += R"(,"quiet":true)";
+  if (event.web_proxy) line += R"(,"web_proxy":true)";
   number("count", count);
   if (const auto& traffic = event.traffic) {
     number("bytes_sent", traffic->sent);
@@ -176,6 +177,7 @@ std::string subject_of(const Event& event) {
 
 Fix fix_for(const Event& event, const Matcher& matcher, std::span<const Pin> pins) {
   using enum Reason;
+  if (event.web_proxy && is_block(event.reason)) return {std::string(kNeverAllowProxy)};
   if (event.reason == kNotAllowed || event.reason == kWrongPort || event.reason == kRequestNotAllowed ||
       !event.entry.empty() || (event.reason == kNotInLock && event.package.empty())) {
     return fix_from(remedy_for(event, matcher));

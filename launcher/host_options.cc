@@ -53,7 +53,7 @@ order::SetHost survey_host(const HostOptions& options) {
   static HostNamesReader names(options.attached);
   survey.names = names.read(domains);
   // Once only: what was accepted at the start must not be refused when the host's addresses change.
-  static const Proxying proxying = read_proxying(options, own_variables(), survey.host);
+  static const Proxying proxying = read_proxying(options, own_variables(), survey.host, survey.names);
   survey.proxying = proxying;
   return survey;
 }

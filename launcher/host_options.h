@@ -18,6 +18,7 @@ struct HostOptions {
   std::string upstream_proxy;
   std::vector<std::string> no_proxy;
   std::vector<std::string> invented_range;
+  bool is_trial = false;  // `doctor`, which speaks of proxies itself
   bool attached = false;  // `serve`: the sandboxes are made by others
 };
 

@@ -9,7 +9,9 @@
 #include "common/limits.h"
 #include "common/text.h"
 #include "common/veth.h"
+#include "formats/proxy_settings.h"
 #include "formats/proxy_syntax.h"
+#include "policies/matcher.h"
 
 namespace ng {
 namespace {
@@ -44,6 +46,20 @@ std::vector<Target> read_direct_targets(const HostOptions& options, const Variab
   return targets;
 } catch (const Error& error) {
   throw Error("--no-proxy: {}", error.what());
+}
+
+// A client may reach a proxy by a short name's longer forms, or by its address in /etc/hosts.
+std::vector<WebProxy> with_other_spellings(std::vector<WebProxy> proxies, const HostNames& names) {
+  for (const WebProxy& proxy : std::vector(proxies)) {
+    if (proxy.address || is_localhost(proxy.name)) continue;
+    for (Name& longer : is_one_label(proxy.name) ? names.expansions(proxy.name) : std::vector<Name>())
+      proxies.push_back({.name = std::move(longer), .port = proxy.port});
+    for (const Family family : kFamilies) {
+      const Answer listed = names.find({proxy.name, family}).value_or(Answer());
+      for (const Address& address : listed.addresses) proxies.push_back({.address = address, .port = proxy.port});
+    }
+  }
+  return proxies;
 }
 
 void check_invented_range(const Prefix& range, const Proxying& proxying, const Host& host) {
@@ -85,7 +101,7 @@ std::string no_proxy_variable(const Variables& own) {
   return "";
 }
 
-Proxying read_proxying(const HostOptions& options, const Variables& own, const Host& host) {
+Proxying read_proxying(const HostOptions& options, const Variables& own, const Host& host, const HostNames& names) {
   Proxying proxying;
   if (!options.upstream_proxy.empty()) {
     proxying.upstream = read_upstream_proxy(options, own);
@@ -95,9 +111,8 @@ Proxying read_proxying(const HostOptions& options, const Variables& own, const H
   } else if (!options.no_proxy.empty()) {
     throw Error("--no-proxy has no effect alone, as every connection is then direct; add --upstream-proxy URL");
   }
-  for (const NamedProxy& named : proxies_named_in(own)) {
-    if (!proxying.upstream || named.proxy.text() != proxying.upstream->text()) proxying.known.push_back(named.proxy);
-  }
+  std::ranges::move(proxies_in_use(own), std::back_inserter(proxying.known));
+  proxying.known = with_other_spellings(std::move(proxying.known), names);
   for (const std::string& text : options.invented_range) {
     try {
       const Prefix range = Prefix::parse(text);

@@ -11,7 +11,7 @@
 namespace ng {
 
 // What --upstream-proxy, --no-proxy and --invented-range say, given the caller's variables. Throws Error.
-Proxying read_proxying(const HostOptions& options, const Variables& own, const Host& host);
+Proxying read_proxying(const HostOptions& options, const Variables& own, const Host& host, const HostNames& names);
 
 // The variable of `--upstream-proxy env:VAR`. Empty for a URL.
 std::string upstream_proxy_variable(const HostOptions& options);

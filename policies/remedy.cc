@@ -111,7 +111,16 @@ Remedy for_port(const Event& event, const Matcher& matcher, const Name& name) {
 
 }  // namespace
 
+bool is_for_web_proxy(const Event& event, std::span<const WebProxy> known) {
+  return event.method == "CONNECT" || std::ranges::any_of(known, [&](const WebProxy& proxy) {
+           if (event.port && *event.port != Port{proxy.port}) return false;
+           if (!proxy.address) return event.name == proxy.name.text();
+           return event.address == proxy.address && (event.port || event.reason == Reason::kPrivateAddress);
+         });
+}
+
 Remedy remedy_for(const Event& event, const Matcher& matcher) {
+  if (event.web_proxy) return {.words = std::string(kNeverAllowProxy)};
   if (event.name.empty()) return {.target = target_of(event)};
   const auto name = Name::parse(event.name);
   // What ends in a number would be read as an address.

@@ -5,12 +5,19 @@
 #include <string_view>
 
 #include "policies/matcher.h"
+#include "policies/web_proxy.h"
 
 // The least that would let a refused thing pass. The gate's notices, `explain`, `report` and `learn` all ask here.
 namespace ng {
 
 inline constexpr std::string_view kUseTcp =
     "the client must use TCP, since this host's requests are checked and QUIC cannot be read";
+inline constexpr std::string_view kNeverAllowProxy =
+    "that is a web proxy, which leads to every host; give it to --upstream-proxy, and take it out of the program's own "
+    "settings";
+
+// Whether the event's destination is one of the proxies, or it is a request for a tunnel, which only a proxy would get.
+bool is_for_web_proxy(const Event& event, std::span<const WebProxy> known);
 
 // At most one of the first three is set.
 struct Remedy {

@@ -89,6 +89,7 @@ void Learner::add(const LogRecord& record) {
                     .address = record.allowed ? std::nullopt : record.address,
                     .port = is_lookup ? std::nullopt : record.port};
   if (record.quiet || record.reason == "asked" || !matcher_.quieting(block).empty()) return;
+  if (record.web_proxy) return miss(record, kNeverAllowProxy);
   if (record.reason == "note") return miss(record, record.detail);
   if (const auto package = PackageUrl::parse(record.package); package && !record.allowed)
     return miss(record, record.reason + ": " + package->text());

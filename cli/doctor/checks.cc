@@ -176,6 +176,7 @@ std::string try_web_proxy() {
 
 std::string try_sandbox(const HostOptions& host) {
   RunOptions options{.command = {"/bin/sh", "-c", ":"}, .host = host};
+  options.host.is_trial = true;
   if (const int status = run_sandbox(options)) throw Error("/bin/sh ended with status {} in a sandbox", status);
   return "a command ran behind a gate";
 }

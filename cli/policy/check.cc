@@ -5,7 +5,10 @@
 #include "common/error.h"
 #include "formats/configuration.h"
 #include "formats/policy_file.h"
+#include "formats/proxy_settings.h"
 #include "formats/text_file.h"
+#include "launcher/provision.h"
+#include "launcher/proxy_advice.h"
 #include "review/lint.h"
 
 namespace ng {
@@ -28,6 +31,14 @@ class CheckCommand : public Command {
   int run() override {
     const Policy policy = read();
     std::vector<Warning> warnings = lint(policy);
+    const std::vector<WebProxy> proxies = proxies_in_use(own_variables());
+    for (const Rule& rule : policy.rules) {
+      for (const Target& target : rule.targets) {
+        if (std::string message = proxy_warning(target, policy, proxies); !message.empty())
+          warnings.push_back({target.line, "web_proxy", std::move(message)});
+      }
+    }
+    std::ranges::stable_sort(warnings, {}, &Warning::line);
     for (const std::string& message : policy.lock_warnings) warnings.push_back({.code = "lock", .message = message});
     const std::vector<WayOut> ways = ways_out(policy);
     print_out(json_ ? as_json(warnings, ways) : as_text(policy, warnings, ways));

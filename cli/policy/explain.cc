@@ -11,9 +11,11 @@
 #include "common/text.h"
 #include "formats/configuration.h"
 #include "formats/policy_file.h"
+#include "formats/proxy_settings.h"
 #include "formats/spelling.h"
 #include "formats/syntax.h"
 #include "formats/text_file.h"
+#include "launcher/provision.h"
 #include "policies/remedy.h"
 #include "review/regions.h"
 #include "review/request_kinds.h"
@@ -83,6 +85,7 @@ class ExplainCommand : public Command {
     Host host;
     for (const std::string& range : public_) host.treat_as_public.push_back(Prefix::parse(range));
 
+    proxies_ = proxies_in_use(own_variables());
     std::vector<Explanation> answers = explain(matcher, host, inquiry);
     for (Explanation& each : answers) deed_.judge(inquiry, each);
     const auto allowed =
@@ -137,9 +140,20 @@ class ExplainCommand : public Command {
             .path = printable(inquiry.path.substr(0, inquiry.path.find('?')), bound::kShownPathBytes)};
   }
 
+  bool is_a_proxy(const Inquiry& inquiry, const Explanation& answer) const {
+    return std::ranges::any_of(proxies_, [&](const WebProxy& proxy) {
+      const bool is_there =
+          proxy.address ? inquiry.resolves_to == proxy.address || (inquiry.target.kind == Target::Kind::kAddresses &&
+                                                                   inquiry.target.prefix.contains(*proxy.address))
+                        : inquiry.target.covers(proxy.name);
+      return is_there && (!inquiry.target.ports_written || answer.ports.contains({proxy.port}));
+    });
+  }
+
   Remedy remedy_of(const Matcher& matcher, const Inquiry& inquiry, const Explanation& answer) const {
     const Reason reason = answer.verdict.reason;
     Event lacking = block_of(inquiry, answer);
+    if (!answer.verdict.allowed() && is_a_proxy(inquiry, answer)) return {.words = std::string(kNeverAllowProxy)};
     lacking.entry = answer.route.entry;
     deed_.name_entry(inquiry, lacking);
     if (!lacking.entry.empty() && reason != Reason::kNotAllowed && reason != Reason::kWrongPort)
@@ -242,7 +256,8 @@ class ExplainCommand : public Command {
     }
     say("quiet", readable(quiet_entry(matcher, inquiry, answer)));
     const Remedy remedy = remedy_of(matcher, inquiry, answer);
-    say("to allow", readable(remedy.words) + (remedy.rule ? ", with this rule:" : ""));
+    say(remedy.words == kNeverAllowProxy ? "warning" : "to allow",
+        readable(remedy.words) + (remedy.rule ? ", with this rule:" : ""));
     return remedy.rule ? out + toml_of(*remedy.rule, std::string(11, ' ')) : out;
   }
 
@@ -254,6 +269,7 @@ class ExplainCommand : public Command {
   Deed deed_;
   std::string address_;
   std::vector<std::string> public_;
+  std::vector<WebProxy> proxies_;
   bool json_ = false;
 };
 

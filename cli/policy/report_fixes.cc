@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "formats/package_url.h"
+#include "formats/proxy_settings.h"
 #include "formats/spelling.h"
 #include "gate/wording.h"
+#include "launcher/provision.h"
 #include "policies/package.h"
 #include "policies/remedy.h"
 #include "policies/route.h"
@@ -65,7 +67,7 @@ bool is_safe_to_paste(const Event& block) {
 
 }  // namespace
 
-Fixes::Fixes(const Policy& policy, const Summary::Incidents& blocks) {
+Fixes::Fixes(const Policy& policy, const Summary::Incidents& blocks) : proxies_(proxies_in_use(own_variables())) {
   std::vector<const Summary::Incidents::value_type*> left;
   for (const auto& row : blocks) {
     if (row.second.first) left.push_back(&row);
@@ -92,6 +94,7 @@ Fixes::Fixes(const Policy& policy, const Summary::Incidents& blocks) {
 }
 
 std::string Fixes::fix(const Event& block, const Matcher& matcher, bool knows_the_rule) {
+  if (block.web_proxy || is_for_web_proxy(block, proxies_)) return std::string(kNeverAllowProxy);
   if (block.reason == Reason::kNotInLock && !block.detail.starts_with(kOtherFile)) return lock_fix(block);
   if ((block.reason == Reason::kPrivateAddress || block.reason == Reason::kNotPinned) && !is_safe_to_paste(block))
     return "";
@@ -119,7 +122,7 @@ std::string Fixes::words_for(const Summary::Incident& block) const {
 Cell Fixes::cell_for(const Summary::Incident& block) const {
   const std::string words = words_for(block);
   for (const std::string_view opening :
-       {kToAllow, kAllowedNow, kOnlyLocked, kNoFix, std::string_view("to allow it, add "),
+       {kToAllow, kAllowedNow, kOnlyLocked, kNoFix, kNeverAllowProxy, std::string_view("to allow it, add "),
         std::string_view("connect by an allowed name, or add ")}) {
     if (words.starts_with(opening)) return Cell::prose(opening, words.substr(opening.size()));
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cli/policy/table.h"
+#include "policies/web_proxy.h"
 #include "review/summary.h"
 
 namespace ng {
@@ -23,6 +24,7 @@ class Fixes {
 
   std::map<Summary::Incident, std::string> words_;
   std::set<std::string> rules_;
+  std::vector<WebProxy> proxies_;  // for a log that does not mark them
 };
 
 }  // namespace ng

@@ -32,7 +32,7 @@ class Access:
 class Squid:
     """Listens at `address`, which is a test host or 127.0.0.1 or ::1 of the machine itself.
 
-    It reaches every name in `world.dns`, but asks `self.dns`: `world.dns.asked()` shows what namegate asked, and no more.
+    It reaches every name in `world.dns`, but asks `self.dns`: `world.dns.asked()` shows only what namegate asked.
     CONNECT goes to port 443 and to `ports`. Names in `refused` get a 403. With `bump`, it inspects TLS under that CA.
     Unless it `peeks` first, it then goes wherever the Host inside says.
     """
@@ -98,7 +98,7 @@ class Squid:
         def read() -> list[Access]:
             lines = [line.split() for line in (self._directory / "access.log").read_text().split("\n")[:-1]]
             return [Access(method, target, int(status) if status.isdigit() else 0, user, client)
-                    for method, target, status, user, client in lines if target != "error:transaction-end-before-headers"]
+                    for method, target, status, user, client in lines if not target.startswith("error:trans")]
 
         eventually(lambda: len(read()) >= at_least)
         return read()

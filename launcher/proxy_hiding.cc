@@ -1,0 +1,93 @@
+#include "launcher/proxy_hiding.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+#include "common/limits.h"
+#include "common/text.h"
+#include "formats/proxy_settings.h"
+#include "formats/proxy_syntax.h"
+#include "io/file.h"
+#include "io/path.h"
+#include "launcher/proxying.h"
+#include "proxy/secrets/encoding.h"
+#include "proxy/secrets/held.h"
+#include "sandbox/root.h"
+
+namespace ng {
+namespace {
+
+// As in JAVA_TOOL_OPTIONS, MAVEN_OPTS and their like, whose other options stay.
+std::string without_java_proxies(std::string text) {
+  for (size_t start = 0; (start = text.find("-D", start)) != std::string::npos;) {
+    size_t end = start;
+    for (bool quoted = false; end < text.size() && (quoted || !absl::ascii_isspace(text[end])); ++end)
+      quoted ^= text[end] == '"';
+    const bool is_proxy = is_one_of("-dhttp.proxy* -dhttps.proxy* -dftp.proxy* -dsocksproxy* -d*.nonproxyhosts=*",
+                                    lower(text.substr(start, end - start)));
+    is_proxy ? void(text.erase(start, end - start)) : void(start += 2);
+  }
+  return text;
+}
+
+bool names_place(const std::string& text, const WebProxy& proxy) {
+  const std::string place = proxy.text();
+  const size_t at = text.find(place);
+  return at != std::string::npos && !absl::ascii_isdigit(text[at + place.size()]);
+}
+
+// A short password is part of many an honest value, so that one counts only alone or after the user's name.
+std::function<bool(const std::string&)> login_finder(const WebProxy& proxy) {
+  const std::string login = from_base64(proxy.credentials).value_or("");
+  if (login.empty()) return [](const std::string&) { return false; };
+  const size_t colon = login.find(':');
+  const std::string secret = colon + 1 == login.size() ? login.substr(0, colon) : login.substr(colon + 1);
+  const auto held =
+      std::make_shared<HeldSecret>(SecretValue{.value = secret.size() < bound::kShortestSecret ? login : secret});
+  return [=](const std::string& text) {
+    return text == secret || from_percent(text).find(login) != std::string::npos ||
+           text.find(proxy.credentials) != std::string::npos || held->appears_in(text);
+  };
+}
+
+}  // namespace
+
+std::vector<std::string> hide_proxy_variables(Variables& variables, const HostOptions& options,
+                                              const Proxying& proxying) {
+  if (!proxying.upstream) return {};
+  variables.erase(upstream_proxy_variable(options));
+  std::erase_if(variables, [](const auto& variable) { return is_proxy_variable(variable.first); });
+  const auto holds_login = login_finder(*proxying.upstream);
+  std::vector<std::string> others;
+  for (auto& [name, value] : variables) {
+    value = without_java_proxies(std::move(value));
+    if (holds_login(value) || names_place(value, *proxying.upstream)) others.push_back(name);
+  }
+  for (const std::string& name : others) {
+    // git gives up if one of these is missing, and takes an empty proxy for none.
+    name.starts_with("GIT_CONFIG_VALUE_") ? variables[name].clear() : void(variables.erase(name));
+  }
+  return others;
+}
+
+std::vector<std::string> hide_proxy_settings(SandboxSpec& spec, const Variables& own, const Proxying& proxying) {
+  if (!proxying.upstream) return {};
+  const Root root(spec.places);
+  std::vector<std::string> covered;
+  for (ProxyFile& file : files_with_proxies(own)) {
+    const std::string real = real_path(file.path);
+    const auto names_it = [&](const std::string& path) {
+      const std::string exposed = real_path(path);
+      return exposed == real || (spec.places.empty() && !exposed.empty() && is_within(real, exposed));
+    };
+    if (!root.shows(real) || std::ranges::count(spec.files, real, &SandboxSpec::File::path) > 0 ||
+        std::ranges::any_of(spec.expose, names_it))
+      continue;
+    spec.files.push_back({real, std::move(file.settings.rest)});
+    covered.push_back(file.path);
+  }
+  return covered;
+}
+
+}  // namespace ng
