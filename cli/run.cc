@@ -23,6 +23,8 @@
 #include "launcher/log_writer.h"
 #include "launcher/login/placeholders.h"
 #include "launcher/provision.h"
+#include "launcher/proxy_advice.h"
+#include "launcher/proxy_hiding.h"
 #include "launcher/worker_process.h"
 #include "sandbox/confine.h"
 #include "sandbox/host_network.h"
@@ -179,8 +181,10 @@ int run_sandbox(RunOptions& options) {
   const std::string seed = options.placeholders.empty() ? "" : placeholder_seed(options.placeholders);
   std::optional<LoginKeeper> login;
   if (options.login) login.emplace(*options.login, seed.empty() ? random_bytes(32) : seed, options.host.upstream_ca);
+  Variables variables = isolation ? isolation->variables() : own_variables();
+  const std::vector<std::string> withheld = hide_proxy_variables(variables, options.host, proxying);
   Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only, options.isolate},
-                      isolation ? isolation->variables() : own_variables(), seed, login ? &*login : nullptr);
+                      std::move(variables), seed, login ? &*login : nullptr);
   if (options.prepare) options.prepare(provision);
   const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
@@ -193,6 +197,12 @@ int run_sandbox(RunOptions& options) {
 
   SandboxSpec spec = sandbox_spec(options, provision, own_name);
   if (isolation) isolation->apply(spec);
+  const std::vector<std::string> covered = hide_proxy_settings(spec, own_variables(), proxying);
+  for (const PortPair& pair : spec.host_ports) {
+    if (const std::string warning = proxy_warning(pair, proxying.known, worker.host()); !warning.empty())
+      say("warning: " + warning);
+  }
+  if (!options.quiet) std::ranges::for_each(proxy_notices(options.host, own_variables(), withheld, covered), say);
   for (const std::string& path : options.login_files) check_out_of_sight(path, spec);
   Sandbox sandbox(spec);
   spec = {};

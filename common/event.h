@@ -96,8 +96,9 @@ struct Event {
   std::string path;            // of an HTTP request, without its query
   std::string secret;          // the name of a secret that was added
   std::optional<Port> client;  // the port in the sandbox that it came from
-  std::string program;         // that had that port. The reporter fills in this and the next
+  std::string program;         // that had that port. The reporter fills in this and the next two
   bool quiet = false;          // a block that the policy's `quiet` covers
+  bool web_proxy = false;      // the destination is one, so no hint may allow it
 
   std::string entry;    // that `git_fetch`, `git_push` or `graphql_mutations` lacks, by the reason; may be empty
   std::string package;  // under --lock, as a package URL: "pkg:npm/left-pad@1.3.0"

@@ -248,6 +248,7 @@ inline constexpr int kProgramSearchShare = 10;    // a worker's questions get on
 inline constexpr auto kProgramSearchDebt = 10s;   // and may draw on that this far ahead
 inline constexpr size_t kProgramNameBytes = 256;
 inline constexpr size_t kProxyUrlBytes = 16 << 10;  // a password may be a token
+inline constexpr size_t kKnownProxies = 32;         // from files of settings
 inline constexpr size_t kSocketTableBytes = 4 << 20;
 inline constexpr size_t kUnsentLogBytes = 2 << 20;  // per worker; no share of it gets more than half
 

@@ -4,7 +4,10 @@
 
 #include "common/text.h"
 #include "daemon/grant_effect.h"
+#include "formats/spelling.h"
 #include "formats/syntax.h"
+#include "io/file.h"
+#include "launcher/proxy_advice.h"
 
 namespace ng {
 
@@ -14,6 +17,7 @@ void GateHandle::open(WorkerProcess& worker, std::vector<Address> egress, std::f
   egress_ = std::move(egress);
   const auto make_order = [this, &worker, make_parts = std::move(make_parts)]() -> Order {
     Rules rules = permissions_.rules();
+    if (!warning_) warning_ = warn_of_proxies(permissions_, worker.proxying());
     Parts parts = make_parts();
     if (worker_) worker.programs().add(id_, parts.network);
     return order::Open{id_,
@@ -29,6 +33,15 @@ void GateHandle::open(WorkerProcess& worker, std::vector<Address> egress, std::f
     if (!is_open()) leave_worker();
     then(std::string(error_));
   });
+}
+
+// It is said here, and also goes into the reply, for whoever calls from elsewhere.
+std::string GateHandle::warn_of_proxies(const Permissions& permissions, const Proxying& proxying) const {
+  if (proxying.known.empty() || permissions.compiled.empty()) return "";
+  const std::vector<std::string> warnings = proxy_warnings(unpack_policy(permissions.compiled), proxying);
+  for (const std::string& warning : warnings)
+    say(fmt::format("warning: {}{}", id_.starts_with("run-") ? "" : id_ + ": ", warning));
+  return warnings.empty() ? "" : "warning: " + join(warnings, "; also, ");
 }
 
 void GateHandle::tell(Order order, WorkerProcess::Then then) {
@@ -59,6 +72,7 @@ api::Sandbox GateHandle::status() const {
     status.grants.push_back({target, static_cast<uint64_t>(left.count())});
   }
   std::ranges::transform(egress_, std::back_inserter(status.egress_ips), &Address::text);
+  status.note = warning_.value_or("");
   hooks.describe(status);
   return status;
 }
@@ -80,7 +94,8 @@ void GateHandle::answer(const api::Call& call) {
   }
   if (call.is("PATCH", api::kSandboxRoute)) {
     const auto update = api::from_json<api::Update>(call.body);
-    return change(call, std::make_shared<Permissions>(permissions_.updated(update, Clock::now())));
+    const auto next = std::make_shared<Permissions>(permissions_.updated(update, Clock::now()));
+    return change(call, next, update.policy && worker_ ? warn_of_proxies(*next, worker_->proxying()) : "");
   }
   if (!call.is("GET", api::kSandboxRoute)) call.refuse();
   tell_for(call, order::Inspect{id_}, [this, answer = call.answer](Receipt receipt) {
@@ -137,6 +152,9 @@ void GateHandle::grant(const api::Call& call, const api::Grant& wanted, const st
 std::string GateHandle::note_on(const api::Grant& grant, const Permissions& next) const {
   if (!worker_ || next.compiled.empty()) return "";
   const Target target = parse_target(grant.target);
+  const Policy policy = unpack_policy(next.compiled);
+  const std::string warning = proxy_warning(target, policy, worker_->proxying().known);
+  if (!warning.empty() && grant.seconds > 0) return "warning: " + warning;
   if (next.answered.contains(target.text())) return "";  // it lifts nothing
   const bool ends = grant.seconds == 0;
   std::vector<Grant> others;
@@ -144,7 +162,7 @@ std::string GateHandle::note_on(const api::Grant& grant, const Permissions& next
     if (text != target.text() && (ends || until >= next.grants.at(target.text())))
       others.push_back({parse_target(text)});
   }
-  return grant_note(unpack_policy(next.compiled), next.source.phase, others, target, ends, worker_->host());
+  return grant_note(policy, next.source.phase, others, target, ends, worker_->host());
 }
 
 // Saved first, and saved again as it was if the worker does not take it.
@@ -158,6 +176,7 @@ void GateHandle::change(const api::Call& call, const std::shared_ptr<Permissions
              api::as_server_error([&] { hooks.save(permissions_); });
              throw api::Failure(500, receipt.error);
            }
+           if (next->source.text != permissions_.source.text) warning_ = note;
            permissions_ = std::move(*next);
            api::Sandbox changed = status();
            changed.note = note;

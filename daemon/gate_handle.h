@@ -53,12 +53,14 @@ class GateHandle {
   void tell_for(const api::Call& call, Order order, std::function<void(Receipt)> then);
   void grant(const api::Call& call, const api::Grant& wanted, const std::shared_ptr<Permissions>& next);
   std::string note_on(const api::Grant& grant, const Permissions& next) const;
+  std::string warn_of_proxies(const Permissions& permissions, const Proxying& proxying) const;
   void change(const api::Call& call, const std::shared_ptr<Permissions>& next, std::string note = "");
 
   std::string id_;
   Permissions permissions_;
   std::vector<Address> egress_;
-  WorkerProcess* worker_ = nullptr;  // while the gate is open or opening
+  WorkerProcess* worker_ = nullptr;     // while the gate is open or opening
+  std::optional<std::string> warning_;  // about its policy, once it has been opened
   std::string error_ = "it has not been opened yet";
 };
 

@@ -257,7 +257,7 @@ components:
       properties:
         id: {type: string}
         error: {type: string, description: "Why the gate is shut, if it is. The daemon keeps trying to open it"}
-        note: {type: string, description: "In the answer to a grant: why it changes nothing, or which conditions it lifts"}
+        note: {type: string, description: "In the answer to a grant: why it changes nothing, or which conditions it lifts. In any answer: a warning about web proxies"}
         policy_name: {type: string}
         phase: {type: string}
         command: {type: string, description: "Of a run, cut short"}

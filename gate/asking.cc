@@ -78,7 +78,7 @@ std::shared_ptr<Detour> Gate::find_host(const Address& invented, Port port, std:
 void Gate::advance(Route& route) {
   const auto& [name, port] = route.subject;
   const Time now = context_.loop.now();
-  const bool is_open = may_ask(*matcher_, name, port);
+  const bool is_open = may_ask(*matcher_, name, port) && !is_for_web_proxy(route.block, context_.proxying.known);
   const auto unspent = unspent_.find(route.subject);
   if (!route.once && is_open && unspent != unspent_.end() && unspent->second > now) {
     unspent_.erase(unspent);

@@ -43,7 +43,8 @@ Gate::Gate(WorkerContext& context, const std::string& id, std::shared_ptr<const 
       matcher_(with_grants(base_, grants_)),
       widest_(matcher_),
       invented_(context.proxying.invented),
-      reporter_(context.loop, context.outputs, id, matcher_, pin_table_, oversight != Oversight::kNone),
+      reporter_(context.loop, context.outputs, id, matcher_, pin_table_, context.proxying,
+                oversight != Oversight::kNone),
       ruleset_(std::move(sockets.rules)),
       rejects_(
           context.loop, std::move(sockets.rejects), [this](const RejectedPacket& packet) { on_rejected(packet); },

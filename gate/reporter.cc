@@ -6,6 +6,7 @@
 #include "common/limits.h"
 #include "common/veth.h"
 #include "gate/wording.h"
+#include "policies/remedy.h"
 
 namespace ng {
 namespace {
@@ -19,12 +20,13 @@ std::string distinct_subject(const Event& event) {
 }  // namespace
 
 Reporter::Reporter(Loop& loop, Outputs& outputs, std::string sandbox, const std::shared_ptr<const Matcher>& matcher,
-                   const PinTable& pins, bool watched)
+                   const PinTable& pins, const Proxying& proxying, bool watched)
     : loop_(loop),
       outputs_(outputs),
       sandbox_(std::move(sandbox)),
       matcher_(matcher),
       pins_(pins),
+      proxying_(proxying),
       watched_(watched),
       flusher_(loop, [this] { write_repeats(); }) {}
 
@@ -35,9 +37,11 @@ Reporter::~Reporter() {
 void Reporter::record(const Event& event) {
   if (ask_for_program(event)) return;
   const bool quiet = is_quiet(event);
-  if (!quiet && !event.client) return tell(event);
+  const bool web_proxy = is_for_web_proxy(event, proxying_.known);
+  if (!quiet && !web_proxy && !event.client) return tell(event);
   Event told = event;
   told.quiet = quiet;
+  told.web_proxy = web_proxy;
   told.client.reset();  // or no two would be repeats
   tell(told);
 }

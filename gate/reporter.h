@@ -12,6 +12,7 @@
 #include "gate/line_queue.h"
 #include "gate/program_asker.h"
 #include "gate/recent_notices.h"
+#include "policies/web_proxy.h"
 
 namespace ng {
 
@@ -44,7 +45,7 @@ class Reporter {
  public:
   // `matcher` and `pins` are the gate's own, which it changes in place.
   Reporter(Loop& loop, Outputs& outputs, std::string sandbox, const std::shared_ptr<const Matcher>& matcher,
-           const PinTable& pins, bool watched);
+           const PinTable& pins, const Proxying& proxying, bool watched);
   ~Reporter();
 
   void record(const Event& event);
@@ -89,6 +90,7 @@ class Reporter {
   std::string sandbox_;
   const std::shared_ptr<const Matcher>& matcher_;
   const PinTable& pins_;
+  const Proxying& proxying_;
   bool watched_;
   RecentNotices recent_;
   Totals totals_;

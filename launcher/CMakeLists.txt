@@ -32,6 +32,8 @@ namegate_library(launcher
     program.cc
     program_finder.cc
     provision.cc
+    proxy_advice.cc
+    proxy_hiding.cc
     proxying.cc
     secret_source.cc
     socket_owner.cc

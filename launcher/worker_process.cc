@@ -166,7 +166,10 @@ void WorkerProcess::transmit() {
     } catch (const Error& error) {
       next.error = error.what();
     }
-    if (const auto* survey = std::get_if<order::SetHost>(&order)) host_ = survey->host;
+    if (const auto* survey = std::get_if<order::SetHost>(&order)) {
+      host_ = survey->host;
+      proxying_ = survey->proxying;
+    }
     if (auto* outputs = std::get_if<order::SetOutputs>(&order); outputs && (outputs->log || outputs->notices)) {
       outputs->programs = programs_.connect();
     }

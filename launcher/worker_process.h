@@ -39,6 +39,7 @@ class WorkerProcess {
 
   ProgramFinder& programs() { return programs_; }
   const Host& host() const { return host_; }  // as the worker was last told
+  const Proxying& proxying() const { return proxying_; }
 
   bool is_running() const { return socket_.has_value() && !finishing_; }
   bool is_stalled() const { return silence_ > 0s; }  // an order has waited a second or more for its receipt
@@ -79,6 +80,7 @@ class WorkerProcess {
   Timer cleaner_;
   ProgramFinder programs_;
   Host host_;
+  Proxying proxying_;
 };
 
 // The other half of spawn(), for main() to call first. Returns unless this process is such a worker.

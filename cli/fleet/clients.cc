@@ -87,6 +87,7 @@ class AttachCommand final : public ApiCommand {
     std::ranges::for_each(loopback_warnings(policy), say);
     gather_secrets(policy);
     const api::Sandbox sandbox = client().attach(id_, request_);
+    if (!sandbox.note.empty()) say(sandbox.note);
     return report(sandbox, settings_text(sandbox) + sandbox.ca_certificate);
   }
 
@@ -126,7 +127,9 @@ class UpdateCommand final : public ApiCommand {
     if (no_phase_ && !phase_.empty()) throw Error("--phase and --no-phase contradict each other; keep one");
     if (no_phase_ || !phase_.empty()) request_.phase = phase_;
     if (!request_.policy_name.empty()) request_.policy = policy_text(request_.policy_name);
-    return report(client().update(id_, request_), "");
+    const api::Sandbox sandbox = client().update(id_, request_);
+    if (!sandbox.note.empty()) say(sandbox.note);
+    return report(sandbox, "");
   }
 
  private:

@@ -15,6 +15,8 @@
 #include "daemon/client.h"
 #include "daemon/fleet.h"
 #include "io/file.h"
+#include "launcher/provision.h"
+#include "launcher/proxy_advice.h"
 
 namespace ng {
 namespace {
@@ -112,6 +114,8 @@ class Serve final : public Command {
     server.emplace(loop, socket_, socket_group(group_));
     Fleet fleet(loop, fleet_);
     server->start([&](const api::Call& call) { fleet.on_call(call); });
+    if (!fleet_.pool.host.upstream_proxy.empty())
+      std::ranges::for_each(proxy_notices(fleet_.pool.host, own_variables()), say);
     say(fmt::format("serving {} (workers: {}, sandboxes: {})", socket_, fleet_.pool.workers, fleet.size()));
     tell_systemd("READY=1");
 

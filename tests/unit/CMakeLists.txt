@@ -22,6 +22,7 @@ namegate_sources(unit_tests
     model/testbed.cc
     policies/draft_test.cc
     policies/profile_test.cc
+    policies/proxy_syntax_test.cc
     policies/reader_test.cc
     policies/review_test.cc
     proxy/authority_test.cc
