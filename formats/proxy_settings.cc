@@ -182,6 +182,17 @@ std::vector<std::string> places_of_proxies(std::map<std::string, std::string> va
 
 bool is_git_settings(const std::string& path) { return is_one_of("*gitconfig* */git/config", path); }
 
+std::vector<std::string> included_by_git(const std::string& path, std::string_view text, const std::string& home) {
+  std::vector<std::string> paths;
+  for (const GitSetting& setting : parse_git_config(text).value_or(std::vector<GitSetting>())) {
+    if (!is_one_of("include.path includeif.[*].path", setting.pattern()) || paths.size() == bound::kIncludedFiles)
+      continue;
+    const std::string name = setting.value.value_or("");
+    paths.push_back(name.starts_with("~/") ? home + name.substr(1) : path_from(parent_of(path), name));
+  }
+  return paths;
+}
+
 }  // namespace
 
 ProxySettings take_out_proxies(const std::string& path, std::string_view text) {
@@ -194,10 +205,15 @@ ProxySettings take_out_proxies(const std::string& path, std::string_view text) {
 
 std::vector<ProxyFile> files_with_proxies(const std::map<std::string, std::string>& variables) {
   std::vector<ProxyFile> files;
-  for (const std::string& path : places_of_proxies(variables)) {
+  std::vector<std::string> paths = places_of_proxies(variables);
+  const size_t most = paths.size() + bound::kIncludedFiles;
+  for (size_t at = 0; at < std::min(paths.size(), most); ++at) {
+    const std::string path = paths[at];
     if (!is_regular_file(path) || std::ranges::count(files, path, &ProxyFile::path) > 0) continue;
     try {
       const std::string text = read_file(path, bound::kSettingsBytes);
+      if (is_git_settings(path) && variables.contains("HOME"))
+        std::ranges::move(included_by_git(path, text, variables.at("HOME")), std::back_inserter(paths));
       if (lower(text).find("proxy") == kNoPlace && !path.ends_with("curlrc")) continue;
       ProxySettings settings = take_out_proxies(path, text);
       if (settings.rest != text) files.push_back({path, std::move(settings)});

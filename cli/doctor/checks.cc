@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/utsname.h>
 
+#include "cli/doctor/proxy_trial.h"
 #include "cli/doctor/trial.h"
 #include "cli/run.h"
 #include "common/text.h"
@@ -11,6 +12,8 @@
 #include "firewall/reject_log.h"
 #include "formats/spelling.h"
 #include "io/file.h"
+#include "launcher/provision.h"
+#include "launcher/proxy_advice.h"
 #include "resolver/answer.h"
 #include "resolver/upstream.h"
 #include "sandbox/confine.h"
@@ -134,6 +137,8 @@ Answer ask(const std::vector<Endpoint>& servers, const Question& question) {
 }
 
 std::string try_resolver(const order::SetHost& survey, const Name& name) {
+  if (survey.proxying.resolves(name))
+    return fmt::format("was not asked, as the upstream proxy resolves {}", name.text());
   confine_worker();  // it reads what upstream sends
   std::vector<std::string> texts;
   std::ranges::transform(survey.upstreams, std::back_inserter(texts), &Endpoint::text);
@@ -161,22 +166,25 @@ std::string try_resolver(const order::SetHost& survey, const Name& name) {
   return found;
 }
 
-std::string try_web_proxy() {
-  for (const char* variable : {"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"}) {
-    if (const char* value = getenv(variable); value && *value) {
-      return warn(
-          fmt::format("${0} is set, so commands will ask for the web proxy and not for their hosts, and allowing it "
-                      "allows all that "
-                      "it reaches; run `unset {0}` if this machine can connect directly",
-                      variable));
-    }
+HostOptions as_trial(HostOptions options) {
+  options.is_trial = true;
+  return options;
+}
+
+std::string try_web_proxy(const HostOptions& options, const Proxying& proxying, const Name& name) {
+  if (!proxying.upstream) {
+    const std::vector<std::string> notices = proxy_notices(options, own_variables());
+    return notices.empty() ? "none is set in the environment" : warn(notices.front());
   }
-  return "none is set in the environment";
+  if (!proxying.carries(name, {}, {443})) {
+    return warn(fmt::format("{} goes direct, so {} was not tried; give --lookup a name that needs the proxy",
+                            name.text(), proxying.upstream->text()));
+  }
+  return try_upstream_proxy(as_trial(options), *proxying.upstream, name);
 }
 
 std::string try_sandbox(const HostOptions& host) {
-  RunOptions options{.command = {"/bin/sh", "-c", ":"}, .host = host};
-  options.host.is_trial = true;
+  RunOptions options{.command = {"/bin/sh", "-c", ":"}, .host = as_trial(host)};
   if (const int status = run_sandbox(options)) throw Error("/bin/sh ended with status {} in a sandbox", status);
   return "a command ran behind a gate";
 }
@@ -186,6 +194,7 @@ std::string try_sandbox(const HostOptions& host) {
 std::vector<Check> all_checks(const HostOptions& options, const Name& lookup) {
   order::SetHost survey = survey_host(options);
   survey.host.egress = egress_addresses(options.egress_ip, survey.host);
+  const std::vector<std::string> gate_parts{"container", "veth", "tproxy", "reject"};
   return {
       {"kernel", {}, try_kernel},
       {"namespaces", {}, try_namespaces},
@@ -197,8 +206,9 @@ std::vector<Check> all_checks(const HostOptions& options, const Name& lookup) {
       {"reject", {"nftables"}, try_reject},
       {"ipv6", {"nftables"}, [=] { return try_ipv6(survey.host); }},
       {"resolver", {}, [=] { return try_resolver(survey, lookup); }},
-      {"web-proxy", {}, try_web_proxy},
-      {"sandbox", {"container", "veth", "tproxy", "reject"}, [=] { return try_sandbox(options); }},
+      {"web-proxy", survey.proxying.upstream ? gate_parts : std::vector<std::string>(),
+       [=] { return try_web_proxy(options, survey.proxying, lookup); }},
+      {"sandbox", gate_parts, [=] { return try_sandbox(options); }},
   };
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "cli/doctor/checks.h"
+#include "cli/doctor/proxy_trial.h"
 #include "cli/doctor/trial.h"
 #include "cli/policy/output.h"
 #include "cli/policy/table.h"
@@ -17,7 +18,7 @@ class Doctor final : public Command {
  public:
   Usage usage() override {
     std::vector<Option> options{
-        {"--lookup", &lookup_, "NAME", "The name to ask the resolver for (default: example.com)"},
+        {"--lookup", &lookup_, "NAME", "The name to ask the resolver or the upstream proxy for (default: example.com)"},
         {"--json", &json_, "", "Print JSON"}};
     std::ranges::copy_if(host_options(host_), std::back_inserter(options),
                          [](const Option& option) { return option.name != "--secret-from"; });
@@ -26,6 +27,7 @@ class Doctor final : public Command {
   }
 
   int run() override {
+    run_if_trial_client(parse_user_name(lookup_));
     using enum Finding::Status;
     constexpr std::array kWords{"failed", "skipped", "warning", "ok"};
     Table table{.columns = {"check", "status", "message"}};

@@ -84,7 +84,9 @@ def test_a_short_password_costs_only_the_variables_that_hold_the_login(world: Wo
 
 @pytest.mark.parametrize("isolated", [False, True], ids=["plain", "isolated"])
 def test_no_file_of_settings_shows_the_proxy(world: World, isolated: bool) -> None:
-    files = {".npmrc": f"https-proxy={PROXY}\nfund=false\n", ".gitconfig": f"[http]\nproxy = {PROXY}\n",
+    files = {".npmrc": f"https-proxy={PROXY}\nfund=false\n",
+             ".gitconfig": f"[include]\npath = ~/work\n[http]\nproxy = {PROXY}\n",
+             "work": f"[http]\nproxy = {PROXY}\n",
              ".curlrc": f'-x "{PROXY}"\n', ".config/pip/pip.conf": f"[global]\nproxy = {PROXY}\n",
              ".m2/settings.xml": f"<a><proxy><host>{INTERNAL}</host><password>hunter2</password></proxy></a>",
              "/etc/apt/apt.conf.d/99proxy": f'Acquire::http::Proxy "{PROXY}";\n',
@@ -137,10 +139,11 @@ def test_no_hint_allows_the_proxy(world: World, url: str, allow: list[str], in_f
         assert "that is a web proxy" in text and not re.search("--allow|--private|to allow it", text)
 
 
-def test_a_request_for_a_tunnel_shows_a_proxy_that_nothing_names(world: World) -> None:
+@pytest.mark.parametrize("port, scheme", [(80, "https"), (443, "https"), (443, "http")])
+def test_a_request_in_its_form_shows_a_proxy_that_nothing_names(world: World, port: int, scheme: str) -> None:
     world.site("gateway.test", P1)
-    run = world.run("curl", "-sS", "--proxy", "gateway.test:80", "https://a.example.test/", allow=["gateway.test"])
-    assert "that is a web proxy" in run.stderr and "to allow it" not in run.stderr
+    run = world.run("curl", "-sS", "--proxy", f"gateway.test:{port}", f"{scheme}://a.test/", allow=["gateway.test"])
+    assert "that is a web proxy" in run.stderr and not re.search("to allow it|to admit it", run.stderr)
 
 
 def test_ask_and_watch_never_offer_the_proxy(world: World) -> None:

@@ -68,7 +68,7 @@ TEST(ProxySettings, AreTakenOutAndAllElseStays) {
             "\nchannels:\n  - a\n", "http://p:1"},
            {"/h/pip.conf", "[global]\nproxy =\n  p:1\ntimeout = 1\n", "[global]\ntimeout = 1\n", "p:1"},
            {"/h/gradle.properties", "systemProp.https.proxyHost=p\nsystemProp.https.proxyPassword=w\na=1", "a=1", "p"},
-           {"/h/.gitconfig", "[http]\n[http \"https://a\"] proxy = p:1\n\tsslVerify\n",
+           {"/h/.gitconfig", "[http]\n[http \"https://a\"]\n\tproxy = p:1\n\tsslVerify\n",
             "[http]\n[http \"https://a\"]\n\tsslVerify\n", "p:1"},
            {"/etc/apt/apt.conf", R"(Acquire { http { Proxy "http://p:1"; Proxy::a "DIRECT"; }; X "http://q"; };)",
             R"(Acquire { http { Proxy "DIRECT"; Proxy::a "DIRECT"; }; X "http://q"; };)", "http://p:1"},
