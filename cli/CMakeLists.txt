@@ -4,6 +4,7 @@ namegate_library(cli
     commands.cc
     doctor/checks.cc
     doctor/doctor.cc
+    doctor/proxy_trial.cc
     doctor/trial.cc
     fleet/clients.cc
     fleet/keyboard.cc

@@ -3,6 +3,8 @@
 #include "common/error.h"
 #include "formats/git_config.h"
 #include "formats/git_index.h"
+#include "formats/proxy_settings.h"
+#include "formats/proxy_syntax.h"
 #include "formats/tool_settings.h"
 #include "fuzz/fuzz.h"
 #include "io/path.h"
@@ -42,6 +44,11 @@ void fuzz(std::string_view input) {
   const std::string steps = harmless_part("git-rebase-todo", input).value();
   expect(("\n" + steps).find("\nexec") == std::string::npos && harmless_part("git-rebase-todo", steps) == steps);
   expect(without_logins(input).size() <= input.size());
+  for (const char* path : {"/.npmrc", "/.gitconfig", "/etc/apt/apt.conf", "/settings.xml", "/.bashrc"}) {
+    const ProxySettings settings = take_out_proxies(path, input);
+    expect(settings.urls.empty() || settings.rest != input);
+    for (const std::string& url : settings.urls) expect(place_of_proxy(url).value_or(WebProxy()).credentials.empty());
+  }
   if (input.empty()) return;
   try {
     constexpr int kFormats = static_cast<int>(SettingsFormat::kGit) + 1;

@@ -37,7 +37,7 @@ Reporter::~Reporter() {
 void Reporter::record(const Event& event) {
   if (ask_for_program(event)) return;
   const bool quiet = is_quiet(event);
-  const bool web_proxy = is_for_web_proxy(event, proxying_.known);
+  const bool web_proxy = event.web_proxy || is_for_web_proxy(event, proxying_.known);
   if (!quiet && !web_proxy && !event.client) return tell(event);
   Event told = event;
   told.quiet = quiet;

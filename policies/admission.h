@@ -37,6 +37,7 @@ struct FirstBytes {
   Reason flaw = Reason::kNotTls;  // why there is no name
   std::string shown;              // what stood in place of a name, printable
   bool linked = false;            // a locked download is expected from that name, so the proxy must check its hash
+  bool for_proxy = false;         // a request as only a web proxy gets them. It bears on the hint alone
 };
 
 struct Admission {

@@ -41,7 +41,9 @@ FirstBytes read_line(std::string_view line, bool whole) {
   const std::string_view target = words.substr(0, words.find_first_of(kBlanks));
   const bool http = std::ranges::count(kUsualMethods, method) > 0 || target.starts_with('/') ||
                     target.find("://") != std::string_view::npos || lower(words).find("http/") != std::string::npos;
-  return {http ? Kind::kHttp : Kind::kOther, http || whole};
+  return {.kind = http ? Kind::kHttp : Kind::kOther,
+          .complete = http || whole,
+          .for_proxy = method == "CONNECT" || target.starts_with("http://")};
 }
 
 FirstBytes read_text(std::string_view bytes, bool ended) {

@@ -69,7 +69,8 @@ void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up
                  .invented = detour_ ? detour_->block.invented : std::nullopt,
                  .port = port(),
                  .rule = admission.verdict.rule_text(),
-                 .client = blocked_client()},
+                 .client = blocked_client(),
+                 .web_proxy = first.for_proxy},
                 [done, action, reason] { done(action, reason); });
   } else {
     first_ = first;
