@@ -78,9 +78,10 @@ FirstBytes read_first_bytes(std::string_view bytes, bool ended) {
 bool is_plain_request(std::string_view bytes, std::string_view authority) {
   const std::string head = lower(bytes.substr(0, bytes.find("\r\n\r\n"))) + "\r\n";
   const std::string_view line = std::string_view(head).substr(0, head.find("\r\n"));
+  const std::string host = "host: " + std::string(authority);
   const auto has = [&](const std::string& field) { return head.find("\r\n" + field) != std::string::npos; };
   return (line.ends_with(" http/1.1") || line.ends_with(" http/1.0")) && line.find(" /") == line.find(' ') &&
-         has("host: " + std::string(authority) + "\r\n") && (!has("upgrade:") || has("upgrade: h2c"));
+         (has(host + "\r\n") || has(host + ":80\r\n")) && (!has("upgrade:") || has("upgrade: h2c"));
 }
 
 // A long header (RFC 8999) with version 1, version 2 (RFC 9369), a draft's or Google's.

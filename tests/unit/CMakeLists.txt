@@ -19,6 +19,7 @@ namegate_sources(unit_tests
     model/comparison.cc
     model/model.cc
     model/model_test.cc
+    model/proxy_comparison.cc
     model/testbed.cc
     policies/draft_test.cc
     policies/profile_test.cc

@@ -75,7 +75,7 @@ TEST_F(PinFileTest, DoesNotGrowWithRenewals) {
   PinFile saved(file_, invented_);
   for (int turn = 0; turn < 5000; ++turn) pin(saved, turn);
   size_t records = 0;
-  saved.read([&](const Name&, const Address&, const PinTable::Lease&) { ++records; });
+  saved.read([&](const auto&...) { ++records; }, [](const Name&) {});
   EXPECT_LT(records, 400);
 }
 

@@ -20,14 +20,6 @@ constexpr std::array<Duration, 5> kWaits{100'013us, 600'013us, 600'013us, 2'500'
 constexpr std::string_view kMovedTo = "198.18.9.9";
 constexpr size_t kMostFlows = 20;  // whose first messages, together, fit in kMaxUpload
 
-struct Disagreement : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-void insist(bool holds, const std::string& otherwise) {
-  if (!holds) throw Disagreement(otherwise);
-}
-
 // A connection of the sandbox's.
 struct Client {
   Attempt attempt;
@@ -157,15 +149,7 @@ class Scenario {
 
   // Runs the gate, the servers and the clients until none has anything left to do.
   void settle() {
-    constexpr int kQuietRounds = 6;
-    Timer wake(context_.loop, [] {});
-    for (int quiet = 0, round = 0; quiet < kQuietRounds; ++round) {
-      insist(round < 1000, "the gate does not come to rest");
-      Testbed::pass(1ns);
-      wake.at_end_of_turn();
-      context_.loop.turn();
-      quiet = testbed_.serve(std::bind_front(&Scenario::upstream_answer, this)) ? 0 : quiet + 1;
-    }
+    testbed_.settle(context_.loop, std::bind_front(&Scenario::upstream_answer, this));
     for (Client& client : clients_) client.ended |= !receive_into(client.socket, client.received);
     if (asker_) asker_->client.ended |= !receive_into(asker_->client.socket, asker_->client.received);
   }
@@ -407,30 +391,12 @@ class Scenario {
       attempt.name = called(attempt.name);
     }
     attempt.address = invented.value_or(attempt.address);
-    client.message = message_for(attempt, client.marker);
+    client.message = first_message(attempt, client.marker);
     client.socket = testbed_.connect(attempt.address, attempt.port);
     constexpr std::array kWords{"TLS", "nameless TLS", "HTTP", "HTTP/2", "something else", "QUIC"};
     tell("{} goes to {}:{}, to say {} {} {}", client.marker, attempt.address.text(), Ports(attempt.port).text(),
          kWords[static_cast<size_t>(attempt.speech)], attempt.name.text(), attempt.request);
     return client;
-  }
-
-  static std::string message_for(const Attempt& attempt, const std::string& marker) {
-    switch (attempt.speech) {
-      case Speech::kTls:
-      case Speech::kNamelessTls:
-        return Testbed::client_hello(attempt.name, marker);
-      case Speech::kHttp:  // with blanks that the proxy does not pass on
-        return fmt::format("{} HTTP/1.1\r\nHost: {}:{}\r\nx-flow:   {}\r\n\r\n", attempt.request, attempt.name.text(),
-                           attempt.port.number, marker);
-      case Speech::kHttp2:
-        return "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + marker;
-      case Speech::kQuic:
-        return std::string("\xc0\0\0\0\1", 5) + marker;
-      case Speech::kOther:
-        break;
-    }
-    return "SSH-2.0-" + marker + "\r\n";
   }
 
   bool is_refused(const Client& client) const {

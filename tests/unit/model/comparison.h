@@ -13,5 +13,7 @@ struct Outcome {
 // Plays one scenario to a real Gate, to the model and to `explain`: policies, lookups of names that share addresses,
 // updates, grants, the passing of time, and flows whose first bytes come whole, in pieces, late or never.
 Outcome compare(Testbed& testbed, const naive::Pick& pick, size_t steps);
+// The same policies behind an upstream proxy, which may inspect TLS, with flows to invented addresses and to real ones.
+Outcome compare_behind_proxy(Testbed& testbed, const naive::Pick& pick, size_t steps);
 
 }  // namespace ng::model

@@ -87,7 +87,9 @@ Name Model::full_name(const Attempt& attempt) const {
 
 bool Model::has_a_port(const Name& name, const std::optional<Address>& address) const {
   const std::array<Port, 4> ports{{{80}, {443}, {8443}, {443, Protocol::kUdp}}};  // all that the comparison writes
-  return std::ranges::any_of(ports, [&](Port port) { return allowance(name, address, port).admits(); });
+  return std::ranges::any_of(ports, [&](Port port) {
+    return (!behind_proxy_ || port.protocol == Protocol::kTcp) && allowance(name, address, port).admits();
+  });
 }
 
 void Model::set_rules(const Policy& policy, const std::vector<Grant>& grants) {
@@ -124,6 +126,7 @@ bool Model::waits(const Name& name, Port port) const {
   }
   const auto is_quiet = [&](const Target& target) { return weight(target, name, std::nullopt, port) > 0; };
   const Allowance host = allowance(name, std::nullopt, port);
+  has_conditions |= most > 1 && host.refuses_other_credentials;
   return !host.denied && host.rules.empty() && !has_conditions && std::ranges::none_of(policy_.quiet, is_quiet);
 }
 
@@ -213,6 +216,24 @@ Fate Model::fate(const Attempt& attempt, Lapsed lapsed) const {
       break;
   }
   return unread;
+}
+
+Fate Model::fate_behind_proxy(const Attempt& attempt, const Name& owner, bool inspects) const {
+  const Fate usual = attempt.port.protocol == Protocol::kUdp ? Fate::kRefused : fate(attempt, Lapsed::kIsRenewed);
+  const bool tls = attempt.speech == Speech::kTls || attempt.speech == Speech::kNamelessTls;
+  if (usual == Fate::kRefused || (usual == Fate::kSpliced && !tls)) return usual;
+  const bool is_own = !owner.empty() && attempt.name == owner;
+  if (!is_own && !attempt.name.empty()) {
+    const Allowance shown = allowance(attempt.name, std::nullopt, attempt.port);
+    const bool is_restricted = shown.has_requests || shown.has_cap || shown.refuses_other_credentials;
+    if (shown.denied || (shown.admits() && is_restricted)) return Fate::kRefused;
+  }
+  const auto leaves_unread = [](const Rule* rule) { return rule->verify == Verify::kAddress; };
+  if (usual == Fate::kProxied || !inspects ||
+      std::ranges::all_of(allowance(owner, attempt.address, attempt.port).rules, leaves_unread)) {
+    return usual;
+  }
+  return is_own ? Fate::kProxied : Fate::kRefused;
 }
 
 // What was spliced cannot start to be read. What is read may go on being read.

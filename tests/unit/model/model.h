@@ -29,7 +29,8 @@ enum class Lapsed : uint8_t { kIsOver, kIsRenewed };
 
 class Model {
  public:
-  explicit Model(const std::optional<Address>& private_address) : private_address_(private_address) {}
+  explicit Model(const std::optional<Address>& private_address, bool behind_proxy = false)
+      : private_address_(private_address), behind_proxy_(behind_proxy) {}
 
   // Pins that the new rules leave no port are forgotten.
   void set_rules(const Policy& policy, const std::vector<Grant>& grants);
@@ -46,6 +47,8 @@ class Model {
   // The name that one label stands for, once the address has been given for it.
   Name full_name(const Attempt& attempt) const;
   Fate fate(const Attempt& attempt, Lapsed lapsed) const;
+  // `owner` is the name that the address was invented for, if any.
+  Fate fate_behind_proxy(const Attempt& attempt, const Name& owner, bool inspects) const;
   bool may_go_on(const Attempt& attempt, Fate carried) const;
   // The names whose pins let a flow in. It stays bound by their rules in the change that forgets those pins.
   std::vector<Name> admitting(const Attempt& attempt) const;
@@ -90,6 +93,7 @@ class Model {
   bool accepts_name(const Attempt& attempt, Lapsed lapsed) const;
 
   std::optional<Address> private_address_;
+  bool behind_proxy_;
   Policy policy_;  // with a rule for each grant
   std::map<std::pair<Name, Address>, Time> pins_;
 };

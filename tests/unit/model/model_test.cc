@@ -22,12 +22,13 @@ void compare_seeds(Testbed& testbed) {
   std::map<std::string, size_t> seen;
   for (unsigned long seed = first; seed < first + seeds; ++seed) {
     std::mt19937 random(seed);
-    const Outcome outcome = compare(testbed, [&](size_t choices) { return random() % choices; }, 50);
+    const naive::Pick pick = [&](size_t choices) { return random() % choices; };
+    const Outcome outcome = seed % 5 == 4 ? compare_behind_proxy(testbed, pick, 50) : compare(testbed, pick, 50);
     ASSERT_TRUE(outcome.disagreement.empty()) << "seed " << seed << ":\n" << outcome.disagreement;
     for (const auto& [what, count] : outcome.seen) seen[what] += count;
   }
   for (const auto& [what, count] : seen) fmt::print("{:9} {}\n", count, what);
-  EXPECT_EQ(seen.size(), 22) << "some kind of result never came up";
+  EXPECT_EQ(seen.size(), 26) << "some kind of result never came up";
 }
 
 TEST(Model, TheGateAndExplainAgreeWithItOnRandomScenarios) {

@@ -75,6 +75,8 @@ Testbed::Testbed() {
       must(listen(tcp_origins_.back().get(), 64), "listen");
     }
   }
+  tcp_origins_.push_back(bound_to("127.0.0.1", 0, SOCK_STREAM | SOCK_NONBLOCK));
+  must(listen(tcp_origins_.back().get(), 64), "listen");
   stopped_clock() = real_now();
 }
 
@@ -86,6 +88,8 @@ GateSockets Testbed::gate_sockets() const {
 }
 
 Endpoint Testbed::upstream() const { return *local_endpoint(upstream_.get()); }
+
+Endpoint Testbed::web_proxy() const { return *local_endpoint(tcp_origins_.back().get()); }
 
 Fd Testbed::connect(const Address& address, Port port) const {
   enter(sandbox_);
@@ -143,14 +147,26 @@ bool Testbed::serve(const Zone& zone) {
     const size_t before = bytes.size();
     if (socket && !receive_into(socket, bytes)) socket.reset();
     busy |= bytes.size() > before;
-    if (answered || bytes.find(" HTTP/1.1\r\n") == std::string::npos || !bytes.ends_with("\r\n\r\n")) continue;
+    if (bytes.find(" HTTP/1.1\r\n", answered) == std::string::npos || !bytes.ends_with("\r\n\r\n")) continue;
     constexpr std::string_view kReply = "HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
-    answered = send(socket.get(), kReply.data(), kReply.size(), MSG_NOSIGNAL) > 0;
+    if (send(socket.get(), kReply.data(), kReply.size(), MSG_NOSIGNAL) > 0) answered = bytes.size();
   }
   std::array<char, 2048> datagram{};
   const ssize_t size = recv(udp_origin_.get(), datagram.data(), datagram.size(), 0);
   if (size >= 0) datagrams_.emplace_back(datagram.data(), size);
   return busy || size >= 0;
+}
+
+void Testbed::settle(Loop& loop, const Zone& zone) {
+  constexpr int kQuietRounds = 6;
+  Timer wake(loop, [] {});
+  for (int quiet = 0, round = 0; quiet < kQuietRounds; ++round) {
+    insist(round < 1000, "the gate does not come to rest");
+    pass(1ns);
+    wake.at_end_of_turn();
+    loop.turn();
+    quiet = serve(zone) ? 0 : quiet + 1;
+  }
 }
 
 std::string Testbed::delivered(std::string_view marker) const {
@@ -182,6 +198,24 @@ std::string Testbed::client_hello(const Name& name, std::string_view marker) {
   BIO_read(out, hello.data(), static_cast<int>(hello.size()));
   constexpr size_t kRandomOffset = 11;
   return hello.replace(kRandomOffset, marker.size(), marker);
+}
+
+std::string first_message(const Attempt& attempt, const std::string& marker) {
+  switch (attempt.speech) {
+    case Speech::kTls:
+    case Speech::kNamelessTls:
+      return Testbed::client_hello(attempt.name, marker);
+    case Speech::kHttp:  // with blanks that the proxy does not pass on
+      return fmt::format("{} HTTP/1.1\r\nHost: {}:{}\r\nx-flow:   {}\r\n\r\n", attempt.request, attempt.name.text(),
+                         attempt.port.number, marker);
+    case Speech::kHttp2:
+      return "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + marker;
+    case Speech::kQuic:
+      return std::string("\xc0\0\0\0\1", 5) + marker;
+    case Speech::kOther:
+      break;
+  }
+  return "SSH-2.0-" + marker + "\r\n";
 }
 
 bool receive_into(const Fd& socket, std::string& bytes) {

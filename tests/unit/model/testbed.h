@@ -3,19 +3,30 @@
 // A real gate's surroundings, on the real kernel, in one thread:
 //
 //    sandbox's namespace         gate's namespace          this process's namespace, with no route out
-//   Testbed::connect() ──veth── Testbed::gate_sockets()    the origins, on kAddresses; upstream DNS
+//   Testbed::connect() ──veth── Testbed::gate_sockets()    the origins, on kAddresses; upstream DNS; a web proxy
 //
 // The clock stands still but for pass().
 
 #include <functional>
 #include <list>
+#include <stdexcept>
 
 #include "common/clock.h"
+#include "common/loop.h"
 #include "common/name.h"
 #include "common/ports.h"
 #include "common/veth.h"
+#include "tests/unit/model/model.h"
 
 namespace ng::model {
+
+struct Disagreement : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline void insist(bool holds, const std::string& otherwise) {
+  if (!holds) throw Disagreement(otherwise);
+}
 
 class Testbed {
  public:
@@ -26,6 +37,7 @@ class Testbed {
 
   GateSockets gate_sockets() const;
   Endpoint upstream() const;
+  Endpoint web_proxy() const;  // which is the origin too
   // A non-blocking socket of the sandbox's.
   Fd connect(const Address& address, Port port) const;
 
@@ -36,6 +48,8 @@ class Testbed {
   void await_packets() const;
   // Has the origins and upstream take what has reached them, and answer it. False if there was nothing.
   bool serve(const Zone& zone);
+  // Runs the gate and the servers until neither has anything left to do.
+  void settle(Loop& loop, const Zone& zone);
   // All that the origins got on the connection that carried `marker`, or in the datagrams that did.
   std::string delivered(std::string_view marker) const;
   void forget();
@@ -47,7 +61,7 @@ class Testbed {
   struct Connection {
     Fd socket;
     std::string bytes;
-    bool answered = false;
+    size_t answered = 0;  // of those
   };
 
   bool answer_query(const Zone& zone) const;
@@ -62,6 +76,9 @@ class Testbed {
   std::list<Connection> connections_;
   std::vector<std::string> datagrams_;
 };
+
+// What the client says first, with the marker in it.
+std::string first_message(const Attempt& attempt, const std::string& marker);
 
 // Appends what a non-blocking socket has to `bytes`. False once it is closed or reset.
 bool receive_into(const Fd& socket, std::string& bytes);
