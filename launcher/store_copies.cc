@@ -18,15 +18,13 @@
 namespace ng {
 namespace {
 
-// Where the tools of Debian and Alpine, Fedora, Arch and SUSE write the store, and where they take local CAs from.
+// Where the tools of Debian and Alpine, Fedora, Arch and SUSE write the store.
 constexpr std::array kStoreFolders{"/etc/ssl/certs",
                                    "/usr/share/.mono",
                                    "/etc/pki/ca-trust/extracted",
                                    "/etc/pki/tls/certs",
                                    "/etc/ca-certificates/extracted",
                                    "/var/lib/ca-certificates"};
-constexpr std::array kSourceFolders{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors",
-                                    "/etc/ca-certificates/trust-source/anchors", "/etc/pki/trust/anchors"};
 
 constexpr size_t kNone = std::string_view::npos;
 
@@ -96,15 +94,15 @@ StoreCopies::StoreCopies(OwnAuthority authority, std::string pem, const GuardedP
   if (folders_.empty()) return;
   // The package that brings update-ca-certificates may be yet to be installed, and would make this folder.
   if (real_path("/etc/ssl/certs/ca-certificates.crt") == "/etc/ssl/certs/ca-certificates.crt" &&
-      future_path(kSourceFolders[0]) == kSourceFolders[0] && !guarded.holds(kSourceFolders[0])) {
-    if (mkdir(kSourceFolders[0], 0755) == 0) chmod(kSourceFolders[0], 0755);
+      future_path(kLocalCaFolders[0]) == kLocalCaFolders[0] && !guarded.holds(kLocalCaFolders[0])) {
+    if (mkdir(kLocalCaFolders[0], 0755) == 0) chmod(kLocalCaFolders[0], 0755);
   }
-  for (const char* path : kSourceFolders) {
+  for (const char* path : kLocalCaFolders) {
     add(path, guarded);
     const std::string source = fmt::format("{}/{}.crt", path, authority_.name);
     Folder* certs = holder_of("/etc/ssl/certs");
     // With its link in place, Debian's tool does not announce the CA to its hooks as a new one.
-    if (put(source, pem_) && certs && path == kSourceFolders[0]) {
+    if (put(source, pem_) && certs && path == kLocalCaFolders[0]) {
       certs->copy["./" + authority_.name + ".pem"] = {S_IFLNK | 0777, source, geteuid(), getegid()};
     }
   }

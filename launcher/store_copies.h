@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,10 @@
 #include "sandbox/sandbox.h"
 
 namespace ng {
+
+// Where the tools of Debian and Alpine, Fedora, Arch and SUSE take local CAs from.
+inline constexpr std::array kLocalCaFolders{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors",
+                                            "/etc/ca-certificates/trust-source/anchors", "/etc/pki/trust/anchors"};
 
 // What must stay out of the host's trust store.
 struct OwnAuthority {

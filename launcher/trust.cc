@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "common/cursor.h"
 #include "common/error.h"
@@ -13,9 +14,6 @@
 
 namespace ng {
 namespace {
-
-constexpr std::array kSystemBundles{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                                    "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
 
 // A variable that names a bundle. Setting it hides whatever its program would have used instead, so that is kept.
 struct BundleVariable {
@@ -43,6 +41,13 @@ constexpr std::array kSystemJavaStores{"/etc/ssl/certs/java/cacerts", "/etc/pki/
 
 std::string ending_a_line(const std::string& text) { return text.empty() || text.ends_with('\n') ? text : text + "\n"; }
 
+std::string first_bundle(const auto& read) {
+  for (const char* path : kSystemBundles) {
+    if (const std::string roots = read(path); !roots.empty()) return ending_a_line(roots);
+  }
+  return "";
+}
+
 OwnAuthority own_authority(const std::string& der) {
   OwnAuthority authority{.der = der, .java_password = "changeit"};
   authority.name = fmt::format("namegate-{:08x}", Cursor(std::string_view(der).substr(der.size() - 4)).number(4));
@@ -61,26 +66,25 @@ std::string read_if_there(const std::string& path) {
   return is_regular_file(path) && access(path.c_str(), R_OK) == 0 ? read_file(path, bound::kTrustFileBytes) : "";
 }
 
-std::string read_system_roots() {
-  for (const char* path : kSystemBundles) {
-    if (const std::string roots = read_if_there(path); !roots.empty()) return ending_a_line(roots);
-  }
-  return "";
-}
+std::string read_system_roots() { return first_bundle(read_if_there); }
+
+BundleTrust::BundleTrust(const std::string& ca_pem) : ca_(own_authority(certificates_in(ca_pem).at(0))) {}
+
+std::string BundleTrust::system_roots() const { return first_bundle(std::bind_front(&BundleTrust::read, this)); }
 
 SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before, GuardedPaths guarded)
-    : ca_(own_authority(certificates_in(ca_pem).at(0))), guarded_(std::move(guarded)), store(ca_, ca_pem, guarded_) {
+    : BundleTrust(ca_pem), guarded_(std::move(guarded)), store(ca_, ca_pem, guarded_) {
   trust_in_bundles(ca_pem, before);
   trust_in_java(before);
   trust_in_browsers(before);
 }
 
-std::string SandboxTrust::value_in(const Variables& variables, const char* name) {
+std::string BundleTrust::value_in(const Variables& variables, const char* name) {
   const auto found = name ? variables.find(name) : variables.end();
   return found == variables.end() ? "" : found->second;
 }
 
-std::string SandboxTrust::java_property(const Variables& variables, const std::string& name) {
+std::string BundleTrust::java_property(const Variables& variables, const std::string& name) {
   std::string value;
   for (const char* variable : {"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"}) {
     const std::string options = value_in(variables, variable);
@@ -91,21 +95,31 @@ std::string SandboxTrust::java_property(const Variables& variables, const std::s
   return value;
 }
 
+std::string SandboxTrust::locate(const std::string& path) const { return real_path(path); }
+
+std::string SandboxTrust::read(const std::string& path) const { return read_if_there(path); }
+
+std::string SandboxTrust::java_program(const Variables& /*before*/) const { return find_program("java"); }
+
+bool SandboxTrust::put_live_bundle(const std::string& path, const std::string& bytes) {
+  return store.put_bundle(path, bytes);
+}
+
 void SandboxTrust::put(const std::string& path, const std::string& bytes) {
   if (!store.put(path, bytes)) files[path] = {path, bytes};
 }
 
-void SandboxTrust::trust_in_bundles(const std::string& ca_pem, const Variables& before) {
-  const std::string system = read_system_roots();
+void BundleTrust::trust_in_bundles(const std::string& ca_pem, const Variables& before) {
+  const std::string system = system_roots();
   std::map<std::string, std::string> extended;  // the real path of a bundle, to its copy with our CA
   std::string bundle = "/run/namegate/ca-bundle.pem";
   put(bundle, system + ca_pem);
   put(variables["NODE_EXTRA_CA_CERTS"] = "/run/namegate/ca.pem", ca_pem);
   for (const char* path : kSystemBundles) {
-    const std::string real = real_path(path);
+    const std::string real = locate(path);
     if (real.empty() || extended.contains(real)) continue;
-    const std::string roots = ending_a_line(read_if_there(real));
-    if (!store.put_bundle(real, roots + ca_pem)) {
+    const std::string roots = ending_a_line(read(real));
+    if (!put_live_bundle(real, roots + ca_pem)) {
       put(real, roots + ca_pem);
     } else if (roots == system && extended.empty()) {
       bundle = real;  // so that the variables follow the command's updates
@@ -114,13 +128,13 @@ void SandboxTrust::trust_in_bundles(const std::string& ca_pem, const Variables& 
   }
 
   const auto extend = [&](const char* name, const char* source) {
-    const std::string real = real_path(value_in(before, source));
+    const std::string real = locate(value_in(before, source));
     if (real.empty()) return false;
     const bool adds_to_system = name != source && std::string_view(source) == "NODE_EXTRA_CA_CERTS";
     std::string& copy = extended[adds_to_system && extended[real] != bundle ? "+" + real : real];
     if (copy.empty()) {
       copy = fmt::format("/run/namegate/{}.pem", name);
-      put(copy, (adds_to_system ? system : "") + read_if_there(real) + "\n" + ca_pem);
+      put(copy, (adds_to_system ? system : "") + read(real) + "\n" + ca_pem);
     }
     variables[name] = copy;
     return true;
@@ -133,13 +147,13 @@ void SandboxTrust::trust_in_bundles(const std::string& ca_pem, const Variables& 
 
 // The stores that can be found are covered where they are, which holds in any environment. A JDK that is elsewhere, or
 // arrives later, can only be reached through JAVA_TOOL_OPTIONS.
-void SandboxTrust::trust_in_java(const Variables& before) {
+void BundleTrust::trust_in_java(const Variables& before) {
   const std::string given = java_property(before, "javax.net.ssl.trustStorePassword");
   const std::string password = given.empty() ? "changeit" : given;
   std::map<std::string, std::string> covered;  // by real path
   const auto cover = [&](const std::string& path, const std::string& its_password) {
-    const std::string real = real_path(path);
-    const std::string original = covered.contains(real) ? "" : read_if_there(real);
+    const std::string real = locate(path);
+    const std::string original = covered.contains(real) ? "" : read(real);
     const std::string extended = original.empty() ? "" : extend_java_store(original, its_password, {ca_.der});
     if (!extended.empty()) put(real, covered[real] = extended);
   };
@@ -148,9 +162,9 @@ void SandboxTrust::trust_in_java(const Variables& before) {
   bool has_system_store = false;
   for (const char* path : kSystemJavaStores) {
     cover(path, ca_.java_password);
-    has_system_store |= covered.contains(real_path(path));
+    has_system_store |= covered.contains(locate(path));
   }
-  const std::string java = find_program("java");
+  const std::string java = java_program(before);
   for (const std::string& home : {value_in(before, "JAVA_HOME"), java.substr(0, java.rfind("/bin/"))}) {
     for (const char* path : {"/lib/security/cacerts", "/lib/security/jssecacerts", "/jre/lib/security/cacerts"}) {
       if (!home.empty()) cover(home + path, password);
@@ -164,8 +178,7 @@ void SandboxTrust::trust_in_java(const Variables& before) {
   if (has_system_store && covered.size() == 1) {
     for_all = covered.begin()->first;  // which follows the command's updates
   } else {
-    std::vector<std::string> roots =
-        has_system_store ? std::vector<std::string>{} : certificates_in(read_system_roots());
+    std::vector<std::string> roots = has_system_store ? std::vector<std::string>{} : certificates_in(system_roots());
     for (const auto& [path, bytes] : covered) std::ranges::move(java_store_roots(bytes), std::back_inserter(roots));
     roots.push_back(ca_.der);
     std::ranges::sort(roots);

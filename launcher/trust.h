@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 #include <map>
 #include <string>
@@ -14,26 +15,56 @@ namespace ng {
 
 using Variables = std::map<std::string, std::string>;
 
+inline constexpr std::array kSystemBundles{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+
+// Adds a CA to the bundles and Java stores of some system, and to those that its variables name.
+class BundleTrust {
+ public:
+  BundleTrust(const BundleTrust&) = delete;
+  virtual ~BundleTrust() = default;
+
+  Variables variables;
+
+ protected:
+  explicit BundleTrust(const std::string& ca_pem);
+
+  static std::string value_in(const Variables& variables, const char* name);
+  std::string system_roots() const;
+  void trust_in_bundles(const std::string& ca_pem, const Variables& before);
+  void trust_in_java(const Variables& before);
+
+  OwnAuthority ca_;
+
+ private:
+  static std::string java_property(const Variables& variables, const std::string& name);
+
+  // The system's files. The first three are empty if there is no such file.
+  virtual std::string locate(const std::string& path) const = 0;  // its real path
+  virtual std::string read(const std::string& path) const = 0;
+  virtual std::string java_program(const Variables& before) const = 0;
+  virtual void put(const std::string& path, const std::string& bytes) = 0;
+  // As put(), but only if the bundle will keep the CA when the system's tools rebuild it.
+  virtual bool put_live_bundle(const std::string& path, const std::string& bytes) = 0;
+};
+
 // What makes a sandbox's programs trust its CA, besides whatever they trusted before. No one setting reaches them all.
 // It must last as long as the sandbox.
-class SandboxTrust {
-  OwnAuthority ca_;
+class SandboxTrust final : public BundleTrust {
   GuardedPaths guarded_;
 
  public:
   SandboxTrust(const std::string& ca_pem, const Variables& before, GuardedPaths guarded);
 
-  Variables variables;
   std::map<std::string, SandboxSpec::File> files;  // by path
   StoreCopies store;
 
  private:
-  static std::string value_in(const Variables& variables, const char* name);
-  static std::string java_property(const Variables& variables, const std::string& name);
-
-  void put(const std::string& path, const std::string& bytes);
-  void trust_in_bundles(const std::string& ca_pem, const Variables& before);
-  void trust_in_java(const Variables& before);
+  std::string locate(const std::string& path) const override;
+  std::string read(const std::string& path) const override;
+  std::string java_program(const Variables& before) const override;
+  void put(const std::string& path, const std::string& bytes) override;
+  bool put_live_bundle(const std::string& path, const std::string& bytes) override;
 
   // browser_trust.cc
   void trust_in_browsers(const Variables& before);
