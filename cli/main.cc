@@ -9,7 +9,8 @@
 #include "cli/command.h"
 #include "cli/manual/help.h"
 #include "common/text.h"
-#include "daemon/cni/plugin.h"
+#include "daemon/pods/plugin.h"
+#include "daemon/pods/runc.h"
 #include "launcher/worker_process.h"
 
 namespace ng {
@@ -112,6 +113,7 @@ int parse_and_run(Command& command, const Usage& usage, int argc, char** argv) {
 }
 
 int dispatch(int argc, char** argv) {
+  if (oci::is_invoked(argc, argv)) return oci::run_wrapper(argc, argv);
   if (cni::is_invoked(argc, argv)) return cni::run_plugin();
   const std::string_view word = argc > 1 ? argv[1] : "";
   if (word == "--version" || word == "version" || word == "-V" || word == "-v") {

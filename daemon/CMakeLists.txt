@@ -3,15 +3,18 @@ namegate_library(daemon
     attached_sandbox.cc
     call_queue.cc
     client.cc
-    cni/configuration.cc
-    cni/plugin.cc
     control_socket.cc
+    filed_secrets.cc
     fleet.cc
     gate_handle.cc
     grant_effect.cc
     metrics.cc
     minted_secrets.cc
     permissions.cc
+    pods/configuration.cc
+    pods/container_root.cc
+    pods/plugin.cc
+    pods/runc.cc
     policy_edit.cc
     request.cc
     run_sockets.cc

@@ -60,7 +60,8 @@ AttachedSandbox::AttachedSandbox(FleetContext& fleet, const std::string& id, sta
       saved_(std::move(saved)),
       gate_(id, std::move(permissions)),
       minted_(fleet.loop, fleet.programs, saved_, [this] { keep_minted(); }),
-      mint_retry_(fleet.loop, [this] { resume_minting(); }) {
+      mint_retry_(fleet.loop, [this] { resume_minting(); }),
+      filed_(fleet.secrets_directory, saved_.request.secret_scopes.value_or(std::vector<std::string>())) {
   std::string().swap(saved_.request.policy);  // so that a large one is held once
   saved_.grants.clear();
   gate_.hooks = {std::bind_front(&AttachedSandbox::describe, this), std::bind_front(&AttachedSandbox::save, this)};
@@ -100,6 +101,8 @@ std::unique_ptr<AttachedSandbox> AttachedSandbox::plan(FleetContext& fleet, cons
   auto planned =
       std::make_unique<AttachedSandbox>(fleet, id, std::move(saved), Permissions::initial(std::move(source), policy));
   planned->given_ = std::move(given);
+  const FiledSecrets::Change filed = planned->filed_.read(planned->gate_.permissions().secrets);
+  if (!filed.losses.empty()) throw Error("{}", filed.losses.front());
   return planned;
 }
 
@@ -160,6 +163,7 @@ GateHandle::Parts AttachedSandbox::open_parts() {
   const Fd gate = open_network(fleet_.store.gate_path(gate_.id()));
   check_owner(gate, fleet_.pool.account().user);
   const state::Secrets secrets = load_secrets();
+  read_files();
   netlink_.clear();
   GateSockets sockets = open_gate(gate);
   for (const Fd* socket : {&sockets.rules, &sockets.rejects}) {
@@ -237,9 +241,9 @@ state::Secrets AttachedSandbox::load_secrets() const {
   return saved_.ca_certificate.empty() ? state::Secrets() : fleet_.store.load_secrets(gate_.id());
 }
 
-// One that has not been minted yet has no value, and its hosts' requests are refused.
+// One that has not been minted yet, or whose file has gone, has no value, and its hosts' requests are refused.
 std::vector<SecretValue> AttachedSandbox::secret_values(const state::Secrets& secrets) const {
-  std::map<std::string, std::string> values = secrets.values;
+  std::map<std::string, std::string> values = saved_.request.secret_scopes ? filed_.values() : secrets.values;
   for (const Lease& lease : minted_.leases()) values[lease.source().name] = lease.value();
   std::vector<SecretValue> all;
   for (const auto& [name, placeholder] : saved_.placeholders) all.push_back({name, placeholder, values[name]});
@@ -259,6 +263,16 @@ void AttachedSandbox::keep_minted() {
   } catch (const Error& error) {
     gate_.close(error.what());
   }
+}
+
+bool AttachedSandbox::read_files() {
+  const FiledSecrets::Change change = filed_.read(gate_.permissions().secrets);
+  for (const std::string& loss : change.losses) say(fmt::format("sandbox {}: {}", gate_.id(), loss));
+  return change.any;
+}
+
+void AttachedSandbox::follow_files() {
+  if (read_files()) gate_.set_secrets(secret_values({}));
 }
 
 void AttachedSandbox::resume_minting() try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/filed_secrets.h"
 #include "daemon/gate_handle.h"
 #include "daemon/minted_secrets.h"
 #include "daemon/store.h"
@@ -15,6 +16,7 @@ struct FleetContext {
   WorkerPool& pool;
   const Tenants& tenants;
   BackgroundTasks& programs;
+  std::string secrets_directory;  // or none
 };
 
 // A sandbox of `serve`: a gate, and what it takes to open that again after its worker or the daemon has gone.
@@ -38,6 +40,8 @@ class AttachedSandbox {
   GateHandle& gate() { return gate_; }
   // The same request again, perhaps with new values for its secrets. Throws Failure if it is another.
   void repeat(api::Attach request, std::function<void()> then);
+  // Passes on what has changed in the files of its secrets.
+  void follow_files();
   bool has_vanished() const;
   bool runs_in(const WorkerPool::Slot& slot) const { return &slot == slot_; }
   // Tries to open a gate that is shut, and says why if it cannot.
@@ -54,6 +58,7 @@ class AttachedSandbox {
   void save(const Permissions& permissions) const;
   void set_secrets(const state::Secrets& secrets, std::function<void()> then);
   void keep_minted();
+  bool read_files();  // whether a value has changed
   state::Secrets load_secrets() const;
   std::vector<SecretValue> secret_values(const state::Secrets& secrets) const;
 
@@ -63,6 +68,7 @@ class AttachedSandbox {
   WorkerPool::Slot* slot_ = nullptr;  // from the first opening on, so that a gate that kills workers kills no others
   MintedSecrets minted_;
   Timer mint_retry_;
+  FiledSecrets filed_;
   std::map<std::string, std::string> given_;  // the secrets' values, until they are in the vault
 
   std::vector<Family> families_{Family::kV4};

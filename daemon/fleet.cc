@@ -12,7 +12,7 @@ Fleet::Fleet(Loop& loop, const Options& options)
       tenants_(options.tenants, options.pool.host.egress_ip, pool_.host()),
       programs_(loop),
       removals_(loop),
-      context_{loop, store_, pool_, tenants_, programs_},
+      context_{loop, store_, pool_, tenants_, programs_, options.secrets_directory},
       calls_(loop, [this](const api::Call& call) { on_turn(call); }),
       checker_(loop, [this] { check_some(); }) {
   std::vector<std::string> leftovers;
@@ -126,7 +126,8 @@ void Fleet::on_worker_change(const WorkerPool::Slot& slot) {
   }
 }
 
-// The kernel tells nobody outside a gate that its veth pair has gone, so each is looked at in turn.
+// The kernel tells nobody outside a gate that its veth pair has gone, so each is looked at in turn, and so are
+// the files of its secrets.
 void Fleet::check_some() {
   constexpr int kRoundsPerSecond = 10;
   for (size_t left = bound::kChecksPerSecond / kRoundsPerSecond; left > 0; --left) {
@@ -137,6 +138,7 @@ void Fleet::check_some() {
     }
     last_checked_ = next->first;
     if (calls_.is_busy(last_checked_)) continue;
+    next->second->follow_files();
     next->second->has_vanished() ? remove(last_checked_) : reopen(*next->second);
   }
   checker_.at(Clock::now() + (1000ms / kRoundsPerSecond));

@@ -10,6 +10,7 @@ class Fleet {
  public:
   struct Options {
     std::string state_directory;
+    std::string secrets_directory;
     std::vector<std::string> tenants;
     WorkerPool::Options pool;
   };

@@ -43,6 +43,7 @@ void fields(Attach& m, auto& field) {
   field("egress_ips", m.egress_ips);
   field("secrets", m.secrets);
   field("secret_programs", m.secret_programs);
+  field("secret_scopes", m.secret_scopes);
 }
 void fields(Update& m, auto& field) {
   field("policy", m.policy);

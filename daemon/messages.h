@@ -27,8 +27,9 @@ struct Attach {
   uint64_t tap_owner = 0;
   std::string tenant;
   std::vector<std::string> egress_ips;
-  std::map<std::string, std::string> secrets;          // values, by name
-  std::map<std::string, std::string> secret_programs;  // paths, by name
+  std::map<std::string, std::string> secrets;             // values, by name
+  std::map<std::string, std::string> secret_programs;     // paths, by name
+  std::optional<std::vector<std::string>> secret_scopes;  // in place of those two; never empty
 
   bool operator==(const Attach&) const = default;
 };

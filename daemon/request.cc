@@ -3,7 +3,9 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <climits>
 
+#include "common/limits.h"
 #include "common/text.h"
 #include "common/veth.h"
 #include "formats/policy_file.h"
@@ -24,6 +26,22 @@ void check_absolute(const std::string& path) {
   throw Error("\"{}\" is not an absolute path; start it with /", printable(path));
 }
 
+void check_scopes(const api::Attach& request, const std::vector<std::string>& scopes, uid_t caller) {
+  if (caller != 0) {
+    throw api::Failure(403,
+                       "only root may take values from the daemon's --secrets-dir; give them in `secrets` instead");
+  }
+  if (!request.secrets.empty() || !request.secret_programs.empty()) {
+    throw Error("`secret_scopes` gives every secret its value; leave out `secrets` and `secret_programs`");
+  }
+  if (scopes.size() > bound::kSecretScopes) throw Error("give {} `secret_scopes` at most", bound::kSecretScopes);
+  const auto fits = [](char c) { return std::isalnum(static_cast<uint8_t>(c)) || c == '-' || c == '_' || c == '.'; };
+  for (const std::string& scope : scopes) {
+    if (!scope.empty() && scope.size() < NAME_MAX && std::ranges::all_of(scope, fits)) continue;
+    throw Error("\"{}\" cannot be a scope of secrets; use letters, digits, -, _ and dots", printable(scope));
+  }
+}
+
 }  // namespace
 
 api::Attach read_attach(std::string_view json, uid_t caller) {
@@ -41,6 +59,8 @@ api::Attach read_attach(std::string_view json, uid_t caller) {
   if (request.policy_name.empty() && !request.policy.empty()) request.policy_name = "policy";
   if (request.privates && request.privates->empty()) request.privates.reset();
   if (request.locks && request.locks->empty()) request.locks.reset();
+  if (request.secret_scopes && request.secret_scopes->empty()) request.secret_scopes.reset();
+  if (request.secret_scopes) check_scopes(request, *request.secret_scopes, caller);
 
   for (auto& [name, value] : request.secrets) check_secret_value(printable(name), value = std::string(trim(value)));
   for (const auto& [name, path] : request.secret_programs) {
@@ -55,6 +75,7 @@ api::Attach read_attach(std::string_view json, uid_t caller) {
 }
 
 void check_secrets(const api::Attach& request, const Policy& policy) {
+  if (request.secret_scopes) return;
   for (const Secret& secret : policy.secrets) {
     if (request.secrets.count(secret.name) + request.secret_programs.count(secret.name) == 1) continue;
     throw Error("the secret {0} needs one source; give it in `secrets` or in `secret_programs`", secret.name);

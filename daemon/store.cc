@@ -92,9 +92,16 @@ void Store::save(const std::string& id, const state::Sandbox& sandbox) const {
   write_atomically(state_path(id), api::to_json(sandbox));
 }
 
-std::optional<state::Sandbox> Store::load(const std::string& id) const {
-  const std::string path = state_path(id);
-  if (!is_regular_file(path) || !is_on(gate_path(id), NSFS_MAGIC)) return std::nullopt;
+std::optional<state::Sandbox> Store::load(const std::string& id) const { return load_from(folder(id)); }
+
+std::optional<state::Sandbox> Store::peek(const std::string& directory, const std::string& id) {
+  api::check_id(id);
+  return load_from(fmt::format("{}/sandboxes/{}", directory, id));
+}
+
+std::optional<state::Sandbox> Store::load_from(const std::string& folder) {
+  const std::string path = folder + "/state.json";
+  if (!is_regular_file(path) || !is_on(folder + "/gate", NSFS_MAGIC)) return std::nullopt;
   const std::string text = read_file(path, 4 * bound::kApiRequestBytes);
   uint64_t version = 0;
   try {

@@ -5,6 +5,8 @@
 
 namespace ng {
 
+inline constexpr std::string_view kDefaultStateDirectory = "/run/namegate/state";
+
 // The state directory. Nothing in it is of use once the machine has restarted, so nothing is synced.
 //
 //   sandboxes/ID/gate        the gate's namespace, bind-mounted
@@ -16,6 +18,8 @@ namespace ng {
 class Store {
  public:
   explicit Store(const std::string& directory);  // makes it if need be, and locks it
+  // What a daemon has saved of a sandbox, for another process. As load(), but it needs no lock.
+  static std::optional<state::Sandbox> peek(const std::string& directory, const std::string& id);
 
   std::vector<std::string> ids() const;
   std::string gate_path(const std::string& id) const { return folder(id) + "/gate"; }
@@ -35,6 +39,7 @@ class Store {
   void clear(const std::string& id) const;
 
  private:
+  static std::optional<state::Sandbox> load_from(const std::string& folder);
   std::string folder(const std::string& id) const { return sandboxes_ + "/" + id; }
   std::string state_path(const std::string& id) const { return folder(id) + "/state.json"; }
   std::string in_vault(const std::string& id, std::string_view kind) const;

@@ -188,6 +188,13 @@ components:
           type: object
           additionalProperties: {type: string}
           description: Or the absolute path of a program that mints it. The daemon runs it, so only root may name one
+        secret_scopes:
+          type: array
+          maxItems: 8
+          items: {type: string, pattern: "^[A-Za-z0-9._-]+$"}
+          description: >-
+            In place of those two, and only for root. The value of NAME is the file SCOPE.NAME in the folder of
+            `serve --secrets-dir`, for the first scope that has one. The daemon follows changes to the files.
     Lock:
       type: object
       additionalProperties: false

@@ -86,6 +86,7 @@ class Serve final : public Command {
         {"--socket", &socket_, "PATH", fmt::format("Where the API listens (default: {})", socket_)},
         {"--state-dir", &fleet_.state_directory, "DIR",
          "Where gates outlast the daemon (default: /run/namegate/state)"},
+        {"--secrets-dir", &fleet_.secrets_directory, "DIR", "Where the values of pods' secrets are, one to a file"},
         {"--group", &group_, "NAME", "Let this group use the API, as well as root"},
         {"--log", &fleet_.pool.log, "FILE", "Append every verdict to FILE as JSON lines"},
         {"--tenant", &fleet_.tenants, "NAME=ADDRESS", "Reserve an egress address for a tenant's sandboxes"},
@@ -133,7 +134,7 @@ class Serve final : public Command {
   std::string group_;
   std::string workers_;
   std::string worker_user_;
-  Fleet::Options fleet_{.state_directory = "/run/namegate/state"};
+  Fleet::Options fleet_{.state_directory = std::string(kDefaultStateDirectory)};
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "daemon/cni/configuration.h"
+#include "daemon/pods/configuration.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -39,6 +39,21 @@ bool is_policy_name(std::string_view name) {
   return !name.empty() && std::ranges::all_of(name, fits);
 }
 
+// A policy that `namespaces` does not mention is open to all.
+void check_namespace(const Json& configuration, const std::string& policy, const std::string& its_namespace) {
+  const Json all = configuration.value("namespaces", Json::object());
+  if (!all.is_object() || !std::ranges::all_of(all, &Json::is_array)) {
+    throw Refusal(Code::kBadConfiguration,
+                  R"("namespaces" in the network configuration must look like {"POLICY": ["NAMESPACE"]})");
+  }
+  if (!all.contains(policy)) return;
+  if (std::find(all[policy].begin(), all[policy].end(), its_namespace) != all[policy].end()) return;
+  throw Refusal(Code::kRefused,
+                fmt::format("the policy {} is not for the namespace \"{}\"; pick another, or have it added to "
+                            "\"namespaces\" in the network configuration",
+                            printable(policy), printable(its_namespace)));
+}
+
 }  // namespace
 
 Configuration::Configuration(std::string_view text) : json_(std::make_shared<Json>(Json::parse(text, nullptr, false))) {
@@ -62,11 +77,16 @@ Pod Configuration::pod(std::string_view arguments) const {
   const auto annotation = [&](std::string_view name) {
     return setting(*json_, {"runtimeConfig", "io.kubernetes.cri.pod-annotations", name});
   };
-  Pod pod{.tenant = setting(*json_, {"tenants", pod_namespace(arguments)}),
+  const std::string its_namespace(pod_namespace(arguments));
+  Pod pod{.tenant = setting(*json_, {"tenants", its_namespace}),
           .policy = annotation("namegate/policy"),
           .phase = annotation("namegate/phase")};
   const std::string folder = setting(*json_, {"policyDir"}, "/etc/namegate/policies");
   if (is_policy_name(pod.policy)) pod.policy_path = fmt::format("{}/{}.toml", folder, pod.policy);
+  check_namespace(*json_, pod.policy, its_namespace);
+  // No namespace has a dot in its name or is called _, so no pod can spell another's scope.
+  if (!its_namespace.empty()) pod.secret_scopes.push_back(fmt::format("{}.{}", its_namespace, pod.policy));
+  pod.secret_scopes.push_back("_." + pod.policy);
   return pod;
 }
 

@@ -1,4 +1,4 @@
-#include "daemon/cni/plugin.h"
+#include "daemon/pods/plugin.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 #include "common/limits.h"
 #include "common/text.h"
 #include "daemon/client.h"
-#include "daemon/cni/configuration.h"
+#include "daemon/pods/configuration.h"
 #include "formats/policy_file.h"
 #include "formats/text_file.h"
 #include "io/file.h"
@@ -54,7 +54,9 @@ api::Attach attachment(const Pod& pod) {
     request.policy_name = fmt::format("offline: no policy \"{}\"", printable(pod.policy, 64));
   } else {
     try {
-      request.policy = decode_text(load_policy_file(pod.policy_path).text);
+      const PolicySource source = load_policy_file(pod.policy_path);
+      request.policy = decode_text(source.text);
+      if (!read_policy(source).secrets.empty()) request.secret_scopes = pod.secret_scopes;
     } catch (const Error& error) {
       throw Refusal(Code::kRefused, fmt::format("policy {}: {}", pod.policy, error.what()));
     }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <vector>
 
 #include "common/error.h"
 
@@ -36,6 +37,7 @@ struct Pod {
   std::string policy;       // as the pod wrote it
   std::string policy_path;  // empty unless that names a file directly in the folder of policies
   std::string phase;
+  std::vector<std::string> secret_scopes;  // the values that the operator has given this policy in this namespace
 };
 
 // The network configuration that a runtime passes. Every member throws Refusal for a value that it cannot use.

@@ -1,0 +1,188 @@
+"""What a pod gets from the CNI plugin and the wrapper of runc. tests/runtimes has both under a real kubelet."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from test_cni import API, Pod
+from world import P1, Process, World, eventually
+from world.daemon import Daemon
+
+POLICY = f'allow = ["{API}"]\n[secret.TOKEN]\nhosts = ["{API}"]\n'
+BUNDLE = "etc/ssl/certs/ca-certificates.crt"
+JOBS = {"CNI_ARGS": "K8S_POD_NAMESPACE=jobs"}
+
+
+@pytest.fixture
+def daemon(world: World) -> Daemon:
+    world.write("policies/api.toml", POLICY)
+    world.write("secrets/jobs.api.TOKEN", "value-for-jobs\n")
+    return Daemon(world, "--secrets-dir", world.dir / "secrets", workers=1)
+
+
+@pytest.fixture
+def pod(daemon: Daemon) -> Pod:
+    pod = Pod(daemon)
+    pod.env["CNI_IFNAME"] = "eth0"
+    return pod
+
+
+def test_a_secret_follows_its_file(world: World, daemon: Daemon, pod: Pod) -> None:
+    received: list[str] = []
+    world.site(API, application=lambda request: received.append(request.headers["Authorization"]) or (200, {}, b""))
+    world.write("secrets/_.api.TOKEN", "value-for-all")
+    pod.add(env=JOBS)
+    shown = daemon.show("c0ffee.eth0")
+    ca = world.write("ca.pem", shown["ca_certificate"])
+
+    def sent() -> str:
+        assert pod.network.resolve(API) == [P1]
+        with pod.network.entered():
+            curl = world.spawn("curl", "-s", "--cacert", ca, "--resolve", f"{API}:443:{P1}", "-o/dev/null",
+                               "-w%{http_code}", f"-HAuthorization: {shown['placeholders']['TOKEN']}", f"https://{API}")
+        return received.pop() if curl.ok() == "200" else curl.stdout
+
+    assert sent() == "value-for-jobs"
+    (world.dir / "secrets/jobs.api.TOKEN").unlink()
+    eventually(lambda: sent() == "value-for-all")
+    world.write("secrets/_.api.TOKEN", "two\nlines of it")
+    eventually(lambda: sent() == "502")
+    assert "c0ffee.eth0: the secret _.api.TOKEN" in daemon.process.stderr and "lines of it" not in daemon.process.stderr
+    daemon.kill()
+    world.write("secrets/jobs.api.TOKEN", "changed-meanwhile")
+    daemon.start()
+    assert sent() == "changed-meanwhile"
+    assert "value-for" not in (daemon.state / "sandboxes/c0ffee.eth0/state.json").read_text()
+
+
+def test_a_value_is_for_one_policy_in_one_namespace(world: World, daemon: Daemon, pod: Pod) -> None:
+    world.write("policies/other.toml", POLICY)
+    for policy, namespace in (("api", "default"), ("other", "jobs")):
+        error = pod.add(policy, env={"CNI_ARGS": f"K8S_POD_NAMESPACE={namespace}"})
+        assert error["code"] == 100 and f"add {namespace}.{policy}.TOKEN" in error["msg"]
+    assert daemon.ids() == []
+
+
+def test_a_policy_can_be_kept_for_some_namespaces(pod: Pod) -> None:
+    for namespaces, code, said in (({"api": ["ops"]}, 100, 'not for the namespace "jobs"'), ({"api": []}, 100, "api"),
+                                   ({"api": "jobs"}, 7, "namespaces"), (["api"], 7, "namespaces")):
+        error = pod.add(env=JOBS, namespaces=namespaces)
+        assert error["code"] == code and said in error["msg"]
+    for namespaces in ({"api": ["ops", "jobs"]}, {"other": ["ops"]}):
+        assert "ips" in pod.add(env=JOBS, namespaces=namespaces)
+
+
+def test_scopes_lead_to_no_other_file_and_are_for_root(world: World, daemon: Daemon) -> None:
+    world.write("outside.TOKEN", "not-for-any-pod")
+    request = {"netns": daemon.namespace().path, "policy": POLICY, "secret_scopes": ["jobs.api"]}
+    wrong: list[tuple[dict[str, Any], str]] = [({"secret_scopes": ["../outside"]}, "cannot be a scope"),
+                                               ({"secret_scopes": ["jobs.api"] * 9}, "at most"),
+                                               ({"secrets": {"TOKEN": "another-value"}}, "leave out")]
+    for fields, said in wrong:
+        assert said in daemon.refusal("PUT", "sandboxes/a", request | fields)
+    daemon.path.chmod(0o666)
+    curl = ["curl", "-s", "--unix-socket", str(daemon.path), "-XPUT", "-d", json.dumps(request), "a/v1/sandboxes/a"]
+    assert "only root" in world.spawn(*curl, user=True).ok() and daemon.ids() == []
+
+
+class Container:
+    """A bundle as containerd makes it. `echo` stands where runc would."""
+
+    def __init__(self, daemon: Daemon, pod: Pod) -> None:
+        pod.add(env=JOBS)
+        self.daemon, self.world, self.shown = daemon, daemon.world, daemon.show("c0ffee.eth0")
+        self.bundle, self.root = self.world.dir / "bundle", self.world.dir / "bundle/rootfs"
+        self.root.mkdir(parents=True)
+
+    def link(self, path: str, target: str | Path) -> None:
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).symlink_to(target)
+
+    def runc(self, *words: str | Path) -> Process:
+        return self.world.namegate("--as-runc", self.daemon.state, "echo", "--root", "create", "--log",
+                                   self.bundle / "log.json", *words)
+
+    def try_create(self, env: list[str] = [], uid: int = 0, volumes: dict[str, Path] = {},
+                   pod: str = "c0ffee") -> Process:
+        self.world.write("bundle/config.json", json.dumps({
+            "root": {"path": "rootfs"}, "annotations": {"io.kubernetes.cri.sandbox-id": pod},
+            "process": {"env": env, "cwd": "/", "user": {"uid": uid, "gid": uid}},
+            "mounts": [{"destination": to, "type": "bind", "source": str(source)} for to, source in volumes.items()]}))
+        return self.runc("create", "--bundle", self.bundle, "id")
+
+    def create(self, *env: str, **how: Any) -> dict[str, str]:
+        """Its variables."""
+        assert self.try_create(list(env), **how).ok().endswith(f"create --bundle {self.bundle} id\n")
+        self.spec = json.loads((self.bundle / "config.json").read_text())
+        variables = dict(entry.split("=", 1) for entry in self.spec["process"]["env"])
+        assert len(variables) == len(self.spec["process"]["env"])
+        return variables
+
+    def everything(self) -> bytes:
+        files = [file for file in self.bundle.rglob("*") if not file.is_symlink() and file.is_file()]
+        return b"".join(map(Path.read_bytes, files))
+
+
+@pytest.fixture
+def container(daemon: Daemon, pod: Pod) -> Container:
+    return Container(daemon, pod)
+
+
+def test_a_container_and_its_further_processes_get_placeholders_and_the_ca(world: World, container: Container) -> None:
+    world.write(f"bundle/rootfs/{BUNDLE}", "its own roots\n")
+    container.daemon.kill()
+    variables = container.create("TOKEN=its own", "KEPT=yes")
+    assert variables["TOKEN"] == container.shown["placeholders"]["TOKEN"] and variables["KEPT"] == "yes"
+    assert variables["SSL_CERT_FILE"] == variables["PIP_CERT"] == f"/{BUNDLE}"
+    assert (container.root / BUNDLE).read_text() == "its own roots\n" + container.shown["ca_certificate"]
+    assert b"value-for" not in container.everything() and b"PRIVATE KEY" not in container.everything()
+
+    process = world.write("process.json", json.dumps({"env": ["TOKEN=its own", "KEPT=yes"]}))
+    container.runc("exec", "--process", process, "id").ok()
+    assert json.loads(process.read_text())["env"] == container.spec["process"]["env"]
+
+
+def test_a_container_without_a_gate_does_not_start(container: Container) -> None:
+    for pod, said in (("other", "has no gate"), ("", "has no gate"), ("../sandboxes/c0ffee", "cannot be"),
+                      ("\x1b[2J", "cannot be")):
+        done = container.try_create(pod=pod)
+        error = json.loads((container.bundle / "log.json").read_text().splitlines()[-1])
+        assert (done.status, done.stdout, error["level"]) == (1, "", "error")
+        assert said in error["msg"] and error["msg"].isprintable()
+
+
+def test_an_images_links_lead_to_no_file_of_the_nodes(world: World, container: Container) -> None:
+    private = world.write("node/private", "the node's own")
+    container.link(BUNDLE, private)
+    container.link("etc/ssl/cert.pem", "../" * 20 + str(private))
+    container.link("run", private.parent)
+    container.link("loop", "loop")
+    os.mkfifo(container.root / "pipe")
+    container.create(f"GIT_SSL_CAINFO=/../..{private}", "PIP_CERT=/loop", "DENO_CERT=/pipe",
+                     "AWS_CA_BUNDLE=/run/private")
+    assert private.read_text() == "the node's own" and list(private.parent.iterdir()) == [private]
+    assert b"the node's own" not in container.everything()
+    assert Path(f"{container.root}{private.parent}/namegate/ca.pem").read_text() == container.shown["ca_certificate"]
+
+
+def test_a_volume_is_covered_and_never_written(world: World, container: Container) -> None:
+    roots = world.write("volume/ca-certificates.crt", "the volume's roots\n")
+    container.link("etc/ssl", "../usr/ssl")
+    variables = container.create(volumes={"/etc/ssl/certs": roots.parent, "/usr/local": roots.parent})
+    cover, = container.spec["mounts"][2:]
+    assert cover["destination"] == "/usr/ssl/certs/ca-certificates.crt" and "ro" in cover["options"]
+    wanted = "the volume's roots\n" + container.shown["ca_certificate"]
+    assert Path(cover["source"]).read_text() == Path(f"{container.root}{variables['PIP_CERT']}").read_text() == wanted
+    assert roots.read_text() == "the volume's roots\n" and list(roots.parent.iterdir()) == [roots]
+
+
+def test_a_container_gets_no_copy_of_a_file_that_its_user_cannot_read(world: World, container: Container) -> None:
+    world.write("volume/key", "for root only").chmod(0o640)
+    world.write("volume/folder/key", "for root only").parent.chmod(0o750)
+    world.write("volume/roots", "for everyone")
+    container.create("PIP_CERT=/mnt/key", "DENO_CERT=/mnt/folder/key", "AWS_CA_BUNDLE=/mnt/roots", uid=1000,
+                     volumes={"/mnt": world.dir / "volume"})
+    assert b"for root only" not in container.everything() and b"for everyone" in container.everything()
