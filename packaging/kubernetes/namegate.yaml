@@ -21,6 +21,7 @@ data:
       "plugins": [{
         "type": "namegate-cni",
         "capabilities": {"io.kubernetes.cri.pod-annotations": true},
+        "namespaces": {},
         "tenants": {}
       }]
     }
@@ -37,13 +38,17 @@ spec:
     spec:
       hostNetwork: true  # flows leave from the node
       dnsPolicy: Default  # and names are asked of the node's resolver
+      hostPID: true  # for the installer, which asks the node's systemd to restart containerd
       priorityClassName: system-node-critical
       automountServiceAccountToken: false
       containers:
         - name: daemon
           image: localhost/namegate:0.1.0
-          command: [namegate, serve, --log, /dev/stdout]
-          args: []  # host options and tenants
+          command: [namegate, serve, --log, /dev/stdout, --secrets-dir, /secrets]
+          args: []  # host options and tenants, such as [--upstream-proxy, "env:UPSTREAM_PROXY"]
+          env:
+            - name: UPSTREAM_PROXY
+              valueFrom: {secretKeyRef: {name: upstream-proxy, key: url, optional: true}}
           securityContext: {privileged: true}
           readinessProbe:
             exec: {command: [namegate, list]}
@@ -51,12 +56,14 @@ spec:
             # Gates are mounts in here. They reach the node, and so outlive this container.
             - {name: run, mountPath: /run/namegate, mountPropagation: Bidirectional}
             - {name: netns, mountPath: /var/run/netns, mountPropagation: HostToContainer}
+            - {name: secrets, mountPath: /secrets}
         - name: installer
           image: localhost/namegate:0.1.0
           command: [install-cni]
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+          args: [--containerd, &plugins /opt/cni/bin]
+          securityContext: {privileged: true}
+          readinessProbe:
+            exec: {command: [test, -e, /tmp/ready]}
           volumeMounts:
             - {name: policies, mountPath: /source/policies}
             - {name: network, mountPath: /source/net.d}
@@ -65,9 +72,13 @@ spec:
       volumes:
         - {name: policies, configMap: {name: policies, optional: true}}
         - {name: network, configMap: {name: network}}
+        - name: secrets  # in memory; each key is NAMESPACE.POLICY.NAME
+          projected:
+            defaultMode: 0400
+            sources: [{secret: {name: secrets, optional: true}}]
         - {name: run, hostPath: {path: /run/namegate, type: DirectoryOrCreate}}
         - {name: netns, hostPath: {path: /var/run/netns, type: DirectoryOrCreate}}
-        - {name: plugins, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
+        - {name: plugins, hostPath: {path: *plugins, type: DirectoryOrCreate}}
         - {name: settings, hostPath: {path: /etc/namegate, type: DirectoryOrCreate}}
 ---
 # In a namespace labelled namegate/enforce=true, a pod cannot choose to go round its gate.
