@@ -149,7 +149,8 @@ inline constexpr auto kProxyIdle = 120s;      // with no request and no origin
 inline constexpr auto kLingerWait = 5s;       // for a client to close, once it has all of its last response
 inline constexpr size_t kLeafCertificates = 256;
 inline constexpr size_t kTrustFileBytes = 16 << 20;
-inline constexpr size_t kCopiedEntries = 8192;  // of a folder that a sandbox has its own copy of
+inline constexpr size_t kImagePathBytes = 4096;  // of an image's PATH, which is searched for Java
+inline constexpr size_t kCopiedEntries = 8192;   // of a folder that a sandbox has its own copy of
 inline constexpr size_t kCopiedBytes = 64 << 20;
 inline constexpr size_t kCopiedDepth = 8;
 inline constexpr auto kCopySettle = 20ms;        // of quiet in such a copy, before its changes go to the host
@@ -295,6 +296,9 @@ inline constexpr size_t kChecksPerSecond = 200;          // for sandboxes that h
 inline constexpr size_t kBackgroundTasks = 32;           // threads that wait for the kernel or a secret's program
 inline constexpr auto kRespawnWait = 1s;                 // from one start of a worker to the next
 inline constexpr auto kMintRetry = 5s;
+inline constexpr size_t kSecretScopes = 8;
+inline constexpr size_t kContainerSpecBytes = 16 << 20;
+inline constexpr size_t kContainerPathSteps = 256;  // of a path in a container, with those of its links
 
 }  // namespace bound
 }  // namespace ng

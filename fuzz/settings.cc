@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/text.h"
-#include "daemon/cni/configuration.h"
+#include "daemon/pods/configuration.h"
 #include "daemon/request.h"
 #include "daemon/state.h"
 #include "formats/login_file.h"

@@ -8,6 +8,7 @@ namegate_library(launcher
     firefox_trust.cc
     host_names.cc
     host_options.cc
+    image_trust.cc
     isolation/environment.cc
     isolation/file_state.cc
     isolation/findings.cc
