@@ -45,7 +45,8 @@ ProxySettings of_keyed_lines(std::string_view text) {
   ProxySettings settings;
   size_t block_indent = kNoPlace;
   for (size_t end = 0; !text.empty(); text.remove_prefix(end)) {
-    end = std::min(text.find('\n'), text.size() - 1) + 1;
+    end = std::min(text.find_first_of("\r\n"), text.size() - 1) + 1;
+    if (text.substr(end - 1).starts_with("\r\n")) ++end;
     const std::string_view line = text.substr(0, end);
     const size_t indent = line.find_first_not_of(" \t");
     const bool is_in_block = !trim(line).empty() && indent > block_indent;

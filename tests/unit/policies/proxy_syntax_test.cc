@@ -62,7 +62,7 @@ TEST(ProxySettings, AreTakenOutAndAllElseStays) {
   for (const Case& each : std::vector<Case>{
            {"/h/.npmrc", "a=1\r\nhttps-proxy = \"http://p:1\"\r\n;proxy=http://u:w@q\r\n# proxy=x\r\nproxy=false",
             "a=1\r\n# proxy=x\r\nproxy=false", "http://p:1 http://u:w@q"},
-           {"/h/.curlrc", "-x p:1\n-X GET\n-u me\n-U me:w\n--proxy-user = me:w\n", "-X GET\n-u me\n", "p:1"},
+           {"/h/.curlrc", "-x p:1\r-X GET\n-u me\n-U me:w\n--proxy-user = me:w\n", "-X GET\n-u me\n", "p:1"},
            {"/h/.yarnrc.yml", "httpsProxy: \"http://p:1\"\nb: 2\n", "b: 2\n", "http://p:1"},
            {"/h/.condarc", "proxy_servers:\n\n  # ours\n  https: http://p:1\nchannels:\n  - a\n",
             "\nchannels:\n  - a\n", "http://p:1"},
