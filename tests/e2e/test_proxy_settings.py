@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from world import HOST, INTERNAL, P1, P2, World
+from world import HOST, INTERNAL, P1, P2, World, eventually, ip
 from world.daemon import Api, Daemon
 from world.squid import Squid
 
@@ -48,13 +48,13 @@ def test_the_password_leaves_the_arguments_of_every_process(world: World) -> Non
     assert not any("hunter2" in line for line in lines)
 
 
-def test_an_address_that_the_host_gains_in_the_invented_range_ends_no_run(world: World) -> None:
-    world.site("a.example.test")
+def test_the_gate_follows_a_host_that_gains_an_address_in_the_invented_range(world: World) -> None:
+    world.dns.set("a.example.test", "198.18.7.7")
     box = world.sandbox(allow=["a.example.test"], options=["--invented-range", "198.19.128.0/24"])
-    world.spawn("ip", "address", "add", "198.19.128.1/32", "dev", "uplink").ok()
-    world.dns.set("a.example.test", "198.18.7.7", ttl=1)
-    assert box.run("sleep", "0.3").returncode == 0 and box.resolve("a.example.test") == ["198.18.7.7"]
-    assert box.finish().status == 0
+    assert box.resolve("a.example.test") == ["198.18.7.7"]
+    ip("address add 198.19.128.1/32 dev uplink", "address add 198.18.7.7/32 dev uplink")
+    eventually(lambda: box.resolve("a.example.test") == [])
+    box.logged(reason="private_address")
 
 
 # What the sandbox sees
