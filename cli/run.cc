@@ -167,7 +167,7 @@ int run_sandbox(RunOptions& options) {
   worker.send(std::move(survey));
   if (options.complete) options.complete();
   options.source.locks = options.locks.read();  // only now, or the worker would keep a copy
-  options.source.terminates_any = proxying.may_inspect;
+  options.source.terminates_any = proxying.may_inspect();
   std::optional<Policy> policy = read_policy(options.source);
   if (needs_proxy(*policy) || (proxying.upstream && proxying.upstream->tls)) {
     worker.send(order::SetRoots{read_origin_roots(options.host.upstream_ca)});

@@ -84,7 +84,7 @@ std::unique_ptr<AttachedSandbox> AttachedSandbox::restore(FleetContext& fleet, c
 std::unique_ptr<AttachedSandbox> AttachedSandbox::plan(FleetContext& fleet, const std::string& id,
                                                        api::Attach request) {
   PolicySource source = policy_of(request);
-  source.terminates_any = fleet.pool.proxying().may_inspect;
+  source.terminates_any = fleet.pool.proxying().may_inspect();
   const Policy policy = read_policy(source);
   check_secrets(request, policy);
   if (!request.egress_ips.empty()) fleet.pool.survey();  // the address may have been added a moment ago

@@ -12,8 +12,8 @@ namespace {
 auto fields(Host& v) { return std::tie(v.own, v.routed, v.treat_as_public); }
 auto fields(HostNames& v) { return std::tie(v.hosts, v.hosts_last, v.copied, v.search, v.ndots); }
 auto fields(Target& v) { return std::tie(v.kind, v.name, v.prefix, v.ports, v.ports_written); }
-auto fields(WebProxy& v) { return std::tie(v.name, v.address, v.port, v.tls, v.credentials); }
-auto fields(Proxying& v) { return std::tie(v.upstream, v.direct, v.invented, v.known, v.may_inspect); }
+auto fields(WebProxy& v) { return std::tie(v.name, v.address, v.port, v.tls, v.credentials, v.roots); }
+auto fields(Proxying& v) { return std::tie(v.upstream, v.direct, v.invented, v.known); }
 auto fields(Rule& v) {
   return std::tie(v.targets, v.phases, v.private_ranges, v.records, v.verify, v.requests, v.git_fetch, v.git_push,
                   v.graphql_mutations, v.max_upload, v.budget);

@@ -7,7 +7,7 @@ namespace ng {
 
 void WorkerContext::set_proxying(Proxying given) {
   proxying = std::move(given);
-  if (proxying.upstream) upstream_proxy.emplace(loop, upstream, names, trust, *proxying.upstream, proxying.may_inspect);
+  if (proxying.upstream) upstream_proxy.emplace(loop, upstream, names, trust, *proxying.upstream);
 }
 
 void Gate::set_host(Host host, std::vector<Address> egress) {
@@ -76,7 +76,10 @@ Admission Gate::by_way_of_proxy(Admission admission, const Address& address, Por
   if (admission.verdict.allowed() && proxy.is_at(admission.name, address, port))
     return {.verdict = {Reason::kIsProxy}, .name = admission.name};
   if (!proxy_for(admission.name, address, port)) return admission;
-  return through_proxy(std::move(admission), matcher(once), port, first, proxy.inspects());
+  const auto inspects = first.kind == FirstBytes::Kind::kTls
+                            ? proxy.inspects({admission.name, address, port, first.name})
+                            : proxy.may_inspect();
+  return through_proxy(std::move(admission), matcher(once), port, first, inspects);
 }
 
 // The record of a flow does not give an invented address as its destination.

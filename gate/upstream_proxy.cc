@@ -1,17 +1,18 @@
 #include "gate/upstream_proxy.h"
 
+#include "proxy/tls/probe.h"
+
 namespace ng {
 
-KnownProxy::KnownProxy(Loop& loop, Upstream& upstream, const HostNames& names, OriginTrust& trust, WebProxy url,
-                       bool may_inspect)
+KnownProxy::KnownProxy(Loop& loop, Upstream& upstream, const HostNames& names, OriginTrust& trust, WebProxy url)
     : loop_(loop),
       names_(names),
       trust_(trust),
       url_(std::move(url)),
-      may_inspect_(may_inspect),
       lookups_(
           loop, upstream, names, [](const Name&) { return true; }, nullptr,
           [this](const Question&, const Answer& answer, const auto&) { on_answer(answer); }) {
+  own_roots_.set_roots(url_.roots);
   if (url_.address) addresses_ = {*url_.address};
   if (is_localhost(url_.name)) addresses_ = {*Address::parse("127.0.0.1"), *Address::parse("::1")};
   if (!addresses_.empty()) expiry_ = Time::max();
@@ -54,9 +55,28 @@ void KnownProxy::on_answer(const Answer& answer) {
   }
 }
 
-void KnownProxy::note_inspection(bool inspects) {
-  inspects_ = inspects;
-  probe_at_ = loop_.now() + bound::kProxyMemory;
+// With no certificate to go by, the flow that asked counts as inspected, and the next one asks again.
+std::unique_ptr<Dial> KnownProxy::probe(Flow& flow, const Name& shown, bool further, std::function<void(Reason)> done) {
+  using enum CertificateProbe::Finding;
+  const Tunnel tunnel{flow.name(), flow.destination().address, {flow.destination().port}, shown};
+  auto on_found = [this, tunnel, done = std::move(done)](CertificateProbe::Finding finding, Reason failure) {
+    if (finding != kNoConnection)
+      note(tunnel, finding != kFromOthers, finding == kNoCertificate ? Duration(1ms) : bound::kProxyMemory);
+    done(failure);
+  };
+  return std::make_unique<CertificateProbe>(flow, own_roots_, shown, further, std::move(on_found));
+}
+
+std::optional<bool> KnownProxy::inspects(const Tunnel& tunnel) const {
+  if (!may_inspect()) return false;
+  const auto found = inspected_.find(tunnel);
+  if (found == inspected_.end() || found->second.second <= loop_.now()) return std::nullopt;
+  return found->second.first;
+}
+
+void KnownProxy::note(const Tunnel& tunnel, bool inspects, Duration lasting) {
+  if (inspected_.size() >= bound::kProbedTunnels) inspected_.clear();
+  inspected_[tunnel] = {inspects, loop_.now() + lasting};
 }
 
 bool KnownProxy::is_at(const Name& name, const Address& address, Port port) const {

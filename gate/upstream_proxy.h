@@ -9,17 +9,19 @@ namespace ng {
 // What a worker has found out about --upstream-proxy. Its name is the only one that is looked up for a tunnelled flow.
 class KnownProxy final : public UpstreamProxy {
  public:
-  KnownProxy(Loop& loop, Upstream& upstream, const HostNames& names, OriginTrust& trust, WebProxy url,
-             bool may_inspect);
+  KnownProxy(Loop& loop, Upstream& upstream, const HostNames& names, OriginTrust& trust, WebProxy url);
 
   const WebProxy& url() const override { return url_; }
   void find(std::weak_ptr<std::function<void()>> done) override;
   const std::vector<Address>& addresses() const override { return addresses_; }
   Ssl tls_client() override { return trust_.connect_to(url_.host(), /*offer_http2=*/false); }
-  bool needs_probe() const override { return may_inspect_ && loop_.now() >= probe_at_; }
-  void note_inspection(bool inspects) override;
+  std::unique_ptr<Dial> probe(Flow& flow, const Name& shown, bool further, std::function<void(Reason)> done) override;
 
-  bool inspects() const { return inspects_; }
+  // All that the proxy can go by when it chooses what to inspect: the flow's name, address and port, and its SNI.
+  using Tunnel = std::tuple<Name, Address, Port, Name>;
+  bool may_inspect() const { return !url_.roots.empty(); }
+  std::optional<bool> inspects(const Tunnel& tunnel) const;  // none if that has not lately been seen
+  void note(const Tunnel& tunnel, bool inspects, Duration lasting);
   // Looks its name up again if the answer is old, and keeps the old one meanwhile.
   void refresh();
   bool is_at(const Name& name, const Address& address, Port port) const;
@@ -32,9 +34,8 @@ class KnownProxy final : public UpstreamProxy {
   const HostNames& names_;
   OriginTrust& trust_;
   WebProxy url_;
-  bool may_inspect_;
-  bool inspects_ = false;
-  Time probe_at_;
+  OriginTrust own_roots_;
+  std::map<Tunnel, std::pair<bool, Time>> inspected_;  // until then
 
   Lookups lookups_;
   std::vector<Address> addresses_;

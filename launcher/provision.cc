@@ -47,7 +47,7 @@ bool needs_proxy(const Policy& policy) {
          std::ranges::any_of(policy.rules, &Rule::limits_requests);
 }
 
-std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files) {
+std::string read_upstream_ca(const std::vector<std::string>& upstream_ca_files) {
   std::string roots;
   for (const std::string& path : upstream_ca_files) {
     const std::string pem = read_file(path, bound::kTrustFileBytes);
@@ -57,7 +57,11 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
     }
     roots += pem + "\n";
   }
-  return roots + read_system_roots();
+  return roots;
+}
+
+std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files) {
+  return read_upstream_ca(upstream_ca_files) + read_system_roots();
 }
 
 Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded,

@@ -26,6 +26,7 @@ std::vector<SecretSource> sources_for(const Policy& policy, const std::vector<st
 
 // The system's roots and those of --upstream-ca, as PEM. Throws Error on a bad file.
 std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files);
+std::string read_upstream_ca(const std::vector<std::string>& upstream_ca_files);  // only those
 
 // The launcher's side of a proxy: one sandbox's secrets, placeholders and CA. It costs nothing unless needs_proxy().
 class Provision {

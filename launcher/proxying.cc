@@ -11,6 +11,7 @@
 #include "common/veth.h"
 #include "formats/proxy_settings.h"
 #include "formats/proxy_syntax.h"
+#include "launcher/provision.h"
 #include "policies/matcher.h"
 
 namespace ng {
@@ -105,9 +106,9 @@ Proxying read_proxying(const HostOptions& options, const Variables& own, const H
   Proxying proxying;
   if (!options.upstream_proxy.empty()) {
     proxying.upstream = read_upstream_proxy(options, own);
-    proxying.may_inspect = !options.upstream_ca.empty();
     proxying.direct = read_direct_targets(options, own);
     proxying.known.emplace_back(*proxying.upstream).credentials.clear();
+    proxying.upstream->roots = read_upstream_ca(options.upstream_ca);
   } else if (!options.no_proxy.empty()) {
     throw Error("--no-proxy has no effect alone, as every connection is then direct; add --upstream-proxy URL");
   }

@@ -178,7 +178,7 @@ Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destina
 }
 
 Admission through_proxy(Admission admission, const Matcher& matcher, Port port, const FirstBytes& first,
-                        bool inspects) {
+                        std::optional<bool> inspects) {
   if (!admission.verdict.allowed()) return admission;
   if (port.protocol == Protocol::kUdp) return {.verdict = {Reason::kNoRoute}, .name = admission.name};
   const bool tls = first.kind == Kind::kTls;
@@ -189,13 +189,20 @@ Admission through_proxy(Admission admission, const Matcher& matcher, Port port, 
   const bool is_own = !first.name.empty() && first.name == admission.name;
   const Layer layer = first.kind == Kind::kHttp ? Layer::kHttp : Layer::kTls;
   const Admission misdirected{.verdict = {Reason::kWrongAddress}, .layer = layer, .name = first.name};
-  // The gate cannot see which names share a server.
+  // The gate cannot see which names share a server, so any may be a restricted host's.
   if (!first.name.empty() && !is_own && is_restricted(matcher, first.name, port)) return misdirected;
+  if (first.name.empty() && matcher.restricts(port)) {
+    if (first.kind == Kind::kAmbiguous && first.flaw == Reason::kBadRequest) return refusal(Layer::kHttp, first.flaw);
+    if (first.kind == Kind::kMethod) admission.action = Action::kWait;
+    if (first.kind == Kind::kHttp) admission.action = Action::kInspect;
+  }
 
   // A proxy that inspects TLS may go by the Host inside, and so the gate must read that first.
-  const bool may_be_tls = tls || (first.kind == Kind::kAmbiguous && first.flaw != Reason::kBadRequest);
   const auto asks_no_name = [](const Match& match) { return match.rule->verify == Verify::kAddress; };
-  if (!inspects || !may_be_tls || std::ranges::all_of(admission.verdict.matches, asks_no_name)) return admission;
+  if (inspects == false || !(tls || first.like_tls) || std::ranges::all_of(admission.verdict.matches, asks_no_name))
+    return admission;
+  admission.needs_probe = !inspects && (!first.name.empty() || (first.flaw == Reason::kNoSni && first.shown.empty()));
+  if (admission.needs_probe) return admission;
   if (!is_own) return first.name.empty() ? refusal(layer, first.flaw) : misdirected;
   admission.action = Action::kInspect;
   admission.layer = layer;

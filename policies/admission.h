@@ -36,6 +36,7 @@ struct FirstBytes {
   Name name;                      // the server name, or the Host of a request that the proxy has read
   Reason flaw = Reason::kNotTls;  // why there is no name
   std::string shown;              // what stood in place of a name, printable
+  bool like_tls = false;          // of kAmbiguous: it has the version of TLS or SSL 3, or may yet
   bool linked = false;            // a locked download is expected from that name, so the proxy must check its hash
   bool for_proxy = false;         // a request as only a web proxy gets them. It bears on the hint alone
 };
@@ -54,6 +55,7 @@ struct Admission {
   Name name;                        // whose flow it is; empty under an address rule
   std::vector<Pin> pins;            // those that admit it
   bool for_hash = false;            // it is inspected only for a locked download
+  bool needs_probe = false;         // nothing may pass before it is known whether the upstream proxy inspects it
   SmallVector<const Rule*> capped;  // the rules whose max_upload counts its bytes
 };
 
@@ -65,7 +67,8 @@ Admission admit(const Matcher& matcher, std::span<const Pin> pins, const Destina
 
 // What becomes of that decision if the flow is to leave through the upstream proxy, which may be one that `inspects`
 // TLS. It admits nothing that admit() has not.
-Admission through_proxy(Admission admission, const Matcher& matcher, Port port, const FirstBytes& first, bool inspects);
+Admission through_proxy(Admission admission, const Matcher& matcher, Port port, const FirstBytes& first,
+                        std::optional<bool> inspects);
 
 // It leads to loopback or to a cloud's metadata, or whoever resolves it would read it as an address.
 bool is_forbidden_name(const Name& name);

@@ -185,11 +185,20 @@ void Matcher::Index::list_addresses(std::vector<const Target*>& found) const {
 Matcher::Matcher(Policy policy, std::string phase) : policy_(std::move(policy)), phase_(std::move(phase)) {
   for (const Rule& rule : policy_.rules) {
     if (!in_force(rule)) continue;
-    for (const Target& target : rule.targets) allow_.add({&target, &rule});
+    for (const Target& target : rule.targets) {
+      allow_.add({&target, &rule});
+      if (rule.limits_requests() || rule.max_upload) restricted_ = restricted_ | target.ports;
+    }
+  }
+  for (const Secret& secret : policy_.secrets) {
+    for (const Target& host : secret.hosts) restricted_ = restricted_ | host.ports;
   }
   for (const Target& target : policy_.deny) deny_.add({&target});
   for (const Target& target : policy_.quiet) quiet_.add({&target});
-  for (const LockedRegistry& registry : policy_.lock.registries) registries_.add({&registry.target});
+  for (const LockedRegistry& registry : policy_.lock.registries) {
+    registries_.add({&registry.target});
+    restricted_ = restricted_ | registry.target.ports;
+  }
 }
 
 Matcher::Matcher(std::shared_ptr<const Matcher> base, std::span<const Grant> grants)

@@ -99,6 +99,8 @@ class Matcher {
   std::vector<const Secret*> secrets_for(const Name& name, Port port) const;
   // Whether one of those lacks `foreign_credentials`.
   bool refuses_foreign_credentials(const Name& name, Port port) const;
+  // Whether any host has request rules, a lock, `max_upload` or a secret on this port.
+  bool restricts(Port port) const { return (base_ ? base_->restricted_ : restricted_).contains(port); }
 
  private:
   class Index {
@@ -132,6 +134,7 @@ class Matcher {
   Index deny_;
   Index quiet_;
   Index registries_;
+  Ports restricted_;
   LockIndex lock_{policy_.lock};
 };
 

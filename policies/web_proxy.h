@@ -15,6 +15,7 @@ struct WebProxy {
   uint16_t port = 0;
   bool tls = false;
   std::string credentials;  // for Basic: "USER:PASSWORD" in base64, or empty
+  std::string roots;        // --upstream-ca, as PEM: what it would sign with, if it inspects TLS
 
   std::string host() const { return address ? address->text() : name.text(); }
   std::string text() const;  // "proxy.example.com:3128"
@@ -32,8 +33,9 @@ struct Proxying {
   std::vector<Target> direct;        // --no-proxy. One with no port written has every port of both protocols
   std::vector<Prefix> invented;      // --invented-range, one for each family at most
   std::vector<WebProxy> known;       // `upstream` and the environment's, without credentials. No hint may allow one
-  bool may_inspect = false;          // --upstream-ca is given too, so the gate must be ready to terminate any TLS
 
+  // If so, the gate must be ready to terminate any TLS.
+  bool may_inspect() const { return upstream && !upstream->roots.empty(); }
   // Whether the name is for the proxy to resolve: no port of it is direct.
   bool resolves(const Name& name) const;
   // Whether a flow leaves through the proxy. It has no name under an address rule.

@@ -40,6 +40,7 @@ namegate_library(proxy
     tls/authority.cc
     tls/handles.cc
     tls/origin_trust.cc
+    tls/probe.cc
     tls/terminator.cc
     transport.cc
   HEAVY

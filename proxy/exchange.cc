@@ -270,9 +270,13 @@ void Exchange::pass_heads() {
     const bool flood = head.interim() && client_->out.heads.size() >= bound::kInterimResponses;
     if (head.interim()) origin_->head_bytes = 0;
     refused_early_ = head.status >= 300 && !client_->in.ended;
-    if (origin_->out.heads.front().proxy_login && head.status >= 300) {
-      if (const auto refusal = proxys_refusal(head, context_.flow)) return refuse(*refusal);
-      mask_proxy_login(head);
+    if (const WebProxy* proxy = head.status >= 300 ? context_.flow.web_proxy() : nullptr) {
+      // One that inspects TLS words its refusals inside that.
+      const bool may_be_own = context_.tls ? !proxy->roots.empty() : is_forwarded();
+      if (const auto refusal = may_be_own ? proxys_refusal(head, *proxy) : std::nullopt) return refuse(*refusal);
+      if (is_forwarded() && head.status == 403)
+        context_.flow.record({.layer = Layer::kHttp, .reason = Reason::kNote, .detail = std::string(kMayBeProxys)});
+      mask_proxy_login(head, proxy->credentials);
     }
     if (fetch_ && !head.interim()) fetch_->head(head);
     if (fetch_ && fetch_->refusal()) return refuse(*fetch_->refusal());
@@ -292,8 +296,7 @@ void Exchange::pass_heads() {
 }
 
 // An error page may be the proxy's, and quote the request. No proxy compresses those.
-void Exchange::mask_proxy_login(const Head& response) {
-  const std::string& login = *origin_->out.heads.front().proxy_login;
+void Exchange::mask_proxy_login(const Head& response, const std::string& login) {
   if (login.empty() || find_field(response.fields, "content-encoding")) return;
   if (!context_.proxy_login) context_.proxy_login.emplace(SecretValue{.value = login});
   filter_.mask_too(*context_.proxy_login);
@@ -442,6 +445,11 @@ void Exchange::record(Reason reason, std::string detail) { context_.flow.record(
 bool Exchange::sending() const {
   if (stage_ == Stage::kOver || stage_ == Stage::kNew) return false;
   if (stage_ != Stage::kOpen && stage_ != Stage::kAnswered) return true;
+  // Only an answer shows that the proxy has passed it on. One with no body is not worth a long wait.
+  if (awaits_proxy() && !responding_ &&
+      (origin_->out.heads.front().has_body || context_.flow.loop().now() < opened_at_ + bound::kBriefWait)) {
+    return true;
+  }
   return !origin_->closed && (request_bytes() > 0 || !origin_->flushed || origin_->out.ended != client_->in.ended);
 }
 

@@ -43,7 +43,12 @@ class Exchange {
 
   // The stream that waits for an origin's codec to open it, if any.
   const std::shared_ptr<Stream>* unopened() const { return stage_ == Stage::kReady ? &origin_ : nullptr; }
-  void opened() { stage_ = Stage::kOpen; }
+  void opened() {
+    stage_ = Stage::kOpen;
+    opened_at_ = context_.flow.loop().now();
+  }
+  // A web proxy drops a request, even a whole one, as soon as its client closes its half of the connection.
+  bool awaits_proxy() const { return stage_ == Stage::kOpen && is_forwarded() && client_->in.ended; }
 
   void refuse(const Refusal& refusal);  // records, and answers
   void answer(const Refusal& refusal);
@@ -70,7 +75,8 @@ class Exchange {
   bool pass_response();
   bool holds_early_error();
   void pass_heads();
-  void mask_proxy_login(const Head& response);
+  void mask_proxy_login(const Head& response, const std::string& login);
+  bool is_forwarded() const { return origin_ && origin_->out.heads.front().proxy_login; }
   bool check_body();
   void record_download();
   bool follow_early_answer();
@@ -85,6 +91,7 @@ class Exchange {
   std::shared_ptr<Stream> client_;
   std::shared_ptr<Stream> origin_;
   Stage stage_ = Stage::kNew;
+  Time opened_at_;
   Head request_;  // until it is ready
   Name host_;
   std::string method_;

@@ -13,22 +13,14 @@ void write_for_proxy(Head& request, const Name& host, const Flow& flow) {
   request.proxy_login = proxy->credentials;
 }
 
-std::optional<Refusal> proxys_refusal(const Head& response, Flow& flow) {
-  const WebProxy* proxy = flow.web_proxy();
-  if (proxy && (response.status == 407 || find_field(response.fields, "x-squid-error"))) {
-    std::string challenges;
-    for (const auto& [name, value] : response.fields) {
-      if (equals_ignoring_case(name, "proxy-authenticate")) challenges += lower(value) + ",";
-    }
-    const Event refusal = proxy->refusal(response.status, challenges, /*tunnel=*/0);
-    return Refusal{refusal.reason, refusal.detail};
+std::optional<Refusal> proxys_refusal(const Head& response, const WebProxy& proxy) {
+  if (response.status != 407 && !find_field(response.fields, "x-squid-error")) return std::nullopt;
+  std::string challenges;
+  for (const auto& [name, value] : response.fields) {
+    if (equals_ignoring_case(name, "proxy-authenticate")) challenges += lower(value) + ",";
   }
-  if (response.status == 403) {
-    flow.record({.layer = Layer::kHttp,
-                 .reason = Reason::kNote,
-                 .detail = "a request got 403, which may be the upstream proxy's refusal, and not the server's"});
-  }
-  return std::nullopt;
+  const Event refusal = proxy.refusal(response.status, challenges, /*tunnel=*/0);
+  return Refusal{refusal.reason, refusal.detail};
 }
 
 }  // namespace ng

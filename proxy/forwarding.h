@@ -9,7 +9,10 @@ namespace ng {
 
 // Addresses an admitted request to the flow's proxy, if it has one. Any other request goes through a tunnel.
 void write_for_proxy(Head& request, const Name& host, const Flow& flow);
-// If the response to such a request is known to be the proxy's own.
-std::optional<Refusal> proxys_refusal(const Head& response, Flow& flow);
+// If a response that the proxy has read is known to be its own.
+std::optional<Refusal> proxys_refusal(const Head& response, const WebProxy& proxy);
+
+inline constexpr std::string_view kMayBeProxys =
+    "a request got 403, which may be the upstream proxy's refusal, and not the server's";
 
 }  // namespace ng

@@ -21,7 +21,10 @@ Origins::Origin::Origin(Origins& owner, bool is_further)
 
 bool Origins::open(const std::shared_ptr<Stream>& stream) {
   const bool for_proxy = stream->out.heads.front().proxy_login.has_value();
-  if (std::exchange(to_proxy_, for_proxy) != for_proxy) origins_.clear();
+  std::string route = flow_.route();
+  if (to_proxy_ != for_proxy || route_ != route) origins_.clear();
+  to_proxy_ = for_proxy;
+  route_ = std::move(route);
   return std::ranges::any_of(origins_, [&](Origin& origin) {
     if (!origin.codec || origin.transport->shutting() || !origin.codec->open(stream)) return false;
     stream->asked_for_certificate = !std::exchange(origin.used, true) && origin.transport->asked_for_certificate();

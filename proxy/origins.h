@@ -83,7 +83,8 @@ class Origins {
   const Codec* mirrored_ = nullptr;  // only to compare
   bool speaks_http1_ = false;        // as the latest handshake found
   bool over_limit_ = false;
-  bool to_proxy_ = false;  // they end at the upstream proxy, and are no tunnels
+  std::string route_ = flow_.route();  // that they were dialled for
+  bool to_proxy_ = false;              // they end at the upstream proxy, and are no tunnels
 };
 
 }  // namespace ng

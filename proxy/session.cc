@@ -75,7 +75,8 @@ bool Session::step() {
   }
   // The origin is told that the client has finished, and does about it what it would have done.
   const bool finished = client_.input() != Input::kOpen && (client_.in.empty() || !client_codec_);
-  if (!moved && (finished || is(Codec::State::kClosed)) && std::ranges::none_of(exchanges_, &Exchange::sending)) {
+  const auto is_busy = [](const Exchange& exchange) { return exchange.sending() || exchange.awaits_proxy(); };
+  if (!moved && (finished || is(Codec::State::kClosed)) && std::ranges::none_of(exchanges_, is_busy)) {
     origins_.shut(client_.input() == Input::kFailed ? Input::kFailed : Input::kEnded);
     moved = origins_.send(nullptr);
   }

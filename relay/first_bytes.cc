@@ -70,18 +70,27 @@ FirstBytes read_first_bytes(std::string_view bytes, bool ended) {
   // Some servers skip other records before a ClientHello, and some take one in the format of SSL 2.
   if (type >= 0x80 && bytes.size() < 3 && !ended) return {Kind::kOther};
   if ((type >= 20 && type <= 24) || (type >= 0x80 && bytes.size() >= 3 && bytes[2] == 1)) {
-    return {.kind = Kind::kAmbiguous, .complete = true, .flaw = Reason::kNoSni};
+    const size_t version = type >= 0x80 ? 3 : 1;
+    return {.kind = Kind::kAmbiguous,
+            .complete = true,
+            .flaw = Reason::kNoSni,
+            .like_tls = bytes.size() <= version || bytes[version] == 3};
   }
   return read_text(bytes, ended);
 }
 
+// What has not come yet is taken to be as usual.
 bool is_plain_request(std::string_view bytes, std::string_view authority) {
-  const std::string head = lower(bytes.substr(0, bytes.find("\r\n\r\n"))) + "\r\n";
+  const size_t end = bytes.find("\r\n\r\n");
+  const std::string head = lower(bytes.substr(0, end)) + "\r\n";
   const std::string_view line = std::string_view(head).substr(0, head.find("\r\n"));
   const std::string host = "host: " + std::string(authority);
   const auto has = [&](const std::string& field) { return head.find("\r\n" + field) != std::string::npos; };
-  return (line.ends_with(" http/1.1") || line.ends_with(" http/1.0")) && line.find(" /") == line.find(' ') &&
-         (has(host + "\r\n") || has(host + ":80\r\n")) && (!has("upgrade:") || has("upgrade: h2c"));
+  const bool is_http1 = line.ends_with(" http/1.1") || line.ends_with(" http/1.0") ||
+                        (bytes.find('\n') == bytes.npos && read_first_bytes(bytes).kind == Kind::kHttp);
+  const bool is_own = end == bytes.npos || has(host + "\r\n") || has(host + ":80\r\n");
+  return is_http1 && line.find(" /") == line.find(' ') && is_own &&
+         (!has("upgrade:") || has("upgrade: h2c") || has("upgrade: tls/"));
 }
 
 // A long header (RFC 8999) with version 1, version 2 (RFC 9369), a draft's or Google's.

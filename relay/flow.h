@@ -61,7 +61,6 @@ class Flow {
     kToOrigin,
     kToProxy,  // for plain HTTP, which it takes with no tunnel
     kBare,     // the same, without its TLS, for another process to go on with
-    kProbe,    // only to learn whether it inspects TLS
   };
   virtual std::unique_ptr<Dial> dial(Dialled done, bool further, Leg leg) = 0;
 
@@ -72,6 +71,8 @@ class Flow {
     const std::string text = name().empty() ? destination().text() : name().text() + ":" + port;
     return in_url && port == "80" ? text.substr(0, text.rfind(':')) : text;
   }
+  // A connection that was dialled serves the flow only for as long as this stays the same.
+  std::string route() const { return web_proxy() ? authority() : ""; }
 
   // Counts bytes about to be sent out. False, with the block recorded, if they would pass a `max_upload`.
   virtual bool may_send(size_t bytes) = 0;

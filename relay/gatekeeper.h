@@ -4,8 +4,7 @@
 #include <vector>
 
 #include "policies/admission.h"
-#include "policies/web_proxy.h"
-#include "relay/connection.h"
+#include "relay/flow.h"
 
 namespace ng {
 
@@ -27,9 +26,9 @@ class UpstreamProxy {
   virtual void find(std::weak_ptr<std::function<void()>> done) = 0;
   virtual const std::vector<Address>& addresses() const = 0;
   virtual Owned<SSL, SSL_free> tls_client() = 0;
-  // Whether it may inspect TLS, and has not lately been tried.
-  virtual bool needs_probe() const = 0;
-  virtual void note_inspection(bool inspects) = 0;
+  // Finds out whether it inspects such TLS as this flow's. `done` runs later, with a recorded failure or kAllowed.
+  virtual std::unique_ptr<Dial> probe(Flow& flow, const Name& shown, bool further,
+                                      std::function<void(Reason)> done) = 0;
 };
 
 // What the relay asks of its gate.

@@ -1,13 +1,6 @@
 #include "relay/proxy_dialer.h"
 
 namespace ng {
-namespace {
-
-// No kernel sends a SYN there, so a proxy that connects before it answers fails at once, with no lookup. One that
-// inspects TLS answers first, since it means to learn from the client where to go.
-constexpr std::string_view kNowhere = "255.255.255.255:443";
-
-}  // namespace
 
 ProxyDialer::ProxyDialer(TrackedFlow& flow, UpstreamProxy& proxy, Flow::Leg leg, Flow::Dialled done,
                          TrackedFlow::Share share)
@@ -18,12 +11,8 @@ ProxyDialer::ProxyDialer(TrackedFlow& flow, UpstreamProxy& proxy, Flow::Leg leg,
       on_found_(std::make_shared<std::function<void()>>([this] { flow_.attempt([this] { connect(); }); })),
       dialer_(flow, std::bind_front(&ProxyDialer::on_connected, this), std::move(share), Reason::kProxyUnreachable),
       deadline_(flow.loop(), [this] {
-        flow_.attempt([this] {
-          if (leg_ != Flow::Leg::kProbe)
-            return fail({.reason = Reason::kDialFailed, .detail = "the upstream proxy did not answer in time"});
-          proxy_.note_inspection(true);
-          finish();
-        });
+        flow_.attempt(
+            [this] { fail({.reason = Reason::kDialFailed, .detail = "the upstream proxy did not answer in time"}); });
       }) {
   proxy_.find(on_found_);
 }
@@ -43,11 +32,8 @@ void ProxyDialer::on_connected(Connection connection, const Event& failure) {
   if (const Reason reason = flow_.may_dial(); reason != Reason::kAllowed) return fail({.reason = reason});
   if (leg_ == Flow::Leg::kBare) return finish();
   if (proxy_.url().tls) connection_.start_tls(proxy_.tls_client());
-  const bool probes = leg_ == Flow::Leg::kProbe;
-  request_.emplace(leg_ == Flow::Leg::kToProxy
-                       ? ""
-                       : proxy_.url().connect_request(probes ? std::string(kNowhere) : flow_.authority()));
-  deadline_.after(probes ? bound::kProbeWait : bound::kTunnelWait);
+  request_.emplace(leg_ == Flow::Leg::kToProxy ? "" : proxy_.url().connect_request(flow_.authority()));
+  deadline_.after(bound::kTunnelWait);
   watch_.emplace(flow_.loop(), connection_.get(), EPOLLIN | EPOLLOUT | EPOLLET,
                  [this](uint32_t) { flow_.attempt([this] { advance(); }); });
 }
@@ -56,10 +42,7 @@ void ProxyDialer::advance() {
   if (!request_->advance(connection_)) return;
   if (!request_->failure().empty()) return fail({.reason = Reason::kProxyUnreachable, .detail = request_->failure()});
   const int status = request_->status();
-  if (leg_ == Flow::Leg::kProbe && status != 407) {
-    // A mere refusal shows nothing, except from Squid, which would have worded it inside TLS.
-    proxy_.note_inspection(status < 500 && request_->field("x-squid-error").empty());
-  } else if (status >= 300) {
+  if (status >= 300) {
     return fail(proxy_.url().refusal(status, request_->field("proxy-authenticate"), flow_.destination().port));
   }
   finish();

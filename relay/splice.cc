@@ -52,7 +52,9 @@ void SpliceEnd::note_error() {
 Splice::Splice(TrackedFlow& flow, Pipes& pipes, SpliceEnd& client, Fd origin)
     : flow_(flow), pipes_(pipes), client_(client), origin_(flow.loop(), std::move(origin), [this] { pump(); }) {
   if (origin_.socket) return;
-  const auto on_dialled = [this](Connection socket, const Event&) {
+  const auto on_dialled = [this](Connection socket, const Event& failure) {
+    if (failure.reason == Reason::kProxyRefused && on_tunnel_refused)
+      return std::exchange(on_tunnel_refused, nullptr)();
     if (!socket) return flow_.end();
     origin_.adopt(std::move(socket));
     origin_.writable = true;

@@ -52,6 +52,8 @@ class Splice {
   const Connection& origin() const { return origin_.socket; }
   bool sending() const;
 
+  std::function<void()> on_tunnel_refused;  // by the upstream proxy, in place of ending the flow. It may destroy this
+
  private:
   struct Direction {
     SpliceEnd& from;

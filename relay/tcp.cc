@@ -94,15 +94,24 @@ void TcpCarrier::wait() {
   const bool dials_late = Ports::web().contains(flow_.port()) || (flow_.web_proxy() && !greets_first(flow_.port()));
   if (dials_late && !has_waited_) return retry_.by(flow_.loop().now() + bound::kWebDialDelay);
   connect();
+  if (!dials_late) return;
+  splice_->on_tunnel_refused = [this] {
+    if (!bytes_.empty() || first_.complete) return flow_.end();
+    splice_.reset();
+    spare_.after(bound::kGreetingWait);
+  };
 }
 
 void TcpCarrier::connect(Fd origin) {
-  if (!splice_) splice_.emplace(flow_, pipes_, client_, std::move(origin));
+  if (splice_) return;
+  route_ = flow_.route();
+  splice_.emplace(flow_, pipes_, client_, std::move(origin));
 }
 
 void TcpCarrier::splice() {
   const bool is_untouched = passed_ == 0 && flow_.traffic().received == 0;
   if (is_untouched && flow_.web_proxy() && is_plain_request(bytes_, flow_.authority(/*in_url=*/true))) return inspect();
+  if (is_untouched && splice_ && route_ != flow_.route()) splice_.reset();
   connect();
   splice_->send(std::string_view(bytes_).substr(std::exchange(passed_, bytes_.size())));
   if (first_.complete) {

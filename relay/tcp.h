@@ -38,6 +38,7 @@ class TcpCarrier final : public Carrier {
   Inspector& proxy_;
   SpliceEnd client_;  // until the proxy takes it
   std::optional<Splice> splice_;
+  std::string route_;  // that it was dialled for
   std::unique_ptr<Carrier> session_;
 
   std::string bytes_;  // all that has been read, until `first_` is complete

@@ -38,12 +38,12 @@ void TrackedFlow::find_host(const FirstBytes& first, Decided done) {
   detour_ = shared_.gatekeeper.find_host(destination_.address, port(), client_port(), std::move(go_on));
 }
 
-void TrackedFlow::probe(UpstreamProxy& proxy, const FirstBytes& first, Decided done) {
-  auto go_on = [this, first, done = std::move(done)](const Connection& answered, const Event& failure) {
+void TrackedFlow::probe(const FirstBytes& first, Decided done) {
+  auto go_on = [this, first, done = std::move(done)](Reason reason) {
     probe_.reset();
-    answered ? decide(first, done) : done(Admission::Action::kRefuse, failure.reason);
+    attempt([&] { reason == Reason::kAllowed ? decide(first, done) : done(Admission::Action::kRefuse, reason); });
   };
-  probe_ = std::make_unique<ProxyDialer>(*this, proxy, Leg::kProbe, std::move(go_on), take_share());
+  probe_ = proxy_for(name())->probe(*this, first.name, /*further=*/traffic_.source.has_value(), std::move(go_on));
 }
 
 void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up) {
@@ -77,9 +77,7 @@ void TrackedFlow::decide(const FirstBytes& first, Decided done, bool may_look_up
     inspected_ |= action == Admission::Action::kInspect;
     adopt(std::move(admission));
   }
-  const bool may_be_tls = first.kind == FirstBytes::Kind::kTls || first.kind == FirstBytes::Kind::kAmbiguous;
-  UpstreamProxy* proxy = action == Admission::Action::kSplice && may_be_tls ? proxy_for(name()) : nullptr;
-  if (proxy && proxy->needs_probe()) return probe(*proxy, first, std::move(done));
+  if (admission_.needs_probe) return probe(first, std::move(done));
   done(action, reason);
 }
 

@@ -95,7 +95,7 @@ class TrackedFlow final : public Flow {
   Admission ask(const FirstBytes& first) const;
   void find_host(const FirstBytes& first, Decided done);
   UpstreamProxy* proxy_for(const Name& name) const;
-  void probe(UpstreamProxy& proxy, const FirstBytes& first, Decided done);
+  void probe(const FirstBytes& first, Decided done);
   bool is_once() const { return detour_ && detour_->once; }
   std::optional<Admission> admission_at(const Address& address) const;
   void adopt(Admission admission);

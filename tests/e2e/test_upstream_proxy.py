@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import ssl
+import time
 from typing import Any
 
 import pytest
@@ -44,14 +45,19 @@ def targets(squid: Squid, count: int) -> set[str]:
     return {f"{each.method} {each.target}" for each in squid.requests(count)}
 
 
+def read_head(connection: socket.socket) -> bytes:
+    head = b""
+    while not head.endswith(b"\r\n\r\n"):
+        head += read_exactly(connection, 1)
+    return head
+
+
 def scripted(world: World, answer: bytes, then: Any = read_all) -> tuple[str, list[bytes]]:
     """A proxy that gives one answer to whatever it is asked. Returns its URL, and the heads that it gets."""
     heads: list[bytes] = []
 
     def serve(connection: socket.socket) -> None:
-        head = b""
-        while not head.endswith(b"\r\n\r\n"):
-            head += read_exactly(connection, 1)
+        head = read_head(connection)
         heads.append(head)
         connection.sendall(answer.replace(b"HEAD", head).replace(b"SIZE", b"%d" % len(head)))
         then(connection)
@@ -150,11 +156,12 @@ def test_direct_targets_are_as_without_a_proxy(world: World) -> None:
     world.site(API, P1)
     world.site(OTHER, P2)
     world.dns.set("private.example.test", INTERNAL)
-    world.dns.set("liar.example.test", "247.0.0.1")
+    world.dns.set("liar.example.test", "198.18.200.1")
     world.udp(P3, 7000)
     squid = Squid(world)
     direct = [API, "private.example.test", "liar.example.test", f"{OTHER}:80", P3]
-    box = behind(world, squid.url(), "--no-proxy", ",".join(direct), allow=["*.example.test", f"{P3}:7000/udp"])
+    box = behind(world, squid.url(), "--no-proxy", ",".join(direct), "--invented-range", "198.18.200.0/22",
+                 allow=["*.example.test", f"{P3}:7000/udp"])
     assert box.resolve(API) == [P1] and box.echoes(P3, 7000, udp=True)
     assert box.resolve("private.example.test") == box.resolve("liar.example.test") == []
     for url in f"https://{API}/", f"http://{OTHER}/", f"https://{OTHER}/":
@@ -282,10 +289,80 @@ def test_rules_bind_through_a_proxy_that_inspects_tls(world: World, peeks: bool)
     world.web.served(API, OTHER)
 
 
-def test_tls_stays_unread_through_a_proxy_that_does_not_inspect_it(world: World) -> None:
-    world.site(API)
-    box = behind(world, Squid(world).url(), "--upstream-ca", Authority("Company CA").path, allow=[API])
+def test_only_what_the_proxy_inspects_is_terminated_and_its_refusals_are_named(world: World) -> None:
+    for name in API, OTHER, UNLISTED:
+        world.site(name)
+    company, refused = Authority("Company CA"), "refused.example.test"
+    squid = Squid(world, bump=company, peeks=False, exempt=API, refused=[refused])
+    box = behind(world, squid.url(), "--upstream-ca", company.path, allow=[API, OTHER, refused])
     assert curl(box, "--cacert", str(world.ca.path), "--capath", "/none", f"https://{API}/") == f"hello from {API}\n"
+    assert "wrong_host" in curl(box, "-k", f"https://{OTHER}/", "-H", f"Host: {UNLISTED}")
+    assert "proxy_refused" in curl(box, f"https://{refused}/")
+    world.web.served(API)
+
+
+def test_an_inspecting_proxys_error_page_has_its_login_masked(world: World) -> None:
+    company = Authority("Company CA")
+
+    def quote(connection: socket.socket) -> None:
+        with company.server_context(API).wrap_socket(connection, server_side=True) as inside:
+            inside.recv(4096)
+            inside.sendall(b"HTTP/1.1 403 No\r\nContent-Length: %d\r\n\r\n%b" % (len(heads[0]), heads[0]))
+
+    url, heads = scripted(world, b"HTTP/1.1 200 OK\r\n\r\n", quote)
+    page = curl(behind(world, url, "--upstream-ca", company.path, allow=[API]), f"https://{API}/")
+    assert "Proxy-Authorization: Basic" in page and LOGIN.decode() not in page
+
+
+def test_plain_http_to_another_name_is_no_way_round_a_hosts_rules(world: World) -> None:
+    world.site(API, config=f"listen {P1}:8080;")
+    world.dns.set(OTHER, P1)
+    policy = f'allow = ["{OTHER}:8080", "{P1}:8080"]\n[[rule]]\nallow = ["{API}:8080"]\nrequests = ["GET /only"]'
+    box = behind(world, Squid(world, ports=[8080]).url(), policy=policy)
+    for host in OTHER, P1:
+        assert "wrong_address" in curl(box, f"http://{host}:8080/", "-H", f"Host: {API}:8080")
+        assert curl(box, f"http://{host}:8080/") == f"hello from {API}\n"  # the server's default site
+
+
+def test_plain_http_arrives_however_its_client_sends_it_and_leaves(world: World) -> None:
+    bodies: list[int] = []
+
+    def slow(connection: socket.socket) -> None:
+        head = read_head(connection)
+        time.sleep(0.2)
+        bodies.append(len(read_exactly(connection, 3_000_000)) if head.startswith(b"POST") else 0)
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+
+    world.dns.set(API, P1)
+    world.tcp(P1, 8080, slow)
+    box = behind(world, Squid(world).url(), allow=[f"{API}:8080"])
+    rest = f"Host: {API}:8080\r\n\r\n".encode()
+    in_pieces, late = box.connect(box.resolve(API)[0], 8080), box.connect(box.resolve(API)[0], 8080)
+    in_pieces.sendall(b"GET / HTTP/1.1\r\n")
+    box.logged(reason="proxy_refused")  # the tunnel of the silent one
+    late.sendall(b"GET / HTTP/1.1\r\n")
+    for connection in in_pieces, late:
+        connection.sendall(rest)
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(12) == b"HTTP/1.1 200"
+    with box.connect(box.resolve(API)[0], 8080) as upload:
+        upload.sendall(b"POST / HTTP/1.1\r\nContent-Length: 3000000\r\n" + rest + bytes(3_000_000))
+    assert box.finish().status == 0 and bodies == [0, 0, 3_000_000]
+
+
+def test_a_connection_that_was_dialled_directly_is_not_kept_for_a_tunnelled_name(world: World) -> None:
+    world.site(API, config=f"listen {P1}:8443 ssl;")
+    world.site(OTHER, config=f"listen {P1}:8443 ssl;")
+    box = behind(world, Squid(world, refused=[OTHER]).url(), "--no-proxy", API, "--no-proxy", f"{OTHER}:22",
+                 allow=[f"{API}:80,8443", f"{OTHER}:80,8443"])
+    assert box.resolve(OTHER) == box.resolve(API) == [P1]
+    early = box.connect(P1, 8443)
+    eventually(lambda: (P1, 8443) in world.witness.reached())
+    with pytest.raises(OSError):
+        ssl.create_default_context().wrap_socket(early, server_hostname=OTHER)
+    upgrade = ["-H", f"Host: {OTHER}", "-H", "Upgrade: websocket", "-H", "Connection: Upgrade"]
+    assert "proxy_refused" in curl(box, f"http://{API}/", "--next", f"http://{API}/", *upgrade)
+    world.web.served(API)
 
 
 def test_under_ask_the_proxy_hears_of_a_name_only_after_the_answer(world: World) -> None:

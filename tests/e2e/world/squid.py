@@ -40,7 +40,7 @@ class Squid:
     def __init__(self, world: World, address: str = INTERNAL, *, name: str = "proxy.corp.test", port: int = 3128,
                  password: str | None = PASSWORD, ports: Sequence[int] = (), refused: Sequence[str] = (),
                  bump: Authority | None = None, peeks: bool = True, certificate: Path | None = None,
-                 config: str = "") -> None:
+                 exempt: str = "exempt.invalid", config: str = "") -> None:
         self.address, self.port, self.tls_port, self.password = address, port, port + 1, password
         self.host = f"[{address}]" if ":" in address else address
         on_loopback = address in ("127.0.0.1", "::1")
@@ -55,7 +55,7 @@ class Squid:
         self._directory.chmod(0o777)
         world.cleanup.callback(shutil.rmtree, self._directory)
         settings = self._write("squid.conf", f"""
-            http_port {self.host}:{port} {self._bump(bump, world.ca, peeks) if bump else ""}
+            http_port {self.host}:{port} {self._bump(bump, world.ca, peeks, exempt) if bump else ""}
             https_port {self.host}:{self.tls_port} tls-cert={certificate or world.ca.issue(self.name)}
             dns_nameservers {resolver}
             hosts_file none
@@ -120,12 +120,14 @@ class Squid:
             acl known proxy_auth REQUIRED
             http_access deny !known"""
 
-    def _bump(self, company: Authority, origins: Authority, peeks: bool) -> str:
+    def _bump(self, company: Authority, origins: Authority, peeks: bool, exempt: str) -> str:
         return f"""ssl-bump generate-host-certificates=on tls-cert={self._write("ca.pem", company.with_key().decode())}
             sslcrtd_program {_helper("security_file_certgen")}
             sslcrtd_children 2 startup=1
             tls_outgoing_options cafile={origins.path}
             acl first_step at_step SslBump1
+            acl exempt dstdomain -n {exempt}
+            ssl_bump splice exempt
             {"ssl_bump peek first_step" if peeks else ""}
             ssl_bump bump all"""
 

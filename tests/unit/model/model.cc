@@ -221,7 +221,19 @@ Fate Model::fate(const Attempt& attempt, Lapsed lapsed) const {
 Fate Model::fate_behind_proxy(const Attempt& attempt, const Name& owner, bool inspects) const {
   const Fate usual = attempt.port.protocol == Protocol::kUdp ? Fate::kRefused : fate(attempt, Lapsed::kIsRenewed);
   const bool tls = attempt.speech == Speech::kTls || attempt.speech == Speech::kNamelessTls;
-  if (usual == Fate::kRefused || (usual == Fate::kSpliced && !tls)) return usual;
+  const auto is_on_port = [&](const Target& target) { return target.ports.contains(attempt.port); };
+  const auto restricts = [&](const Rule& rule) {
+    return rule.phases.empty() && (rule.limits_requests() || rule.max_upload) &&
+           std::ranges::any_of(rule.targets, is_on_port);
+  };
+  const bool is_guarded = std::ranges::any_of(policy_.rules, restricts) ||
+                          std::ranges::any_of(policy_.lock.registries, is_on_port, &LockedRegistry::target) ||
+                          std::ranges::any_of(policy_.secrets, [&](const Secret& each) {
+                            return std::ranges::any_of(each.hosts, is_on_port);
+                          });
+  if (attempt.speech == Speech::kHttp2 && is_guarded) return Fate::kRefused;
+  const bool is_read = attempt.speech == Speech::kHttp && is_guarded;
+  if (usual == Fate::kRefused || (usual == Fate::kSpliced && !tls && !is_read)) return usual;
   const bool is_own = !owner.empty() && attempt.name == owner;
   if (!is_own && !attempt.name.empty()) {
     const Allowance shown = allowance(attempt.name, std::nullopt, attempt.port);
@@ -229,7 +241,7 @@ Fate Model::fate_behind_proxy(const Attempt& attempt, const Name& owner, bool in
     if (shown.denied || (shown.admits() && is_restricted)) return Fate::kRefused;
   }
   const auto leaves_unread = [](const Rule* rule) { return rule->verify == Verify::kAddress; };
-  if (usual == Fate::kProxied || !inspects ||
+  if (usual == Fate::kProxied || !tls || !inspects ||
       std::ranges::all_of(allowance(owner, attempt.address, attempt.port).rules, leaves_unread)) {
     return usual;
   }

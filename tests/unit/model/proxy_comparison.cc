@@ -20,8 +20,13 @@ class ProxyScenario {
     context_.upstream.set_servers({testbed.upstream()});
     context_.relay.flow_budget = 1000;
     const Endpoint proxy = testbed.web_proxy();
-    context_.set_proxying({.upstream = {{.address = proxy.address, .port = proxy.port}}, .may_inspect = inspects_});
-    story_ = inspects_ ? "the proxy inspects TLS\n" : "";
+    context_.set_proxying(
+        {.upstream = {{.address = proxy.address, .port = proxy.port, .roots = kAuthority.certificate}}});
+    for (const std::string_view name : {kNames[0], kNames[1], kNames[2], std::string_view()}) {
+      if (pick(2) == 0) continue;
+      inspected_.insert(Name::parse(name).value_or(Name()));
+      story_ += fmt::format("the proxy inspects {}\n", name.empty() ? "addresses" : name);
+    }
     compile();
     gate_.emplace(context_, "model", matcher_, grants_, std::vector<Address>(), testbed.gate_sockets(),
                   ProxySetup{kAuthority.certificate, kAuthority.key, {{"TOKEN", "ng_placeholder", "the real value"}}},
@@ -93,6 +98,8 @@ class ProxyScenario {
         fmt::format("{}:{}", owner.empty() ? attempt.address.text() : owner.text(), attempt.port.number);
     story_ += fmt::format("{} goes to {}, to say {} {} {}\n", marker, target, static_cast<int>(attempt.speech),
                           attempt.name.text(), attempt.request);
+    const bool inspects = inspected_.contains(owner);  // as a probe would find, if the testbed spoke TLS
+    context_.upstream_proxy->note({owner, attempt.address, attempt.port, attempt.name}, inspects, 1s);
     Fd socket = testbed_.connect(attempt.address, attempt.port);
     testbed_.await_packets();
     send(socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
@@ -102,9 +109,9 @@ class ProxyScenario {
     receive_into(socket, received);
     const std::string delivered = testbed_.delivered(marker);
     const std::string tunnel = fmt::format("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n\r\n", target);
-    const Fate fate = model_.fate_behind_proxy(attempt, owner, inspects_);
+    const Fate fate = model_.fate_behind_proxy(attempt, owner, inspects);
     const bool is_http = attempt.speech == Speech::kHttp;
-    if (fate == Fate::kRefused || (is_http && !model_.allows_request(attempt))) {
+    if (fate == Fate::kRefused || (is_http && attempt.name == owner && !model_.allows_request(attempt))) {
       ++seen_["refused behind a proxy"];
       return insist(delivered.empty() && !received.starts_with("\x16\x03"), "it should have been refused");
     }
@@ -158,10 +165,10 @@ class ProxyScenario {
   std::map<std::string, size_t>& seen_;
   std::string story_;
   RandomPolicy text_;
-  bool inspects_ = pick_(2) == 0;
   std::shared_ptr<const Matcher> matcher_;
   std::vector<Grant> grants_;
   std::map<Name, Address> invented_;
+  std::set<Name> inspected_;
   Model model_{std::nullopt, /*behind_proxy=*/true};
   WorkerContext context_;
   std::optional<Gate> gate_;
