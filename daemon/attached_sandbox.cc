@@ -78,6 +78,12 @@ std::unique_ptr<AttachedSandbox> AttachedSandbox::restore(FleetContext& fleet, c
   permissions.source.locked_registries = saved.locked_registries.value_or(std::vector<std::string>());
   for (const auto& [target, until] : saved.grants) permissions.grants[target] = Time(milliseconds(until));
   for (const auto& [name, placeholder] : saved.placeholders) permissions.secrets.push_back(name);
+  if (fleet.pool.proxying().may_inspect() && std::ranges::count(permissions.ca_names, "*") == 0) {
+    say(
+        fmt::format("warning: {} has no CA for all names, so TLS that the upstream proxy inspects will fail; detach it "
+                    "and attach it again",
+                    id));
+  }
   return std::make_unique<AttachedSandbox>(fleet, id, std::move(saved), std::move(permissions));
 }
 

@@ -181,6 +181,18 @@ std::vector<std::string> places_of_proxies(std::map<std::string, std::string> va
   return paths;
 }
 
+// For a login in a form that no reader above knows. The name of an assignment stays, and so does the file's shape.
+std::string without_login(std::string_view text, const HoldsLogin& holds_login) {
+  std::string rest;
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, std::max<size_t>(1, text.find_first_of(" \t\r\n\"'<>")));
+    const std::string name(word.substr(0, word.find('=') + 1));
+    rest += holds_login(" " + std::string(word)) ? (holds_login(name) ? "" : name) + "withheld" : std::string(word);
+    text.remove_prefix(word.size());
+  }
+  return rest;
+}
+
 bool is_git_settings(const std::string& path) { return is_one_of("*gitconfig* */git/config", path); }
 
 std::vector<std::string> included_by_git(const std::string& path, std::string_view text, const std::string& home) {
@@ -204,7 +216,8 @@ ProxySettings take_out_proxies(const std::string& path, std::string_view text) {
   return path.ends_with(".xml") ? of_maven_settings(text) : of_keyed_lines(text);
 }
 
-std::vector<ProxyFile> files_with_proxies(const std::map<std::string, std::string>& variables) {
+std::vector<ProxyFile> files_with_proxies(const std::map<std::string, std::string>& variables,
+                                          const HoldsLogin& holds_login) {
   std::vector<ProxyFile> files;
   std::vector<std::string> paths = places_of_proxies(variables);
   const size_t most = paths.size() + bound::kIncludedFiles;
@@ -215,8 +228,9 @@ std::vector<ProxyFile> files_with_proxies(const std::map<std::string, std::strin
       const std::string text = read_file(path, bound::kSettingsBytes);
       if (is_git_settings(path) && variables.contains("HOME"))
         std::ranges::move(included_by_git(path, text, variables.at("HOME")), std::back_inserter(paths));
-      if (lower(text).find("proxy") == kNoPlace && !path.ends_with("curlrc")) continue;
-      ProxySettings settings = take_out_proxies(path, text);
+      const bool may_name_one = lower(text).find("proxy") != kNoPlace || path.ends_with("curlrc");
+      ProxySettings settings = may_name_one ? take_out_proxies(path, text) : ProxySettings{text};
+      if (holds_login) settings.rest = without_login(settings.rest, holds_login);
       if (settings.rest != text) files.push_back({path, std::move(settings)});
     } catch (const Error&) {
       continue;  // the command cannot read it either
@@ -228,7 +242,7 @@ std::vector<ProxyFile> files_with_proxies(const std::map<std::string, std::strin
 std::vector<WebProxy> proxies_in_use(const std::map<std::string, std::string>& variables) {
   std::vector<WebProxy> proxies;
   for (NamedProxy& named : proxies_named_in(variables)) proxies.push_back(std::move(named.proxy));
-  for (const ProxyFile& file : files_with_proxies(variables)) {
+  for (const ProxyFile& file : files_with_proxies(variables, nullptr)) {
     for (const std::string& url : file.settings.urls) {
       const std::optional<WebProxy> proxy = place_of_proxy(url);
       if (proxy && proxies.size() < bound::kKnownProxies &&

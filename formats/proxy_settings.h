@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -22,7 +23,10 @@ struct ProxyFile {
   ProxySettings settings;
 };
 // The user's and the system's files that have any. A project's own are not among them.
-std::vector<ProxyFile> files_with_proxies(const std::map<std::string, std::string>& variables);
+// With `holds_login`, a file also loses each word that passes that test.
+using HoldsLogin = std::function<bool(const std::string&)>;
+std::vector<ProxyFile> files_with_proxies(const std::map<std::string, std::string>& variables,
+                                          const HoldsLogin& holds_login);
 
 // The proxies that the variables and those files name, each once and without credentials.
 std::vector<WebProxy> proxies_in_use(const std::map<std::string, std::string>& variables);

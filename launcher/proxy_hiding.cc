@@ -38,7 +38,7 @@ bool names_place(const std::string& text, const WebProxy& proxy) {
 }
 
 // A short password is part of many an honest value, so that one counts only alone or after the user's name.
-std::function<bool(const std::string&)> login_finder(const WebProxy& proxy) {
+HoldsLogin login_finder(const WebProxy& proxy) {
   const std::string login = from_base64(proxy.credentials).value_or("");
   if (login.empty()) return [](const std::string&) { return false; };
   const size_t colon = login.find(':');
@@ -75,7 +75,7 @@ std::vector<std::string> hide_proxy_settings(SandboxSpec& spec, const Variables&
   if (!proxying.upstream) return {};
   const Root root(spec.places);
   std::vector<std::string> covered;
-  for (ProxyFile& file : files_with_proxies(own)) {
+  for (ProxyFile& file : files_with_proxies(own, login_finder(*proxying.upstream))) {
     const std::string real = real_path(file.path);
     const auto names_it = [&](const std::string& path) {
       const std::string exposed = real_path(path);

@@ -391,7 +391,9 @@ def test_under_serve_addresses_keep_their_names_through_a_restart_and_an_update(
         connection.recv(1)
 
     daemon.kill()
-    daemon.start()
+    daemon.start("--upstream-ca", world.ca.path)
+    assert "a has no CA for all names" in daemon.process.stderr
+    assert daemon.attach("b", tenant="acme") and "CERTIFICATE" in daemon.show("b")["ca_certificate"]
     assert box.echoes(second, 25) and heads[-1].startswith(f"CONNECT {OTHER}:25 ".encode())
     assert box.resolve(UNLISTED)[0] not in (first, second) and box.refused(first, 25)
     assert {packet.source for packet in world.witness.packets()} == {egress}
