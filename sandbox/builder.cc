@@ -78,18 +78,6 @@ bool is_on_path(const std::string& program) {
   execute(plan.spec);
 }
 
-std::vector<Fd*> sockets_of(GateSockets::OfFamily& family) {
-  return {&family.dns_udp, &family.dns_tcp, &family.relay_udp, &family.relay_tcp, &family.raw_udp};
-}
-
-void send_sockets(const Channel& launcher, GateSockets sockets) {
-  std::vector<int> fds{sockets.rules.get(), sockets.rejects.get()};
-  for (auto& family : sockets.families) {
-    for (const Fd* socket : sockets_of(family)) fds.push_back(socket->get());
-  }
-  launcher.tell(fds);
-}
-
 [[noreturn]] void become_init(const Fd& program, pid_t command, const std::vector<int>& fds, const SandboxPlan& plan) {
   std::vector<std::string> arguments{"namegate-init", std::to_string(command)};
   close_range(0, ~0U, CLOSE_RANGE_CLOEXEC);
@@ -166,15 +154,8 @@ void build_sandbox(const SandboxPlan& plan, const Channel& launcher) try {
 }
 
 SandboxHandles await_sandbox(const SandboxPlan& plan, const Channel& builder) {
+  SandboxHandles handles{.sockets = await_sockets(builder)};
   std::vector<Fd> fds = builder.await();
-  SandboxHandles handles{.sockets = {.rules = std::move(fds.at(0)), .rejects = std::move(fds.at(1))}};
-  for (size_t at = 2; at < fds.size();) {
-    GateSockets::OfFamily family{.family = kFamilies.at(handles.sockets.families.size())};
-    for (Fd* socket : sockets_of(family)) *socket = std::move(fds.at(at++));
-    handles.sockets.families.push_back(std::move(family));
-  }
-
-  fds = builder.await();
   handles.gate = std::move(fds.at(0));
   handles.network = std::move(fds.at(1));
   ucred command{};

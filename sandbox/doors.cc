@@ -6,7 +6,6 @@
 #include "common/limits.h"
 #include "common/text.h"
 #include "sandbox/gate_sockets.h"
-#include "sandbox/links.h"
 
 namespace ng {
 namespace {
@@ -55,7 +54,8 @@ void check_for_loops(const std::vector<PortPair>& publish, const std::vector<Por
   }
 }
 
-std::vector<GateSockets::Door> open_doors(std::vector<PortPair> pairs, std::string_view flag) {
+std::vector<GateSockets::Door> open_doors(std::vector<PortPair> pairs, std::string_view flag,
+                                          const SocketOpener& opener) {
   std::ranges::sort(pairs);
   pairs.erase(std::ranges::unique(pairs).begin(), pairs.end());
   if (pairs.size() > bound::kDoorPorts) throw Error("{} takes at most {} ports", flag, bound::kDoorPorts);
@@ -65,8 +65,8 @@ std::vector<GateSockets::Door> open_doors(std::vector<PortPair> pairs, std::stri
   }
   std::vector<GateSockets::Door> doors;
   for (const PortPair& pair : pairs) {
-    for (const Family family : usable_families()) {
-      Fd listener = listen_on_loopback(family, pair.from);
+    for (const Family family : usable_families(opener)) {
+      Fd listener = listen_on_loopback(family, pair.from, opener);
       if (const int error = errno; !listener) {
         throw Error("{0} {1}: cannot listen on {2}: {3}; {4}, as in {0} {5}:{6}", flag, pair_text(pair),
                     Endpoint{loopback_address(family), pair.from}.text(), std::strerror(error),

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/veth.h"
+#include "sandbox/links.h"
 
 namespace ng {
 
@@ -22,8 +23,9 @@ uint16_t leads_to(const std::vector<PortPair>& pairs, uint16_t port);  // 0 if n
 // Throws Error if a connection would go round and round between the two loopbacks.
 void check_for_loops(const std::vector<PortPair>& publish, const std::vector<PortPair>& host_ports);
 
-// Non-blocking listeners for each pair, in the calling thread's network namespace: on 127.0.0.1 and, if there is IPv6,
+// Non-blocking listeners for each pair, in the opener's network namespace: on 127.0.0.1 and, if there is IPv6,
 // on ::1. `flag` names them in errors. Throws Error.
-std::vector<GateSockets::Door> open_doors(std::vector<PortPair> pairs, std::string_view flag);
+std::vector<GateSockets::Door> open_doors(std::vector<PortPair> pairs, std::string_view flag,
+                                          const SocketOpener& opener = own_socket);
 
 }  // namespace ng

@@ -6,6 +6,7 @@
 namespace ng::embedded {
 
 extern const std::string_view kInit;             // an executable
+extern const std::string_view kAnchor;           // an executable
 extern const std::string_view kWorkerFilter;     // BPF
 extern const std::string_view kCommandFilter;    // BPF
 extern const std::string_view kMountPrelude;     // BPF

@@ -5,14 +5,14 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/socket.h"
-#include "sandbox/links.h"
 
 namespace ng {
 namespace {
 
-Fd new_socket(Family family, int type) {
+Fd new_socket(Family family, int type, const SocketOpener& opener = own_socket) {
   const int protocol = type == SOCK_RAW ? IPPROTO_UDP : 0;
-  Fd fd(must(socket(domain_of(family), type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol), "open a socket"));
+  Fd fd = opener(domain_of(family), type | SOCK_NONBLOCK, protocol);
+  must(fd.get(), "open a socket");
   if (family == Family::kV6 && type != SOCK_RAW) set_option(fd.get(), IPPROTO_IPV6, IPV6_V6ONLY, 1);
   if (type == SOCK_STREAM) set_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   return fd;
@@ -43,6 +43,10 @@ Fd netfilter_socket() {
   return fd;
 }
 
+std::vector<Fd*> sockets_of(GateSockets::OfFamily& family) {
+  return {&family.dns_udp, &family.dns_tcp, &family.relay_udp, &family.relay_tcp, &family.raw_udp};
+}
+
 }  // namespace
 
 Address loopback_address(Family family) { return *Address::parse(family == Family::kV4 ? "127.0.0.1" : "::1"); }
@@ -65,8 +69,27 @@ GateSockets open_gate_sockets() {
   return sockets;
 }
 
-Fd listen_on_loopback(Family family, uint16_t port) {
-  Fd fd = new_socket(family, SOCK_STREAM);
+void send_sockets(const Channel& launcher, GateSockets sockets) {
+  std::vector<int> fds{sockets.rules.get(), sockets.rejects.get()};
+  for (auto& family : sockets.families) {
+    for (const Fd* socket : sockets_of(family)) fds.push_back(socket->get());
+  }
+  launcher.tell(fds);
+}
+
+GateSockets await_sockets(const Channel& builder) {
+  std::vector<Fd> fds = builder.await();
+  GateSockets sockets{.rules = std::move(fds.at(0)), .rejects = std::move(fds.at(1))};
+  for (size_t at = 2; at < fds.size();) {
+    GateSockets::OfFamily family{.family = kFamilies.at(sockets.families.size())};
+    for (Fd* socket : sockets_of(family)) *socket = std::move(fds.at(at++));
+    sockets.families.push_back(std::move(family));
+  }
+  return sockets;
+}
+
+Fd listen_on_loopback(Family family, uint16_t port, const SocketOpener& opener) {
+  Fd fd = new_socket(family, SOCK_STREAM, opener);
   SocketAddress address({loopback_address(family), port});
   if (bind(fd.get(), address.get(), address.size) != 0 || listen(fd.get(), bound::kListenBacklog) != 0) return {};
   return fd;

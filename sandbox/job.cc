@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <csignal>
 
@@ -10,18 +11,6 @@
 
 namespace ng {
 namespace {
-
-Fd catch_signals() {
-  sigset_t caught;
-  sigfillset(&caught);
-  // These are about the launcher itself.
-  for (const int own :
-       {SIGCHLD, SIGPIPE, SIGXFSZ, SIGXCPU, SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) {
-    sigdelset(&caught, own);
-  }
-  sigprocmask(SIG_BLOCK, &caught, nullptr);
-  return Fd(must(signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC), "catch signals"));
-}
 
 bool is_about_terminal_access(int signal) { return signal == SIGTTIN || signal == SIGTTOU; }
 
@@ -38,6 +27,30 @@ bool stop_launcher(pid_t whom, int signal) {
 }
 
 }  // namespace
+
+Fd catch_signals(bool of_children) {
+  sigset_t caught;
+  sigfillset(&caught);
+  // These are about the launcher itself.
+  for (const int own : {SIGPIPE, SIGXFSZ, SIGXCPU, SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) {
+    sigdelset(&caught, own);
+  }
+  if (!of_children) sigdelset(&caught, SIGCHLD);
+  sigprocmask(SIG_BLOCK, &caught, nullptr);
+  return Fd(must(signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC), "catch signals"));
+}
+
+int shell_status(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+void leave_standard_streams() {
+  // Otherwise a neighbour in a pipeline would not notice when the command closes them.
+  const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) {
+    if (fcntl(fd, F_GETFD) == 0) dup2(nothing.get(), fd);  // one that is close-on-exec is the launcher's own
+  }
+}
 
 bool Job::launcher_is_alone() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {

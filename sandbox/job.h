@@ -7,6 +7,12 @@
 
 namespace ng {
 
+// Blocks every signal that is not about the launcher itself, for good, and returns a signalfd for them.
+Fd catch_signals(bool of_children = false);
+int shell_status(int wait_status);
+// Points standard input and output at /dev/null.
+void leave_standard_streams();
+
 // Makes two process groups act as one job. The sandbox needs a group of its own, or kill(0, ...) would reach the
 // launcher and its caller; but a shell and a terminal know only the launcher's.
 //

@@ -13,6 +13,7 @@
 
 #include "sandbox/gate_sockets.h"
 #include "sandbox/namespaces.h"
+#include "sandbox/netlink.h"
 
 namespace ng {
 namespace {
@@ -75,9 +76,8 @@ void plug(const Fd& gate, const Fd& sandbox, const VethEnd& end) {
   if (is_plugged(gate)) throw Error("the gate already has a veth pair; detach it first");
   {
     const Visit visit(sandbox);
-    if (const std::string device = other_way_out(); !device.empty()) {
-      throw Error("the sandbox's device {} would lead round the gate; start it with no network of its own", device);
-    }
+    RouteSocket inside;
+    check_no_way_out(inside);
   }
   try {
     const Visit visit(gate);

@@ -111,6 +111,8 @@ RouteRequest default_route(Family family, uint8_t type, int link) {
   return request.u32(RTA_OIF, link);
 }
 
+std::string inner_device(const VethEnd& end) { return end.tap.empty() ? end.device : "namegate-cable"; }
+
 void create_devices(RouteSocket& gate, int sandbox, const std::string& device, std::string_view device_mac,
                     uint32_t mtu) {
   RouteRequest request(RTM_NEWLINK, kCreate, ifinfomsg{.ifi_index = kGateLink});
@@ -168,8 +170,10 @@ void bridge_to_tap(RouteSocket& routes, int link, const VethEnd& end) {
 
 }  // namespace
 
-std::vector<Family> usable_families() {
-  const Fd probe(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+Fd own_socket(int domain, int type, int protocol) { return Fd(socket(domain, type | SOCK_CLOEXEC, protocol)); }
+
+std::vector<Family> usable_families(const SocketOpener& opener) {
+  const Fd probe = opener(AF_INET6, SOCK_DGRAM, 0);
   SocketAddress loopback({*Address::parse("::1"), 0});
   if (bind(probe.get(), loopback.get(), loopback.size) != 0) return {Family::kV4};
   return {Family::kV4, Family::kV6};
@@ -189,23 +193,23 @@ void prepare_gate() {
   }
 }
 
-void add_veth(int sandbox, const VethEnd& end) {
+void create_veth(RouteSocket& gate, int sandbox, const VethEnd& end) {
   const bool guest = !end.tap.empty();
-  const std::string device = guest ? "namegate-cable" : end.device;
-  RouteSocket gate;
-  create_devices(gate, sandbox, device, guest ? kBridgePortMacBytes : kSandboxMacBytes, guest ? 1500 : end.mtu);
-  bring_up(gate, kGateLink);
-  std::vector<Family> families = usable_families();
+  create_devices(gate, sandbox, inner_device(end), guest ? kBridgePortMacBytes : kSandboxMacBytes,
+                 guest ? 1500 : end.mtu);
+}
 
-  must(setns(sandbox, CLONE_NEWNET), "enter the sandbox's network namespace");
-  RouteSocket inside;
-  const int link = link_index(inside, device);
+void configure_veth(RouteSocket& gate, std::vector<Family> families, RouteSocket& inside,
+                    const SocketOpener& in_sandbox, const VethEnd& end) {
+  const bool guest = !end.tap.empty();
+  bring_up(gate, kGateLink);
+  const int link = link_index(inside, inner_device(end));
   bring_up(inside, kLoopback);
   if (guest) {
     bridge_to_tap(inside, link, end);
   } else {
     bring_up(inside, link);
-    families.resize(std::min(families.size(), usable_families().size()));
+    families.resize(std::min(families.size(), usable_families(in_sandbox).size()));
   }
 
   for (const Family family : families) {
@@ -227,6 +231,15 @@ void add_veth(int sandbox, const VethEnd& end) {
   });
 }
 
+void add_veth(int sandbox, const VethEnd& end) {
+  RouteSocket gate;
+  create_veth(gate, sandbox, end);
+  std::vector<Family> families = usable_families();
+  must(setns(sandbox, CLONE_NEWNET), "enter the sandbox's network namespace");
+  RouteSocket inside;
+  configure_veth(gate, std::move(families), inside, own_socket, end);
+}
+
 bool has_veth() {
   RouteRequest request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = kGateLink});
   return RouteSocket().attempt(request) != ENODEV;
@@ -238,10 +251,10 @@ void remove_veth() {
   if (error != 0 && error != ENODEV) throw Error("cannot remove the veth pair: {}", std::strerror(error));
 }
 
-std::string other_way_out() {
+void check_no_way_out(RouteSocket& sandbox) {
   std::string found;
   RouteRequest request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
-  RouteSocket().demand(request, "list the sandbox's devices", [&](const nlmsghdr& reply) {
+  sandbox.demand(request, "list the sandbox's devices", [&](const nlmsghdr& reply) {
     const auto& link = *static_cast<const ifinfomsg*>(mnl_nlmsg_get_payload(&reply));
     // Some kernels put idle tunnel devices into every namespace. Any other could be brought up by root in the sandbox.
     constexpr std::string_view kTunnels = "ipip sit gre gretap erspan vti vti6 ip6tnl ip6gre";
@@ -253,7 +266,9 @@ std::string other_way_out() {
       found = printable(name.substr(0, name.find('\0')));
     }
   });
-  return found;
+  if (!found.empty()) {
+    throw Error("the sandbox's device {} would lead round the gate; start it with no network of its own", found);
+  }
 }
 
 }  // namespace ng

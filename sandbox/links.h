@@ -2,12 +2,20 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "common/address.h"
+#include "common/fd.h"
 
 namespace ng {
+
+class RouteSocket;
+
+// Opens a socket in some network namespace. None, with errno set, if that fails.
+using SocketOpener = std::function<Fd(int domain, int type, int protocol)>;
+Fd own_socket(int domain, int type, int protocol);  // in the calling thread's
 
 // The sandbox's end of the veth pair.
 struct VethEnd {
@@ -29,9 +37,16 @@ void prepare_gate();
 void add_veth(int sandbox, const VethEnd& end);
 bool has_veth();
 void remove_veth();  // if this gate has one
-// The name of a device other than loopback and the kernel's own idle tunnels. Empty if there is none.
-std::string other_way_out();
-// Those that work here, once loopback is up.
-std::vector<Family> usable_families();
+
+// These act on the namespaces of their sockets, and throw Error.
+
+// The two halves of add_veth(). `families` are the gate's.
+void create_veth(RouteSocket& gate, int sandbox, const VethEnd& end);
+void configure_veth(RouteSocket& gate, std::vector<Family> families, RouteSocket& inside,
+                    const SocketOpener& in_sandbox, const VethEnd& end);
+// Throws if there is a device other than loopback and the kernel's own idle tunnels.
+void check_no_way_out(RouteSocket& sandbox);
+// Those that work, once loopback is up.
+std::vector<Family> usable_families(const SocketOpener& opener = own_socket);
 
 }  // namespace ng

@@ -10,6 +10,7 @@
 #include "common/host.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "common/veth.h"
 #include "io/file.h"
 
 namespace ng {
@@ -176,6 +177,11 @@ SearchList host_search_list() try {
   return list;
 } catch (const Error&) {
   return {};
+}
+
+std::string sandbox_resolv_conf() {
+  return fmt::format("nameserver {}\noptions edns0\n{}", veth::gate_address(Family::kV4).text(),
+                     host_search_list().text());
 }
 
 }  // namespace ng

@@ -39,5 +39,7 @@ struct SearchList {
 SearchList parse_search_list(std::string_view resolv_conf, std::string_view host_name);
 // With $LOCALDOMAIN in its place, if that is set. Empty if the file cannot be read.
 SearchList host_search_list();
+// The gate as name server, and that list.
+std::string sandbox_resolv_conf();
 
 }  // namespace ng

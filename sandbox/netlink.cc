@@ -24,9 +24,18 @@ RouteSocket::RouteSocket(unsigned groups)
   must(socket_ ? mnl_socket_bind(socket_.get(), groups, MNL_SOCKET_AUTOPID) : -1, "open a netlink socket");
 }
 
+RouteSocket::RouteSocket(Fd opened) : socket_(mnl_socket_fdopen(opened.get())) {
+  must(socket_ ? opened.release() : -1, "take over a netlink socket");
+}
+
 // Not mnl_cb_run(), which fails a dump during which anything changed, and passes one that ended in an error.
 int RouteSocket::attempt(RouteRequest& request, const OnReply& on_reply) {
-  if (send(fd(), request.get(), request.get()->nlmsg_len, 0) < 0) return errno;
+  const std::string_view message(reinterpret_cast<const char*>(request.get()), request.get()->nlmsg_len);
+  if (sender_) {
+    if (const int error = sender_(fd(), message)) return error;
+  } else if (mnl_socket_sendto(socket_.get(), message.data(), message.size()) < 0) {
+    return errno;
+  }
   alignas(nlmsghdr) std::array<char, 8192> buffer;
   while (true) {
     int left = static_cast<int>(mnl_socket_recvfrom(socket_.get(), buffer.data(), buffer.size()));

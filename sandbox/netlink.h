@@ -52,6 +52,9 @@ class RouteSocket {
 
   // `groups`: the changes to be told of (RTMGRP_...), which makes it a socket that never blocks.
   explicit RouteSocket(unsigned groups = 0);
+  explicit RouteSocket(Fd opened);  // by another process
+  // The kernel judges a request by the privileges of whoever sends it. `sender` gives 0 or an errno value.
+  void send_through(std::function<int(int socket, std::string_view message)> sender) { sender_ = std::move(sender); }
   int fd() const { return mnl_socket_get_fd(socket_.get()); }
   // Gives 0 or an errno value.
   int attempt(RouteRequest& request, const OnReply& on_reply = {});
@@ -60,6 +63,7 @@ class RouteSocket {
 
  private:
   Owned<mnl_socket, mnl_socket_close> socket_;
+  std::function<int(int, std::string_view)> sender_;
 };
 
 // The payload of a message's attribute; empty if it has none of that type.

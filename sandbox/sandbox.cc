@@ -18,10 +18,6 @@
 namespace ng {
 namespace {
 
-int shell_status(int wait_status) {
-  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
-}
-
 // fork, into the gate's namespaces.
 pid_t clone_builder() {
   constexpr unsigned long kFlags = CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | SIGCHLD;
@@ -130,11 +126,7 @@ void Sandbox::start(Loop& loop, std::function<void(int status)> on_exit) {
   state.on_exit = std::move(on_exit);
   state.job.emplace(loop, state.handles.command, state.alone ? state.handles.command : state.init, state.alone);
   state.watch.emplace(loop, state.channel.get(), EPOLLIN, [&state](uint32_t) { state.on_report(); });
-  // Otherwise a neighbour in a pipeline would not notice when the command closes them.
-  const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
-  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) {
-    if (fcntl(fd, F_GETFD) == 0) dup2(nothing.get(), fd);  // one that is close-on-exec is the launcher's own
-  }
+  leave_standard_streams();
   state.channel.tell();
 }
 

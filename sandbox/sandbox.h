@@ -62,30 +62,40 @@ struct SandboxSpec {
   std::string variable(const std::string& name) const;  // of the environment; empty if it is not set
 };
 
-// The launcher's handle on one command, its sandbox and its gate.
-class Sandbox {
+// The launcher's handle on one command and its gate, built but not started. Destroying it kills the command.
+class Enclosure {
  public:
-  // Builds the gate and the sandbox and runs nothing yet. The process must have one thread. Throws Error.
-  explicit Sandbox(const SandboxSpec& spec);
-  Sandbox(const Sandbox&) = delete;
-  ~Sandbox();  // kills all of it
+  virtual ~Enclosure() = default;
 
-  // What the command can reach the host through: see side_doors.h.
-  const std::vector<std::string>& open_sockets() const;
-  const std::vector<std::string>& exposed_engines() const;
-
-  GateSockets take_sockets();
-  std::vector<Fd> take_copies();  // the spec's, in order, without what is mounted inside them
-  // The places of kind kMirror, likewise, by their real paths.
-  std::map<std::string, Fd> take_mirrors();
-  Fd end() const;            // readable once every process of the sandbox is gone
-  uint64_t network() const;  // the inode of the command's namespace
+  virtual GateSockets take_sockets() = 0;
+  virtual uint64_t network() const = 0;  // the inode of the command's namespace
 
   // Lets the command run, and from here on passes signals and job control to it. Threads started later must block
   // every signal. The status is the command's, 128 + N for signal N, 126 or 127 as from a shell, or 125 if setting
   // up failed: then the reason is on standard error and nothing ran. Standard input and output are the command's alone
   // from here on: the launcher's become /dev/null.
-  void start(Loop& loop, std::function<void(int status)> on_exit);
+  virtual void start(Loop& loop, std::function<void(int status)> on_exit) = 0;
+};
+
+// The one that namegate builds itself.
+class Sandbox final : public Enclosure {
+ public:
+  // Builds the gate and the sandbox and runs nothing yet. The process must have one thread. Throws Error.
+  explicit Sandbox(const SandboxSpec& spec);
+  Sandbox(const Sandbox&) = delete;
+  ~Sandbox() override;
+
+  // What the command can reach the host through: see side_doors.h.
+  const std::vector<std::string>& open_sockets() const;
+  const std::vector<std::string>& exposed_engines() const;
+
+  GateSockets take_sockets() override;
+  std::vector<Fd> take_copies();  // the spec's, in order, without what is mounted inside them
+  // The places of kind kMirror, likewise, by their real paths.
+  std::map<std::string, Fd> take_mirrors();
+  Fd end() const;  // readable once every process of the sandbox is gone
+  uint64_t network() const override;
+  void start(Loop& loop, std::function<void(int status)> on_exit) override;
 
  private:
   struct State;

@@ -87,7 +87,13 @@ std::vector<std::string> daemon_folders_at_home(const SandboxSpec& spec) {
   return folders;
 }
 
-// The paths that this network namespace's servers were bound to. A datagram socket serves without listening.
+bool can_connect(const std::string& real, const View& view) {
+  return !real.empty() && view.reaches_socket(real) && type_of(real) == S_IFSOCK && access(real.c_str(), W_OK) == 0;
+}
+
+}  // namespace
+
+// A datagram socket serves without listening.
 std::set<std::string> served_paths() {
   constexpr const char* kTable = "/proc/self/net/unix";
   std::set<std::string> paths;
@@ -101,12 +107,6 @@ std::set<std::string> served_paths() {
   }
   return paths;
 }
-
-bool can_connect(const std::string& real, const View& view) {
-  return !real.empty() && view.reaches_socket(real) && type_of(real) == S_IFSOCK && access(real.c_str(), W_OK) == 0;
-}
-
-}  // namespace
 
 std::vector<std::string> side_doors(const SandboxSpec& spec, const Root& root) {
   std::vector<std::string> doors;
@@ -151,11 +151,10 @@ std::vector<std::string> open_sockets(const SandboxSpec& spec, const View& view)
   return {open.begin(), open.end()};
 }
 
-std::vector<std::string> exposed_engines(const SandboxSpec& spec, const View& view) {
-  if (spec.expose.empty()) return {};
+std::vector<std::string> engine_sockets(const std::vector<std::string>& near) {
   std::vector<std::string> known;
   std::ranges::move(served_paths(), std::back_inserter(known));
-  for (const std::string& path : spec.expose) {  // an engine outside this container is not in that list
+  for (const std::string& path : near) {  // an engine outside this container is not in that list
     known.push_back(path);
     for (const char* name : kEngineSockets) std::ranges::move(matches(path, name), std::back_inserter(known));
   }
@@ -166,8 +165,13 @@ std::vector<std::string> exposed_engines(const SandboxSpec& spec, const View& vi
   for (const char* name : kEngineVariables) {
     std::ranges::move(sockets_in(own_variable(name)), std::back_inserter(known));
   }
+  return known;
+}
+
+std::vector<std::string> exposed_engines(const SandboxSpec& spec, const View& view) {
+  if (spec.expose.empty()) return {};
   std::set<std::string> engines;
-  for (const std::string& path : known) {
+  for (const std::string& path : engine_sockets(spec.expose)) {
     if (const std::string real = real_path(path); can_connect(real, view)) engines.insert(real);
   }
   return {engines.begin(), engines.end()};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -7,6 +8,12 @@
 
 // Sockets of programs that would act for the sandbox outside it.
 namespace ng {
+
+// The paths that this network namespace's servers were bound to.
+std::set<std::string> served_paths();
+
+// Those of container engines, as far as they are known, or are at or right below these paths.
+std::vector<std::string> engine_sockets(const std::vector<std::string>& near);
 
 // The well-known ones outside /run, or their folders. Of an isolated sandbox, those and all that the kernel lists, as
 // far as they are in its writable folders.

@@ -49,8 +49,7 @@ std::vector<SandboxSpec::File> name_service_files(const SandboxSpec& spec) {
   if (!exists("/etc/resolv.conf")) {
     throw Error("there is no /etc/resolv.conf to cover with the sandbox's; run `sudo touch /etc/resolv.conf`");
   }
-  files.push_back({"/etc/resolv.conf", fmt::format("nameserver {}\noptions edns0\n{}",
-                                                   veth::gate_address(Family::kV4).text(), host_search_list().text())});
+  files.push_back({"/etc/resolv.conf", sandbox_resolv_conf()});
   if (exists("/etc/hosts")) {
     files.push_back({"/etc/hosts", fmt::format("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
                                                "127.0.1.1 {} {}\n",

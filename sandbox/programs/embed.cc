@@ -1,4 +1,4 @@
-// Runs while building. Usage: sandbox_embed INIT OUTPUT; writes the definitions for sandbox/embedded.h.
+// Runs while building. Usage: sandbox_embed INIT ANCHOR OUTPUT; writes the definitions for sandbox/embedded.h.
 
 #include <cstdio>
 #include <stdexcept>
@@ -36,12 +36,13 @@ void define(FILE* out, const char* name, const Stream& bytes) {
 }  // namespace ng
 
 int main(int argc, char** argv) try {
-  const ng::Stream out(argc == 3 ? std::fopen(argv[2], "we") : nullptr);
+  const ng::Stream out(argc == 4 ? std::fopen(argv[3], "we") : nullptr);
   if (!out) throw std::runtime_error("the output file");
   // Otherwise libseccomp asks the build machine whether it has SCMP_ACT_KILL_PROCESS, and an emulator says no.
   if (seccomp_api_set(3) != 0) throw std::runtime_error("libseccomp's API level");
   std::fputs("// NOLINTBEGIN\n#include \"sandbox/embedded.h\"\n", out.get());
   ng::define(out.get(), "kInit", ng::Stream(std::fopen(argv[1], "re")));
+  ng::define(out.get(), "kAnchor", ng::Stream(std::fopen(argv[2], "re")));
   ng::define(out.get(), "kWorkerFilter", ng::compiled(ng::worker_filter()));
   ng::define(out.get(), "kCommandFilter", ng::compiled(ng::command_filter(), ng::command_prelude()));
   ng::define(out.get(), "kMountPrelude", ng::compiled(nullptr, ng::mount_prelude()));

@@ -19,10 +19,9 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "common/fd.h"
 #include "common/limits.h"
-#include "sandbox/programs/descriptors.h"
 #include "sandbox/programs/notified_calls.h"
+#include "sandbox/programs/publish.h"
 #include "sandbox/programs/report.h"
 
 namespace ng {
@@ -60,29 +59,6 @@ void reap(pid_t command, int launcher) {
   }
 }
 
-// Loopback answers at once, unless the server's queue is full: then the worker gets a socket that is still connecting.
-template <typename SocketAddress>
-Fd dial(int domain, const SocketAddress& address) {
-  Fd inner(socket(domain, SOCK_STREAM | SOCK_NONBLOCK, 0));
-  if (connect(inner.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) return inner;
-  if (errno != EINPROGRESS) return {};
-  pollfd outcome{.fd = inner.get(), .events = POLLOUT};
-  poll(&outcome, 1, static_cast<int>(milliseconds(bound::kHostSettle).count()));
-  return (outcome.revents & POLLERR) ? Fd() : std::move(inner);
-}
-
-// The listener belongs to the host's network and this process to the sandbox's, so the two loopbacks meet here.
-void publish(int listener, in_port_t port, int worker) {
-  const Fd outer(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK));
-  if (!outer) return;
-  Fd inner = dial(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(INADDR_LOOPBACK)}});
-  if (!inner)
-    inner = dial(AF_INET6, sockaddr_in6{.sin6_family = AF_INET6, .sin6_port = port, .sin6_addr = in6addr_loopback});
-  if (inner && send_descriptors(worker, '\0', std::array{outer.get(), inner.get()}, MSG_DONTWAIT)) return;
-  const linger reset{.l_onoff = 1, .l_linger = 0};
-  setsockopt(outer.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-}
-
 int serve(int argc, char** argv) {
   const auto argument = [&](int at) { return at < argc ? static_cast<int>(std::strtol(argv[at], nullptr, 10)) : -1; };
   const pid_t command = argument(1);
@@ -103,6 +79,7 @@ int serve(int argc, char** argv) {
   send(start, &go, 1, MSG_NOSIGNAL);
   reap(command, launcher);
 
+  const auto opener = [](int domain, int type, int protocol) { return Fd(socket(domain, type, protocol)); };
   constexpr size_t kFirstDoor = 4;
   std::array<pollfd, kFirstDoor + (2 * bound::kDoorPorts)> watched{
       {{launcher, POLLIN}, {signals, POLLIN}, {calls.listener(), POLLIN}, {calls.results(), POLLIN}}};
@@ -127,7 +104,7 @@ int serve(int argc, char** argv) {
     if (watched[2].revents & POLLHUP) watched[2].fd = -1;
     if (watched[3].revents) calls.answer_call();
     for (size_t at = kFirstDoor; at < count; ++at) {
-      if (watched[at].revents) publish(watched[at].fd, ports[at], worker);
+      if (watched[at].revents) publish(watched[at].fd, ports[at], worker, opener);
     }
   }
   return 125;
