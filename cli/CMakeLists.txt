@@ -2,6 +2,7 @@ namegate_library(cli
   SOURCES
     agent/agent.cc
     commands.cc
+    container/container.cc
     doctor/checks.cc
     doctor/doctor.cc
     doctor/proxy_trial.cc

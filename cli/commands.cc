@@ -2,6 +2,7 @@
 
 #include "cli/agent/agent.h"
 #include "cli/command.h"
+#include "cli/container/container.h"
 #include "cli/doctor/doctor.h"
 #include "cli/fleet/commands.h"
 #include "cli/manual/generate.h"
@@ -13,6 +14,7 @@ Commands all_commands() {
   Commands commands;
   commands.push_back(run_command());
   commands.push_back(agent_command());
+  commands.push_back(container_command());
   for (const auto make : {init_command, learn_command, check_command, explain_command, diff_command, import_command,
                           report_command, presets_command}) {
     commands.push_back(make());

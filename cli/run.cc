@@ -17,6 +17,7 @@
 #include "formats/syntax.h"
 #include "io/file.h"
 #include "io/screen.h"
+#include "launcher/container/container.h"
 #include "launcher/drain.h"
 #include "launcher/host_names.h"
 #include "launcher/isolation/isolation.h"
@@ -181,10 +182,14 @@ int run_sandbox(RunOptions& options) {
   const std::string seed = options.placeholders.empty() ? "" : placeholder_seed(options.placeholders);
   std::optional<LoginKeeper> login;
   if (options.login) login.emplace(*options.login, seed.empty() ? random_bytes(32) : seed, options.host.upstream_ca);
+  std::optional<Container> container;
+  if (options.container) container.emplace(*options.container, id, options.expose);
   Variables variables = isolation ? isolation->variables() : own_variables();
+  if (container) variables = container->variables();
   const std::vector<std::string> withheld = hide_proxy_variables(variables, options.host, proxying);
   Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only, options.isolate},
-                      std::move(variables), seed, login ? &*login : nullptr);
+                      std::move(variables), seed, login ? &*login : nullptr,
+                      container ? container->image() : std::optional<ImageFiles>());
   if (options.prepare) options.prepare(provision);
   const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
@@ -197,23 +202,26 @@ int run_sandbox(RunOptions& options) {
 
   SandboxSpec spec = sandbox_spec(options, provision, own_name);
   if (isolation) isolation->apply(spec);
-  const std::vector<std::string> covered = hide_proxy_settings(spec, own_variables(), proxying);
+  SandboxSpec of_host{.expose = spec.expose};  // a container has the host's files only where they are mounted
+  std::vector<std::string> covered = hide_proxy_settings(container ? of_host : spec, own_variables(), proxying);
+  if (container) covered = container->cover(of_host.files, spec);
   for (const PortPair& pair : spec.host_ports) {
     if (const std::string warning = proxy_warning(pair, proxying.known, worker.host()); !warning.empty())
       say("warning: " + warning);
   }
   if (!options.quiet) std::ranges::for_each(proxy_notices(options.host, own_variables(), withheld, covered), say);
   for (const std::string& path : options.login_files) check_out_of_sight(path, spec);
-  Sandbox sandbox(spec);
+  std::optional<Sandbox> sandbox;
+  Enclosure& enclosure = container ? container->build(spec) : sandbox.emplace(spec);
   spec = {};
-  if (isolation) isolation->keep(sandbox, options.quiet);
-  provision.follow_copies(loop, sandbox.take_copies());
+  if (isolation) isolation->keep(*sandbox, options.quiet);
+  if (sandbox) provision.follow_copies(loop, sandbox->take_copies());
   std::optional<std::string> refusal;
   gate.open(
       worker, std::move(egress),
       [&] {
         return GateHandle::Parts{
-            sandbox.take_sockets(), provision.setup(), {}, options.tap.empty() ? sandbox.network() : 0};
+            enclosure.take_sockets(), provision.setup(), {}, options.tap.empty() ? enclosure.network() : 0};
       },
       [&](const std::string& error) { refusal = error; });
   while (!refusal) loop.turn();
@@ -225,18 +233,22 @@ int run_sandbox(RunOptions& options) {
   if (!refusal->empty()) throw Error("{}", *refusal);
 
   if (isolation) isolation->await_start();
-  tell_of_side_doors(sandbox, options.quiet);
+  if (sandbox) tell_of_side_doors(*sandbox, options.quiet);
+  if (container && !options.quiet && container->reaches_hypervisor()) {
+    say("the engine lets the container open AF_VSOCK sockets to this machine's hypervisor, past the gate; upgrade the "
+        "engine, or give it a newer one's profile with --security-opt seccomp=FILE");
+  }
   if (options.ask && !options.quiet) {
     say(fmt::format("{} holds connections to unlisted names; answer in another terminal with `namegate watch{}`", id,
                     options.control_socket.empty() ? "" : " --socket " + printable(options.control_socket)));
-    if (!isolation)
+    if (!isolation && !container)
       say("the command can change your start-up files, and so what that terminal runs; --isolate stops that");
   }
 
   // Only now, with the rules in place, does the command start.
   std::optional<int> status;
   std::optional<ScreenGuard> screen(std::in_place);
-  sandbox.start(loop, [&](int result) { status = result; });
+  enclosure.start(loop, [&](int result) { status = result; });
   reporting.start();
   if (control) control->start();
   provision.keep_fresh(loop, [&](const SecretValue& secret) { gate.set_secrets({secret}); });

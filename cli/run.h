@@ -4,6 +4,7 @@
 #include "cli/lock_options.h"
 #include "formats/login_file.h"
 #include "formats/policy_file.h"
+#include "launcher/container/command_line.h"
 #include "launcher/host_options.h"
 #include "policies/policy.h"
 
@@ -39,6 +40,8 @@ struct RunOptions {
   std::vector<std::string> host_ports;
   std::string user;
   std::string tap;
+
+  std::optional<ContainerCommand> container;  // for `container`: what `command` says
 
   // For `agent`, and only with `isolate`.
   std::optional<Login> login;

@@ -3,6 +3,12 @@ namegate_library(launcher
     agent/state_folder.cc
     background_tasks.cc
     browser_trust.cc
+    container/command_line.cc
+    container/container.cc
+    container/engine.cc
+    container/files.cc
+    container/mounts.cc
+    container/sweeper.cc
     credentials.cc
     drain.cc
     firefox_trust.cc

@@ -65,9 +65,10 @@ std::string read_origin_roots(const std::vector<std::string>& upstream_ca_files)
 }
 
 Provision::Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded,
-                     Variables given, const std::string& seed, const LoginKeeper* login)
+                     Variables given, const std::string& seed, const LoginKeeper* login,
+                     const std::optional<ImageFiles>& image)
     : given_(std::move(given)), login_(login) {
-  remove_browser_leftovers(given_, guarded);
+  if (!image) remove_browser_leftovers(given_, guarded);
   for (SecretSource& source : sources_for(policy, secret_from)) {
     const std::string name = source.name;
     if (login && name == login->secret().name) continue;
@@ -80,7 +81,12 @@ Provision::Provision(const Policy& policy, const std::vector<std::string>& secre
   Authority authority = make_authority(terminated_names(policy));
   setup_.ca_certificate = std::move(authority.certificate);
   setup_.ca_key = std::move(authority.key);
-  trust_.emplace(setup_.ca_certificate, variables_without_values(), guarded);  // it extends some
+  const Variables before = variables_without_values();  // it extends some
+  if (image) {
+    image_trust_.emplace(setup_.ca_certificate, before, *image);
+  } else {
+    trust_.emplace(setup_.ca_certificate, before, guarded);
+  }
 }
 
 Variables Provision::variables_without_values() const {
@@ -107,8 +113,8 @@ std::string Provision::placeholder(const std::string& name) const {
 
 std::vector<std::string> Provision::environment() const {
   Variables variables = variables_without_values();
-  if (trust_) {
-    for (const auto& [name, value] : trust_->variables) variables[name] = value;
+  if (trust_ || image_trust_) {
+    for (const auto& [name, value] : trust_ ? trust_->variables : image_trust_->variables) variables[name] = value;
   }
   for (const Lease& lease : leases_) variables[lease.source().name] = placeholder(lease.source().name);
 
@@ -121,6 +127,9 @@ std::vector<std::string> Provision::environment() const {
 std::vector<SandboxSpec::File> Provision::files() const {
   std::vector<SandboxSpec::File> files;
   if (trust_) std::ranges::copy(trust_->files | std::views::values, std::back_inserter(files));
+  if (image_trust_) {
+    for (const auto& [path, bytes] : image_trust_->files) files.push_back({path, bytes});
+  }
   return files;
 }
 

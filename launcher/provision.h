@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/loop.h"
+#include "launcher/image_trust.h"
 #include "launcher/login/keeper.h"
 #include "launcher/secret_source.h"
 #include "launcher/trust.h"
@@ -33,9 +34,10 @@ class Provision {
  public:
   // Obtains every secret, or throws Error. What it minted is revoked then, or when it is destroyed. `given` are the
   // variables that the command would have without secrets. A `seed` makes placeholders last. The `login` must outlive
-  // this.
+  // this. With an `image`, the command is in a container that has those files.
   Provision(const Policy& policy, const std::vector<std::string>& secret_from, const GuardedPaths& guarded,
-            Variables given, const std::string& seed = "", const LoginKeeper* login = nullptr);
+            Variables given, const std::string& seed = "", const LoginKeeper* login = nullptr,
+            const std::optional<ImageFiles>& image = {});
   Provision(const Provision&) = delete;
 
   const ProxySetup& setup() const { return setup_; }
@@ -65,6 +67,7 @@ class Provision {
   std::list<Lease> leases_;  // in the order of setup_.secrets, where a login comes last
   ProxySetup setup_;
   std::optional<SandboxTrust> trust_;
+  std::optional<ImageTrust> image_trust_;  // in its place
 };
 
 }  // namespace ng

@@ -44,7 +44,7 @@ class Image:
 
     def __init__(self, machine: str = "x86_64") -> None:
         self._machine, self._megabytes = machine, 1024
-        self._links: dict[str, str] = {}
+        self.links: dict[str, str] = {}
         self.files: dict[str, Path | str] = {
             "/etc/passwd": "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n", "/etc/group": "root:x:0:\n",
             "/etc/hosts": "", "/etc/resolv.conf": "", _BUNDLE: "",
@@ -88,13 +88,13 @@ class Image:
                  Path("/usr/share/git-core"))
         if npm.is_relative_to("/usr/share"):  # Debian's has its libraries apart
             self.add(Path("/usr/share/nodejs"))
-        self._links = {f"/usr/bin/{name}": str(path) for name, path in programs.items()
-                       if path != Path("/usr/bin", name)}
-        self._links |= {"/usr/lib/ssl/cert.pem": _BUNDLE, "/usr/lib/ssl/certs": "/etc/ssl/certs", "/usr/bin/sh": "dash",
-                        "/usr/bin/env": "/bin/busybox", f"{git}/git": "/usr/bin/git", "/usr/bin/git-upload-pack": "git"}
+        self.links = {f"/usr/bin/{name}": str(path) for name, path in programs.items()
+                      if path != Path("/usr/bin", name)}
+        self.links |= {"/usr/lib/ssl/cert.pem": _BUNDLE, "/usr/lib/ssl/certs": "/etc/ssl/certs", "/usr/bin/sh": "dash",
+                       "/usr/bin/env": "/bin/busybox", f"{git}/git": "/usr/bin/git", "/usr/bin/git-upload-pack": "git"}
         home = f"{Path.home()}/"  # which the guest's other user could not enter
         self.files = {re.sub(f"^{re.escape(home)}", "/opt/", name): file for name, file in self.files.items()}
-        self._links = {name: re.sub(f"^{re.escape(home)}", "/opt/", path) for name, path in self._links.items()}
+        self.links = {name: re.sub(f"^{re.escape(home)}", "/opt/", path) for name, path in self.links.items()}
         self._megabytes = 3000
         return self.add_programs("dash", "git", "nginx", "bwrap", "mount", "umount", "unshare")
 
@@ -107,6 +107,8 @@ class Image:
             path.chmod(0o755)
         for applet in set(subprocess.check_output(["busybox", "--list"], text=True).split()) - {"busybox"}:
             (root / "bin" / applet).symlink_to("busybox")
+        for name, target in self.links.items():
+            (root / name[1:]).symlink_to(target)
         return root
 
     def qemu(self, archive: Path, script: str, *options: str) -> list[str | Path]:
@@ -146,11 +148,11 @@ class Image:
         return (source.encode(), 0) if isinstance(source, str) else (source.read_bytes(), int(source.stat().st_mtime))
 
     def _pack(self, archive: Path) -> None:
-        folders = sorted({str(parent) for name in self.files | self._links for parent in Path(name).parents} - {"/"})
+        folders = sorted({str(parent) for name in self.files | self.links for parent in Path(name).parents} - {"/"})
         with archive.open("wb") as out:
-            for name in [*folders, *self.files, *self._links, "/TRAILER!!!"]:  # cpio's "newc" format
-                kind = stat.S_IFLNK if name in self._links else stat.S_IFREG if name in self.files else stat.S_IFDIR
-                data, time = self._content(name) if kind == stat.S_IFREG else (self._links.get(name, "").encode(), 0)
+            for name in [*folders, *self.files, *self.links, "/TRAILER!!!"]:  # cpio's "newc" format
+                kind = stat.S_IFLNK if name in self.links else stat.S_IFREG if name in self.files else stat.S_IFDIR
+                data, time = self._content(name) if kind == stat.S_IFREG else (self.links.get(name, "").encode(), 0)
                 path = name[1:].encode() + b"\0"
                 fields = (0, kind | 0o755, 0, 0, 1, time, len(data), 0, 0, 0, 0, len(path), 0)
                 for part in (b"070701" + b"".join(b"%08x" % field for field in fields) + path, data):

@@ -1,0 +1,359 @@
+#include "launcher/container/container.h"
+
+#include <absl/strings/str_replace.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "io/file.h"
+#include "io/path.h"
+#include "launcher/container/mounts.h"
+#include "sandbox/builder.h"
+#include "sandbox/job.h"
+#include "sandbox/name_files.h"
+
+namespace ng {
+namespace {
+
+// Docker sets these from its config.json, with the proxy's password.
+constexpr std::array kInjectedVariables{"http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy",
+                                        "HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY"};
+
+void append_words(Engine::Words& words, const Engine::Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+}
+
+// The option is a record of CSV.
+std::string bind_option(const ContainerMount& bind) {
+  const auto quoted = [](const std::string& path) { return absl::StrReplaceAll(path, {{"\"", "\"\""}}); };
+  return fmt::format(R"(--mount=type=bind,"source={}","target={}"{})", quoted(bind.source), quoted(bind.target),
+                     bind.read_only ? ",readonly" : "");
+}
+
+Variables variables_in(const auto& entries) {
+  Variables variables;
+  for (const std::string_view entry : entries) {
+    const size_t equals = entry.find('=');
+    if (equals != std::string_view::npos) variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  return variables;
+}
+
+}  // namespace
+
+Container::Container(ContainerCommand command, const std::string& id, const std::vector<std::string>& exposed)
+    : command_(std::move(command)), id_(id), engine_(command_.engine) {
+  if (command_.hostname.empty()) command_.hostname = id;
+  read_variables();
+  find_sources();
+  check_for_side_doors(binds(), {engine_.socket()}, exposed);
+  sweeper_.emplace(engine_, id);
+  check_not_mounted(binds(), {sweeper_->folder()}, "where namegate keeps this run's files",
+                    "mount less, or set TMPDIR to another folder");
+  start_anchor();
+}
+
+ImageFiles Container::image() const {
+  return {[this](const std::string& path) { return files_->real(path); },
+          [this](const std::string& path) { return files_->read(path); },
+          [this](const std::string& path) { return !files_->is_the_images(path); }};
+}
+
+bool Container::reaches_hypervisor() const { return type_of("/dev/vsock") != 0 && anchor_->can_open(AF_VSOCK); }
+
+std::vector<ContainerMount> Container::binds() const {
+  std::vector<ContainerMount> found = command_.mounts;
+  std::erase_if(found, [](const ContainerMount& mount) { return mount.kind != ContainerMount::kBind; });
+  return found;
+}
+
+void Container::read_variables() {
+  std::vector<std::string> entries;
+  for (const std::string& path : command_.env_files)
+    append_words(entries, parse_env_file(read_file(path, bound::kVariablesBytes), path));
+  append_words(entries, command_.variables);
+  for (const std::string& entry : entries) {
+    if (const size_t equals = entry.find('='); equals != std::string::npos) {
+      named_[entry.substr(0, equals)] = entry.substr(equals + 1);
+      continue;
+    }
+    const bool is_prefix = engine_.is_podman() && entry.ends_with('*');
+    for (const auto& [name, value] : engine_.environment) {
+      if (is_prefix ? name.starts_with(entry.substr(0, entry.size() - 1)) : name == entry) named_[name] = value;
+    }
+  }
+}
+
+// A volume that was made earlier can be a bind mount in disguise.
+void Container::find_sources() {
+  std::optional<Engine::Words> volumes;
+  for (ContainerMount& mount : command_.mounts) {
+    if (mount.kind == ContainerMount::kBind) {
+      // The engines differ on .. and on relative paths, so they are given the path that is judged here.
+      const std::string given = std::exchange(mount.source, without_links(mount.source));
+      std::string& option = command_.options.at(mount.option);
+      if (mount.source.find_first_of(option.starts_with("--mount") ? ",\"\r\n" : ":") != std::string::npos) {
+        throw Error("{} leads to {}, which that option cannot spell; rename it", printable(given),
+                    printable(mount.source));
+      }
+      option.replace(mount.source_at, given.size(), mount.source);
+    } else if (mount.kind == ContainerMount::kVolume && !mount.source.empty()) {
+      if (!volumes) volumes = words_in(engine_.call({"volume", "ls", "--quiet"}));
+      if (std::ranges::count(*volumes, mount.source) == 0) continue;
+      const std::string listed = engine_.call(
+          {"volume", "inspect", "--format={{range $k, $v := .Options}}{{$k}}={{$v}}{{println}}{{end}}", mount.source});
+      Variables options = variables_in(split(listed, '\n'));
+      if (options["o"].find("bind") == std::string::npos) continue;
+      mount.kind = ContainerMount::kBind;
+      mount.source = without_links(options["device"]);
+    }
+  }
+}
+
+// What the engine would add unasked stays out of both containers.
+Engine::Words Container::common_options() {
+  Engine::Words words{"--rm"};
+  if (engine_.is_podman()) {
+    append_words(words, {"--http-proxy=false", "--env-host=false", "--sdnotify=ignore", "--no-hosts", "--pid=private"});
+    return words;
+  }
+  for (const char* name : kInjectedVariables) {
+    engine_.environment.erase(name);  // Docker's client has no use for them, as dockerd fetches the images
+    if (!variables_.contains(name)) words.push_back(fmt::format("--env={}", name));
+  }
+  return words;
+}
+
+void Container::start_anchor() {
+  const std::string folder = parent_of(write("anchor/.keep", "", 0444));
+  anchor_.emplace(folder);
+  // The image cannot guess this path, and the engine mounts a new /dev over the image's.
+  const std::string inside = "/dev/.namegate-" + id_;
+  Engine::Words words{"run",
+                      "--detach",
+                      "--name=namegate-" + id_,
+                      "--label=" + Sweeper::anchor_label(id_),
+                      "--network=none",
+                      "--user=0:0",
+                      "--cap-drop=ALL",
+                      "--cap-add=NET_ADMIN",
+                      "--security-opt=no-new-privileges",
+                      "--security-opt=label=disable",
+                      "--no-healthcheck",
+                      "--stop-signal=KILL",
+                      "--log-driver=none",
+                      "--hostname=" + command_.hostname,
+                      "--workdir=" + inside,
+                      fmt::format("--entrypoint={}/{}", inside, Anchor::kProgram),
+                      bind_option({ContainerMount::kBind, folder, inside, true})};
+  if (type_of("/proc/sys/net/ipv6") != 0) words.emplace_back("--sysctl=net.ipv6.conf.all.disable_ipv6=0");
+  for (const ContainerMount& bind : binds()) {
+    if (type_of(bind.source) != 0) words.push_back(bind_option(bind));
+  }
+  append_words(words, common_options());
+  append_words(words, command_.anchor_options);
+  words.push_back(command_.image_and_arguments[0]);
+  anchor_name_ = trim(engine_.call(words, bound::kPullWait));
+  if (!anchor_->accept()) {
+    throw Error(
+        "the engine's container cannot reach namegate in {}; the engine must run on this kernel, not in a "
+        "virtual machine, and see that folder, which TMPDIR chooses",
+        sweeper_->folder());
+  }
+  sweeper_->hold(anchor_->fd());
+  files_.emplace(anchor_->open("/"), command_);
+  const Fd own = anchor_->open("/proc/self/environ");
+  std::string entries(bound::kVariablesBytes, '\0');
+  entries.resize(must(read(own.get(), entries.data(), entries.size()), "read the image's variables"));
+  variables_ = variables_in(split(entries, '\0'));
+  for (const auto& [name, value] : named_) variables_[name] = value;
+}
+
+std::string Container::write(const std::string& name, std::string_view bytes, mode_t mode) const {
+  std::string path = fmt::format("{}/{}", sweeper_->folder(), name);
+  for (size_t end = sweeper_->folder().size(); (end = path.find('/', end + 1)) != std::string::npos;) {
+    if (mkdir(path.substr(0, end).c_str(), 0) == 0) chmod(path.substr(0, end).c_str(), 0755);
+  }
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0));
+  must(file && write_all(file.get(), bytes) ? fchmod(file.get(), mode) : -1, "write " + path);
+  return path;
+}
+
+// Values stay off the engine's command line, which other users can read, unless they came from one.
+Engine::Words Container::variable_options(const std::vector<std::string>& environment) {
+  Engine::Words words;
+  const Variables before = std::exchange(variables_, variables_in(environment));
+  for (const auto& [name, value] : before) {
+    if (variables_.contains(name)) continue;
+    if (!engine_.is_podman()) engine_.environment.erase(name);  // so that naming it unsets it
+    words.push_back((engine_.is_podman() ? "--unsetenv=" : "--env=") + name);
+  }
+  std::string file;
+  for (const auto& [name, value] : variables_) {
+    if (!named_.contains(name) && before.contains(name) && before.at(name) == value) continue;  // the image's own
+    const std::string entry = fmt::format("{}={}", name, value);
+    const auto own = engine_.environment.find(name);
+    if (own != engine_.environment.end() && own->second == value) {
+      words.push_back("--env=" + name);
+    } else if (entry.find_first_of("\r\n") == std::string::npos) {
+      file += entry + "\n";
+    } else {
+      words.push_back("--env=" + entry);
+    }
+  }
+  words.push_back("--env-file=" + write("variables", file, 0600));
+  return words;
+}
+
+// A file that goes into the container's own layer can be replaced there, as update-ca-certificates does. A mounted one
+// cannot, so mounts are for where that layer is read-only or lies beneath another mount.
+std::map<std::string, std::string> Container::place_files(const std::vector<SandboxSpec::File>& files) {
+  const std::string hosts =
+      fmt::format("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {}\n{}",
+                  printable(command_.hostname), command_.hosts);
+  std::map<std::string, SandboxSpec::File> mounted;
+  for (const SandboxSpec::File& file :
+       {SandboxSpec::File{kResolvConf, sandbox_resolv_conf(), 0644}, {kHostsFile, hosts, 0644}}) {
+    if (std::ranges::count(command_.mounts, file.path, &ContainerMount::target) == 0) mounted[file.path] = file;
+  }
+  std::map<std::string, std::string> copied;
+  for (const SandboxSpec::File& file : files) {
+    if (is_within(file.path, kGeneratedFolder)) {
+      write(file.path.substr(1), file.bytes, file.mode);
+      continue;
+    }
+    const std::string path = files_->future(file.path);
+    if (path.empty()) continue;
+    if (files_->is_writable_layer(path)) {
+      copied[path] = file.bytes;
+    } else if (files_->is_the_images(path) || (files_->mode(path) != 0 && !files_->is_unseen(path))) {
+      mounted.emplace(path, file);
+    }
+  }
+
+  // z lets SELinux's containers read them.
+  Engine::Words& options = command_.options;
+  if (!files.empty()) options.push_back(fmt::format("--volume={0}{1}:{1}:ro,z", sweeper_->folder(), kGeneratedFolder));
+  for (size_t number = 0; const auto& [path, file] : mounted) {
+    if (path.find(':') != std::string::npos)
+      throw Error("cannot mount a file over {}; rename it without the colon", printable(path));
+    const std::string option =
+        fmt::format("--volume={}:{}:{},z", write(std::to_string(number++), file.bytes, file.mode), path,
+                    (file.mode & S_IWUSR) != 0 ? "rw" : "ro");
+    const auto same = std::ranges::find(command_.mounts, path, &ContainerMount::target);  // no path takes two mounts
+    (same == command_.mounts.end() ? options.emplace_back() : options.at(same->option)) = option;
+  }
+  return copied;
+}
+
+std::vector<std::string> Container::cover(const std::vector<SandboxSpec::File>& of_host, SandboxSpec& spec) const {
+  std::vector<std::string> covered;
+  for (const SandboxSpec::File& file : of_host) {
+    for (const ContainerMount& bind : binds()) {
+      const std::string target = target_of(file.path, bind, command_.mounts, *files_);
+      if (target.empty()) continue;
+      spec.files.push_back({target, file.bytes, files_->mode(target) & 0444});
+      if (covered.empty() || covered.back() != file.path) covered.push_back(file.path);
+    }
+  }
+  return covered;
+}
+
+Enclosure& Container::build(const SandboxSpec& spec) {
+  check_not_mounted(binds(), spec.hide, "which is a secret's source or the control socket",
+                    "move that out of the mounted folder");
+  Engine::Words words{"create", "--network=container:" + anchor_name_, "--pull=never"};
+  if (engine_.is_podman()) words.push_back("--hostname=" + command_.hostname);  // Docker takes the anchor's
+  const std::map<std::string, std::string> copied = place_files(spec.files);
+  append_words(words, command_.options);
+  for (const ContainerMount& bind : mounts_to_protect(spec.read_only, command_.mounts, *files_))
+    words.push_back(bind_option(bind));
+  std::vector<PortPair> publish = spec.publish;
+  std::ranges::copy(command_.publish, std::back_inserter(publish));
+  sockets_ = anchor_->make_gate(publish, spec.host_ports);
+
+  const Engine::Words variables = variable_options(spec.environment);
+  append_words(words, common_options());
+  append_words(words, variables);
+  words.push_back("--label=" + Sweeper::label(id_));
+  append_words(words, command_.image_and_arguments);
+  name_ = trim(engine_.call(words));
+  if (!copied.empty()) {
+    Engine::Words copy{"cp", "-", name_ + ":/"};
+    if (engine_.is_podman()) copy.insert(copy.begin() + 1, "--archive=false");  // or they would be its user's
+    engine_.call(copy, bound::kEngineWait, tar_of(copied));
+  }
+  // The engine removes a container that fails to start, and `start` does not tell why it did.
+  const std::string found = engine_.call({"container", "inspect", "--format={{.Path}}\n{{.Config.WorkingDir}}", name_});
+  const std::vector<std::string_view> lines = split(found, '\n');
+  if (lines.size() > 1) {
+    lookup_status_ =
+        files_->lookup_status(std::string(lines[0]), variables_["PATH"], path_from("/", std::string(lines[1])));
+  }
+  return *this;
+}
+
+// The client stays in the launcher's process group, so the terminal treats it as it would without namegate.
+void Container::start(Loop& loop, std::function<void(int status)> on_exit) {
+  on_exit_ = std::move(on_exit);
+  signals_ = catch_signals(/*of_children=*/true);
+  signal_watch_.emplace(loop, signals_.get(), EPOLLIN, [this](uint32_t) {
+    signalfd_siginfo got{};
+    if (read(signals_.get(), &got, sizeof got) > 0)
+      on_signal(static_cast<int>(got.ssi_signo), got.ssi_code == SI_KERNEL);
+  });
+  anchor_watch_.emplace(loop, anchor_->fd(), EPOLLRDHUP, [this](uint32_t) {
+    say(fmt::format("namegate-{}, which held the container's network, has ended; the container was killed", id_));
+    finish(kSetUpFailed);
+  });
+  anchor_->serve_published(loop);
+  Engine::Words words{"start", "--attach"};
+  if (command_.interactive) words.emplace_back("--interactive");
+  append_words(words, command_.start_options);
+  words.push_back(name_);
+  started_ = time(nullptr);
+  client_ = engine_.start(words);
+  leave_standard_streams();
+}
+
+void Container::on_signal(int signal, bool is_from_terminal) {
+  if (signal == SIGCHLD) {
+    int status = 0;
+    if (waitpid(client_, &status, WNOHANG | WUNTRACED) != client_) return;
+    if (WIFSTOPPED(status)) return void(kill(getpid(), SIGSTOP));  // so that the shell sees a stopped job
+    return finish(status_of(shell_status(status)));
+  }
+  // The client has had it too. A hang-up may go to a session's leader alone.
+  if (is_from_terminal && signal != SIGHUP) return;
+  if (signal == SIGCONT || signal == SIGWINCH) return void(kill(client_, signal));
+  // Not every client passes signals on, and none does before the container runs.
+  has_run_ |= engine_.attempt({"kill", fmt::format("--signal={}", signal), name_}).has_value();
+  if (!has_run_ && (signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT))
+    finish(128 + signal);
+}
+
+// If the container did not start, podman exits with 125. Docker exits with 1, and has no record of the container's
+// death.
+int Container::status_of(int engines_status) const {
+  if (engines_status != (engine_.is_podman() ? kSetUpFailed : 1)) return engines_status;
+  const int failure = lookup_status_ != 0 ? lookup_status_ : kSetUpFailed;
+  if (engine_.is_podman()) return failure;
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  const auto deaths = engine_.attempt({"events", fmt::format("--since={}", started_ - 1),
+                                       fmt::format("--until={}.{:09}", now / 1s, (now % 1s) / 1ns),
+                                       "--filter=container=" + name_, "--filter=event=die"});
+  return deaths && deaths->empty() ? failure : engines_status;
+}
+
+void Container::finish(int status) {
+  signal_watch_.reset();
+  anchor_watch_.reset();
+  std::exchange(on_exit_, nullptr)(status);
+}
+
+}  // namespace ng
