@@ -209,6 +209,16 @@ inline constexpr auto kHostSettle = 50ms;  // a burst of route changes is report
 inline constexpr auto kCarrierWait = 5s;
 inline constexpr int kListenBacklog = 16384;
 
+// `container`
+inline constexpr auto kPullWait = 3600s;   // for the engine to fetch the image and start the anchor
+inline constexpr auto kEngineWait = 300s;  // for any other call to it
+inline constexpr size_t kEngineOutputBytes = 4 << 20;
+inline constexpr auto kAnchorWait = 10s;
+inline constexpr auto kClientWait = 5s;  // for a call that outlives the launcher, before it is killed
+inline constexpr auto kRemovalWait = 60s;
+inline constexpr auto kRemovalRetry = 100ms;
+inline constexpr size_t kVariablesBytes = 2 << 20;  // of an --env-file, and of an image's
+
 // `agent`
 inline constexpr size_t kProfileBytes = 64 << 10;
 inline constexpr size_t kProfileItems = 64;  // in each list or table but those of rules

@@ -38,6 +38,7 @@ namegate_sources(unit_tests
     proxy/session_test.cc
     proxy/swap_test.cc
     sandbox/confine_test.cc
+    sandbox/container_test.cc
     sandbox/isolation_test.cc
     sandbox/network_test.cc
     sandbox/store_test.cc
