@@ -107,7 +107,8 @@ class Conversation {
   std::vector<HeldSecret> secrets_{HeldSecret({"TOKEN", "STANDIN", std::string(kReal)})};
   LockState lock_;
   std::optional<LoginLink> login_;
-  Exchange::Context context_{flow_, true, secrets_, lock_, login_, nullptr, [] {}};
+  std::optional<HeldSecret> proxy_login_;
+  Exchange::Context context_{flow_, true, secrets_, lock_, login_, proxy_login_, nullptr, [] {}};
   std::unique_ptr<Codec> client_;
   bool origin_is_http2_;
   std::unique_ptr<Codec> origin_;

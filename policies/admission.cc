@@ -188,7 +188,7 @@ Admission through_proxy(Admission admission, const Matcher& matcher, Port port, 
 
   const bool is_own = !first.name.empty() && first.name == admission.name;
   const Layer layer = first.kind == Kind::kHttp ? Layer::kHttp : Layer::kTls;
-  const Admission misdirected{.verdict = {Reason::kWrongAddress}, .layer = layer, .name = first.name};
+  Admission misdirected{.verdict = {Reason::kWrongAddress}, .layer = layer, .name = first.name};
   // The gate cannot see which names share a server, so any may be a restricted host's.
   if (!first.name.empty() && !is_own && is_restricted(matcher, first.name, port)) return misdirected;
   if (first.name.empty() && matcher.restricts(port)) {
