@@ -34,7 +34,9 @@ target_link_options(sandbox_init PRIVATE -fno-sanitize=all -s)
 add_executable(sandbox_anchor programs/anchor.cc)
 target_compile_options(sandbox_anchor PRIVATE -fno-sanitize=all -fno-exceptions -Os -U_GLIBCXX_ASSERTIONS
                                               -fno-stack-protector)
-target_link_options(sandbox_anchor PRIVATE -fno-sanitize=all -s -static-pie -nostdlib LINKER:-e,anchor_start)
+# CMake's -pie cancels -static-pie, and the loader that the program would then name is the image's.
+target_link_options(sandbox_anchor PRIVATE -fno-sanitize=all -s -static-pie -nostdlib
+                                           LINKER:--no-dynamic-linker,-e,anchor_start)
 add_executable(sandbox_embed programs/embed.cc programs/filters.cc)
 target_link_libraries(sandbox_embed PRIVATE PkgConfig::seccomp)
 foreach(program sandbox_init sandbox_anchor sandbox_embed)

@@ -1,5 +1,6 @@
 #include "launcher/container/container.h"
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_replace.h>
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -9,6 +10,7 @@
 #include <csignal>
 
 #include "common/error.h"
+#include "common/socket.h"
 #include "common/text.h"
 #include "io/file.h"
 #include "io/path.h"
@@ -132,8 +134,8 @@ Engine::Words Container::common_options() {
 void Container::start_anchor() {
   const std::string folder = parent_of(write("anchor/.keep", "", 0444));
   anchor_.emplace(folder);
-  // The image cannot guess this path, and the engine mounts a new /dev over the image's.
-  const std::string inside = "/dev/.namegate-" + id_;
+  // An image that could guess this path could put a volume over it, with a program of its own.
+  const std::string inside = "/dev/.namegate-" + absl::BytesToHexString(random_bytes(16));
   Engine::Words words{"run",
                       "--detach",
                       "--name=namegate-" + id_,

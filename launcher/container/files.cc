@@ -84,7 +84,7 @@ std::string ContainerFiles::future(const std::string& path) const {
   std::string start = path;
   while (!start.empty() && !find(start, O_NOFOLLOW)) start = parent_of(start);
   if (start.empty()) return path;
-  const std::string found = real(start);
+  std::string found = real(start);
   if (start == path) return found;
   return S_ISDIR(mode(found)) ? (found == "/" ? "" : found) + path.substr(start.size()) : "";
 }

@@ -43,3 +43,14 @@ def test_an_engine_on_another_machine_is_refused(world: World, engine: str, vari
     program.chmod(0o755)
     run = world.namegate("container", "--", program, "run", "image", env={variable: f"tcp://{P1}:2375"})
     assert run.status == 125 and variable in run.stderr and not (world.dir / "called").exists()
+
+
+def test_the_anchor_loads_nothing_of_the_image_and_a_failed_start_leaves_no_file(world: World) -> None:
+    program = world.write("podman", '#!/bin/sh\n[ "$1" = run ] && cp "$TMPDIR"/*/anchor/anchor . && exit 1\nexit 0\n')
+    program.chmod(0o755)
+    (world.dir / "tmp").mkdir()
+    run = world.namegate("container", "--", program, "run", "image", env={"TMPDIR": str(world.dir / "tmp")})
+    assert run.status == 125 and not list((world.dir / "tmp").iterdir())
+    anchor = (world.dir / "anchor").read_bytes()
+    assert anchor.startswith(b"\x7fELF") and b".so" not in anchor
+    assert world.spawn(world.dir / "anchor").wait().status == 1  # no launcher listens

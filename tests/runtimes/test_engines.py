@@ -151,6 +151,15 @@ def test_the_images_own_store_has_the_ca_and_can_be_rebuilt(world: World, engine
 
 
 @one_of_each
+def test_an_image_with_no_libraries_and_no_bundle_runs_with_this_machines_roots(world: World, engine: Engine) -> None:
+    image = Image()
+    del image.files[BUNDLE]
+    engine.load(image)
+    bundle = engine.run(IMAGE, "sh", "-c", 'cat "$SSL_CERT_FILE"', options=SECRET, env={"TOKEN": VALUE}).ok()
+    assert bundle.startswith(world.ca.path.read_text()) and bundle.count("BEGIN CERTIFICATE") == 2
+
+
+@one_of_each
 def test_a_mounted_bundle_is_extended_and_the_hosts_file_stays(world: World, engine: Engine, probe: None) -> None:
     logins(world)
     private = Authority()
@@ -440,6 +449,8 @@ def test_the_recipe_for_a_build(world: World, engine: Engine, probe: None) -> No
     script = recipe("sh", "--fail-on-block")
     if engine.name == "podman":
         script = re.sub(".*docker build.*\n", recipe("sh", "podman build"), script).replace("docker", "podman")
+    if engine.kind == "podman":  # crun would raise a limit, which root may not do on every machine
+        script = script.replace("podman build", "podman --runtime=runc build")
     run = follow(engine, script)
     assert run.status == 77, run
     assert_gated(world, "\n".join(line for line in run.stdout.splitlines() if "--->" not in line))
