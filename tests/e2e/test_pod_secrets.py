@@ -2,6 +2,8 @@
 
 import json
 import os
+import ssl
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -186,3 +188,15 @@ def test_a_container_gets_no_copy_of_a_file_that_its_user_cannot_read(world: Wor
     container.create("PIP_CERT=/mnt/key", "DENO_CERT=/mnt/folder/key", "AWS_CA_BUNDLE=/mnt/roots", uid=1000,
                      volumes={"/mnt": world.dir / "volume"})
     assert b"for root only" not in container.everything() and b"for everyone" in container.everything()
+
+
+def test_the_java_in_an_images_path_trusts_the_ca_and_what_it_did(world: World, container: Container) -> None:
+    theirs = b"a root of its own"
+    store = struct.pack(">IIIIH1sQH5sI", 0xfeedfeed, 2, 1, 2, 1, b"a", 0, 5, b"X.509", len(theirs)) + theirs + bytes(20)
+    cacerts = world.write("bundle/rootfs/opt/jdk/lib/security/cacerts", "")
+    cacerts.write_bytes(store)
+    world.write("bundle/rootfs/opt/jdk/bin/java", "")
+    container.link("usr/bin/java", "/opt/jdk/bin/java")
+    named = container.create("PATH=/bin:/usr/bin")["JAVA_TOOL_OPTIONS"].removeprefix("-Djavax.net.ssl.trustStore=/")
+    ours = ssl.PEM_cert_to_DER_cert(container.shown["ca_certificate"])
+    assert all(root in file.read_bytes() for root in (ours, theirs) for file in (cacerts, container.root / named))

@@ -29,6 +29,17 @@ restrict_oom_score_adj = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/var/lib/plugins"
 """
+# The node's cgroup may have no controllers, and containerd 2 has lost disable_cgroup. This does that setting's job.
+_RUNC_WITHOUT_LIMITS = """#!/bin/sh
+for word; do
+  if [ "${last:-}" = --bundle ]; then
+    jq '.linux.resources |= {devices}' "$word/config.json" >"$word/unlimited"
+    mv "$word/unlimited" "$word/config.json"
+  fi
+  last=$word
+done
+exec /usr/sbin/runc "$@"
+"""
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
     "cgroupsPerQOS": False, "enforceNodeAllocatable": [], "oomScoreAdj": 0, "makeIPTablesUtilChains": False,
@@ -54,8 +65,12 @@ class Node:
         assert (UNPACKED / "kubernetes").exists(), "run scripts/test-runtimes, which installs Kubernetes"
         self._world = world
         self.path = f"{CONTAINERD}:{world.env['PATH']}:{UNPACKED}/kubernetes/bin"
+        if " 1." not in world.spawn(CONTAINERD / "containerd", "--version").ok():
+            world.write("bin/runc", _RUNC_WITHOUT_LIMITS).chmod(0o755)
+            self.path = f"{world.dir}/bin:{self.path}"
         if configuration is not None:
             world.write(CONFIGURATION[1:], configuration)
+        world.write("etc/hostname", "node\n")
         world.write("etc/hosts", "127.0.0.1 localhost node\n")
         world.write("etc/resolv.conf", f"nameserver {UPSTREAM}\n")
         world.write("etc/ssl/certs/ca-certificates.crt", world.ca.path.read_text())
