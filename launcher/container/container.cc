@@ -300,14 +300,12 @@ Enclosure& Container::build(const SandboxSpec& spec) {
   return *this;
 }
 
-// The client stays in the launcher's process group, so the terminal treats it as it would without namegate.
 void Container::start(Loop& loop, std::function<void(int status)> on_exit) {
   on_exit_ = std::move(on_exit);
   signals_ = catch_signals(/*of_children=*/true);
   signal_watch_.emplace(loop, signals_.get(), EPOLLIN, [this](uint32_t) {
     signalfd_siginfo got{};
-    if (read(signals_.get(), &got, sizeof got) > 0)
-      on_signal(static_cast<int>(got.ssi_signo), got.ssi_code == SI_KERNEL);
+    if (read(signals_.get(), &got, sizeof got) > 0) on_signal(static_cast<int>(got.ssi_signo));
   });
   anchor_watch_.emplace(loop, anchor_->fd(), EPOLLRDHUP, [this](uint32_t) {
     say(fmt::format("namegate-{}, which held the container's network, has ended; the container was killed", id_));
@@ -319,19 +317,19 @@ void Container::start(Loop& loop, std::function<void(int status)> on_exit) {
   append_words(words, command_.start_options);
   words.push_back(name_);
   started_ = time(nullptr);
-  client_ = engine_.start(words);
+  // Ctrl-C would end some clients, and not reach the container. With -it, it is only a byte that the client reads.
+  client_ = engine_.start(words, command_.interactive && command_.tty);
   leave_standard_streams();
 }
 
-void Container::on_signal(int signal, bool is_from_terminal) {
+void Container::on_signal(int signal) {
   if (signal == SIGCHLD) {
     int status = 0;
     if (waitpid(client_, &status, WNOHANG | WUNTRACED) != client_) return;
     if (WIFSTOPPED(status)) return void(kill(getpid(), SIGSTOP));  // so that the shell sees a stopped job
     return finish(status_of(shell_status(status)));
   }
-  // The client has had it too. A hang-up may go to a session's leader alone.
-  if (is_from_terminal && signal != SIGHUP) return;
+  if (signal == SIGTTIN || signal == SIGTTOU) return;  // for the client, which has had it too
   if (signal == SIGCONT || signal == SIGWINCH) return void(kill(client_, signal));
   // Not every client passes signals on, and none does before the container runs.
   has_run_ |= engine_.attempt({"kill", fmt::format("--signal={}", signal), name_}).has_value();

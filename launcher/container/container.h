@@ -40,7 +40,7 @@ class Container final : public Enclosure {
   std::map<std::string, std::string> place_files(
       const std::vector<SandboxSpec::File>& files);  // returns those to copy in
   std::string write(const std::string& name, std::string_view bytes, mode_t mode) const;
-  void on_signal(int signal, bool is_from_terminal);
+  void on_signal(int signal);
   int status_of(int engines_status) const;
   void finish(int status);
 

@@ -49,7 +49,8 @@ Engine::Engine(Words words) : environment(own_variables()), words_(std::move(wor
   socket_ = address.substr(std::min(address.size(), std::string_view("unix://").size()));
 }
 
-pid_t Engine::spawn(const Words& arguments, const std::array<int, 3>& streams, const Channel* told) const {
+pid_t Engine::spawn(const Words& arguments, const std::array<int, 3>& streams,
+                    const std::function<void()>& in_child) const {
   Words words = words_;
   words.insert(words.end(), arguments.begin(), arguments.end());
   Words variables;
@@ -57,8 +58,7 @@ pid_t Engine::spawn(const Words& arguments, const std::array<int, 3>& streams, c
   const pid_t child = must(fork(), "start " + path_);
   if (child > 0) return child;
   try {
-    // From here, so that a launcher that is killed has left no call that the sweeper knows nothing of.
-    if (told) told->tell({static_cast<int>(must(syscall(SYS_pidfd_open, getpid(), 0), "open a pidfd"))});
+    in_child();
     for (int fd = 0; fd < 3; ++fd) must(dup2(streams[fd], fd), "set up standard streams");
     close_range(3, ~0U, 0);
     sigset_t none;
@@ -71,10 +71,19 @@ pid_t Engine::spawn(const Words& arguments, const std::array<int, 3>& streams, c
   _exit(125);
 }
 
+pid_t Engine::start(const Words& arguments, bool is_in_job) const {
+  return spawn(arguments, {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, [&] {
+    if (!is_in_job) setsid();
+  });
+}
+
 std::optional<std::string> Engine::run(const Words& arguments, Duration allowed, std::string_view input,
                                        int errors) const {
   const Fd output = file_in_memory("");  // podman's monitor outlives it, and could hold a pipe open
-  const pid_t child = spawn(arguments, {file_in_memory(input).get(), output.get(), errors}, sweeper);
+  const pid_t child = spawn(arguments, {file_in_memory(input).get(), output.get(), errors}, [this] {
+    // From there, so that a launcher that is killed has left no call that the sweeper knows nothing of.
+    if (sweeper) sweeper->tell({static_cast<int>(must(syscall(SYS_pidfd_open, getpid(), 0), "open a pidfd"))});
+  });
   const Fd process(static_cast<int>(syscall(SYS_pidfd_open, child, 0)));
   pollfd ended{.fd = process.get(), .events = POLLIN};
   const bool is_late = poll(&ended, 1, static_cast<int>(std::chrono::ceil<milliseconds>(allowed).count())) == 0;

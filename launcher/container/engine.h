@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -25,14 +26,14 @@ class Engine {
   std::string call(const Words& arguments, Duration allowed = bound::kEngineWait, std::string_view input = {}) const;
   // The same, in silence. None if it fails.
   std::optional<std::string> attempt(const Words& arguments) const;
-  // Starts it on this process's standard streams.
-  pid_t start(const Words& arguments) const { return spawn(arguments, {0, 1, 2}, nullptr); }
+  // Starts it on this process's standard streams, and in a session of its own unless it is part of the shell's job.
+  pid_t start(const Words& arguments, bool is_in_job) const;
 
   Variables environment;
   const Channel* sweeper = nullptr;  // gets a pidfd of each call and attempt
 
  private:
-  pid_t spawn(const Words& arguments, const std::array<int, 3>& streams, const Channel* told) const;
+  pid_t spawn(const Words& arguments, const std::array<int, 3>& streams, const std::function<void()>& in_child) const;
   std::optional<std::string> run(const Words& arguments, Duration allowed, std::string_view input, int errors) const;
 
   Words words_;

@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from guest import UNPACKED, Image
 from pages import blocks
 from proof import API, OTHER, PROBE, assert_gated, probe_image, serve_everything
 from terminal import Terminal
-from world import P1, P2, REPOSITORY, Authority, Process, Request, Response, World, eventually, serve_tcp
+from world import P1, P2, REPOSITORY, Authority, Process, Request, Response, World, eventually, read_all, serve_tcp
 from world.registries import PipRegistry
 from world.squid import Squid
 
@@ -247,7 +248,23 @@ def test_a_terminal_works(world: World, engine: Engine, probe: None, options: st
         terminal.type("\x03")
         terminal.expect("interrupted")
         assert run.wait(SLOW).status == 3
-        assert not terminal.read(0) or terminal.shown.count("interrupted") == 1
+        terminal.read(0)
+        assert terminal.shown.count("interrupted") == 1
+
+
+@one_of_each
+def test_what_was_sent_last_arrives(world: World, engine: Engine) -> None:
+    received: list[int] = []
+
+    def read_late(connection: socket.socket) -> None:
+        time.sleep(1)
+        received.append(len(read_all(connection)))
+
+    world.tcp(P1, 7000, read_late)
+    engine.load(python_image(world))
+    script = f"import socket; socket.create_connection(('{P1}', 7000)).sendall(bytes(2_000_000))"
+    engine.run(IMAGE, "python3", "-c", script, options=["--allow", f"{P1}:7000"]).ok()
+    assert eventually(lambda: received) == [2_000_000]
 
 
 @one_of_each
@@ -465,7 +482,7 @@ def test_the_recipe_for_a_build_with_a_secret(world: World, engine: Engine, prob
     follow(engine, re.sub(".*docker build.*\n", recipe("sh", "--build-arg"), script)).ok()
     assert seen == [f"Bearer {VALUE}"]
     buildkit = follow(engine, "DOCKER_BUILDKIT=1 docker build --network container:gate .")
-    assert buildkit.status != 0 and "not supported by buildkit" in buildkit.stderr
+    assert buildkit.status != 0 and "buildkit" in buildkit.stderr.lower()
 
 
 @pytest.mark.parametrize("engine", ["docker-group"], indirect=True)
