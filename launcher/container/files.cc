@@ -17,6 +17,7 @@
 #include "io/file.h"
 #include "io/folder.h"
 #include "io/path.h"
+#include "launcher/java_store.h"
 #include "proxy/tls/handles.h"
 
 namespace ng {
@@ -99,7 +100,8 @@ std::string ContainerFiles::read(const std::string& path) const try {
   std::string step = real(path);
   bool is_public = (mode(step) & S_IROTH) != 0;
   while (!(step = parent_of(step)).empty()) is_public &= (mode(step) & S_IXOTH) != 0;
-  return is_public || is_the_images(real(path)) ? bytes : certificate_blocks(bytes);
+  const bool is_store = is_jks(bytes) || bytes.starts_with("\x30\x82") || bytes.starts_with("\x30\x83");  // or PKCS #12
+  return (is_public && is_store) || is_the_images(real(path)) ? bytes : certificate_blocks(bytes);
 } catch (const Error&) {
   return "";
 }

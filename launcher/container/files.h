@@ -19,7 +19,7 @@ class ContainerFiles {
   std::string future(const std::string& path) const;  // the same for one that could be made
   mode_t mode(const std::string& path) const;         // 0 if there is none
   // Empty unless it is a regular file of a bounded size. The image chooses what is read, and the container gets a copy:
-  // so of a mounted file that not everyone may read, there are only the certificates.
+  // so of a mounted file there are only the certificates, unless it is a Java store that everyone may read.
   std::string read(const std::string& path) const;
 
   // These take a path without links.

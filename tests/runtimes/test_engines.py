@@ -182,9 +182,12 @@ def test_an_image_cannot_have_namegate_read_or_run_anything_for_it(world: World,
     folder = project(world)
     (folder / "key.pem").write_bytes(Authority().with_key())
     (folder / "key.pem").chmod(0o600)
+    (folder / "keys.p12").write_bytes(b"\x30\x82 a PRIVATE KEY")
+    (folder / "keys.p12").chmod(0o600)
     outside = world.write("outside", "of the host")
     engine.load(probe_image(world), "USER 65534", "ENV PIP_CERT=/src/key.pem", f"ENV DENO_CERT=/../../../..{outside}",
-                "ENV AWS_CA_BUNDLE=/proc/version", "HEALTHCHECK --interval=10ms CMD touch /src/checked")
+                "ENV GIT_SSL_CAINFO=/src/keys.p12", "ENV AWS_CA_BUNDLE=/proc/version",
+                "HEALTHCHECK --interval=10ms CMD touch /src/checked")
     run = engine.run(f"-v{folder}:/src", "--no-healthcheck", IMAGE, "sh", "-c", "cat /run/namegate/*.pem; sleep 1",
                      options=SECRET, env={"TOKEN": VALUE})
     assert "BEGIN CERTIFICATE" in run.ok() and not (folder / "checked").exists()
@@ -433,14 +436,15 @@ def test_podman_keeps_the_users_id(world: World, engine: Engine, probe: None) ->
 
 
 @one_of_each
-def test_it_leaves_through_a_proxy_that_it_cannot_see(world: World, engine: Engine, probe: None) -> None:
+def test_it_leaves_through_a_proxy_that_it_cannot_see(world: World, engine: Engine) -> None:
+    engine.load(probe_image(world), "ENV PIP_CERT=/opt/.npmrc")
     seen = logins(world)
     squid = Squid(world)
     url = squid.url()
     settings = world.write("engine/.npmrc", f"https-proxy={url}\nfund=false\n")
     world.write("engine/.curlrc", f"proxy = {url}\nuser = not:mounted\n")
     run = engine.run("-e", "https_proxy", "-e", f"OTHER={url}", f"-v{settings}:/opt/.npmrc", IMAGE, "sh", "-c",
-                     f"{WITH_TOKEN}; env; cat /opt/.npmrc {engine.home}/.curlrc; curl -s {OTHER}; true",
+                     f"{WITH_TOKEN}; env; cat $PIP_CERT /opt/.npmrc {engine.home}/.curlrc; curl -s {OTHER}; true",
                      options=[*SECRET, "--upstream-proxy=env:https_proxy"], env={"TOKEN": VALUE, "https_proxy": url})
     assert run.ok().startswith("ok\n") and run.stdout.endswith("fund=false\n") and seen == [f"Bearer {VALUE}"]
     assert squid.address not in run.stdout and world.dns.asked() == []
