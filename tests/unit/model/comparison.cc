@@ -89,7 +89,7 @@ class Scenario {
   }
 
   // Last, since it spends the budgets: each spliced flow tries to send more than any max_upload.
-  void upload() {
+  void finish() {
     for (Client& client : clients_) {
       if (!client.has_spoken() || client.fate != Fate::kSpliced || client.may_end) continue;
       std::set<bool> capped;
@@ -537,18 +537,7 @@ class Scenario {
 }  // namespace
 
 Outcome compare(Testbed& testbed, const naive::Pick& pick, size_t steps) {
-  Outcome outcome;
-  {
-    Scenario scenario(testbed, pick, outcome);
-    try {
-      for (size_t i = 0; i < steps; ++i) scenario.step();
-      scenario.upload();
-    } catch (const Disagreement& disagreement) {
-      outcome.disagreement = scenario.story() + "BUT " + disagreement.what();
-    }
-  }
-  testbed.forget();
-  return outcome;
+  return play<Scenario>(testbed, pick, steps);
 }
 
 }  // namespace ng::model

@@ -10,6 +10,22 @@ struct Outcome {
   std::map<std::string, size_t> seen;  // how often each kind of result was confirmed
 };
 
+template <typename Scenario>
+Outcome play(Testbed& testbed, const naive::Pick& pick, size_t steps) {
+  Outcome outcome;
+  {
+    Scenario scenario(testbed, pick, outcome);
+    try {
+      for (size_t i = 0; i < steps; ++i) scenario.step();
+      scenario.finish();
+    } catch (const Disagreement& disagreement) {
+      outcome.disagreement = scenario.story() + "BUT " + disagreement.what();
+    }
+  }
+  testbed.forget();
+  return outcome;
+}
+
 // Plays one scenario to a real Gate, to the model and to `explain`: policies, lookups of names that share addresses,
 // updates, grants, the passing of time, and flows whose first bytes come whole, in pieces, late or never.
 Outcome compare(Testbed& testbed, const naive::Pick& pick, size_t steps);

@@ -37,6 +37,7 @@ class ProxyScenario {
     const size_t what = pick_(8);
     what < 6 ? open() : what == 6 ? change_rules() : wait();
   }
+  void finish() { wait(); }
   const std::string& story() const { return story_; }
 
  private:
@@ -179,17 +180,7 @@ class ProxyScenario {
 }  // namespace
 
 Outcome compare_behind_proxy(Testbed& testbed, const naive::Pick& pick, size_t steps) {
-  Outcome outcome;
-  {
-    ProxyScenario scenario(testbed, pick, outcome);
-    try {
-      for (size_t i = 0; i < steps; ++i) scenario.step();
-    } catch (const Disagreement& disagreement) {
-      outcome.disagreement = scenario.story() + "BUT " + disagreement.what();
-    }
-  }
-  testbed.forget();
-  return outcome;
+  return play<ProxyScenario>(testbed, pick, steps);
 }
 
 }  // namespace ng::model
