@@ -8,6 +8,8 @@
 #include <openssl/pkcs12.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
+
 #include "common/cursor.h"
 #include "common/fd.h"
 #include "launcher/bio_bytes.h"
@@ -60,10 +62,31 @@ bool opens_within(const PKCS12* store, uint64_t iterations) {
   return fits;
 }
 
+Owned<PKCS12, PKCS12_free> parse_pkcs12(std::string_view store) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(store.begin());
+  return Owned<PKCS12, PKCS12_free>(d2i_PKCS12(nullptr, &bytes, std::ssize(store)));
+}
+
+// Keys are encrypted one by one, and so lie in a safe that is not.
+bool pkcs12_has_key(std::string_view store) {
+  const auto parsed = parse_pkcs12(store);
+  STACK_OF(PKCS7)* safes = parsed ? PKCS12_unpack_authsafes(parsed.get()) : nullptr;
+  bool found = false;
+  while (const Owned<PKCS7, PKCS7_free> safe{sk_PKCS7_pop(safes)}) {
+    STACK_OF(PKCS12_SAFEBAG)* bags = PKCS12_unpack_p7data(safe.get());
+    while (const Owned<PKCS12_SAFEBAG, PKCS12_SAFEBAG_free> bag{sk_PKCS12_SAFEBAG_pop(bags)}) {
+      found |= PKCS12_SAFEBAG_get_nid(bag.get()) != NID_certBag;
+    }
+    sk_PKCS12_SAFEBAG_free(bags);
+  }
+  sk_PKCS7_free(safes);
+  ERR_clear_error();
+  return found;
+}
+
 bool read_pkcs12(std::string_view store, const std::string& password, uint64_t iterations,
                  std::vector<std::string>& certificates) {
-  const auto* bytes = reinterpret_cast<const uint8_t*>(store.begin());
-  const Owned<PKCS12, PKCS12_free> parsed(d2i_PKCS12(nullptr, &bytes, std::ssize(store)));
+  const auto parsed = parse_pkcs12(store);
   STACK_OF(X509)* found = nullptr;
   // The store that comes with a JDK has no password.
   const bool read = parsed && opens_within(parsed.get(), iterations) &&
@@ -101,7 +124,8 @@ std::string seal_jks(size_t count, std::string_view entries, const std::string& 
 
 struct JksEntry {
   std::string_view bytes;
-  std::string_view trusted;  // the certificate, unless this is a key
+  std::string_view trusted;  // the first certificate
+  bool is_key = false;
 };
 
 // Up to the first that is damaged.
@@ -118,10 +142,11 @@ std::vector<JksEntry> jks_entries(std::string_view store) {
     std::string_view certificate;
     for (uint32_t chain = kind == kPrivateKeyEntry ? in.number(4) : 1; chain > 0 && in.ok(); --chain) {
       in.counted(2);
-      certificate = in.counted(4);
+      const std::string_view next = in.counted(4);
+      if (certificate.empty()) certificate = next;
     }
     if (!in.ok()) break;
-    entries.push_back({start.substr(0, start.size() - in.rest().size()), kind == kTrustedEntry ? certificate : ""});
+    entries.push_back({start.substr(0, start.size() - in.rest().size()), certificate, kind != kTrustedEntry});
   }
   return entries;
 }
@@ -150,6 +175,11 @@ std::string extend_java_store(std::string_view store, const std::string& passwor
     put_counted(entries, der, 4);
   }
   return seal_jks(count, entries, password);
+}
+
+bool java_store_has_key(std::string_view store) {
+  start_openssl();
+  return is_jks(store) ? std::ranges::any_of(jks_entries(store), &JksEntry::is_key) : pkcs12_has_key(store);
 }
 
 std::vector<std::string> java_store_roots(std::string_view store) {

@@ -18,7 +18,10 @@ bool is_jks(std::string_view store);
 std::string extend_java_store(std::string_view store, const std::string& password, std::vector<std::string> added,
                               uint64_t iterations = bound::kPkcs12Iterations);
 
-// What a JKS trusts.
+// Whether a JKS or PKCS #12 file holds more than certificates.
+bool java_store_has_key(std::string_view store);
+
+// What a JKS trusts, which includes the certificate of each key.
 std::vector<std::string> java_store_roots(std::string_view store);
 
 // A JKS without the entries that hold the certificate. None if `store` is not whole, or has such an entry and another

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <set>
 
 #include "common/cursor.h"
 #include "common/error.h"
@@ -48,10 +49,9 @@ std::string first_bundle(const auto& read) {
   return "";
 }
 
-OwnAuthority own_authority(const std::string& der) {
+OwnAuthority own_authority(const std::string& der, std::string_view settings) {
   OwnAuthority authority{.der = der, .java_password = "changeit"};
   authority.name = fmt::format("namegate-{:08x}", Cursor(std::string_view(der).substr(der.size() - 4)).number(4));
-  const std::string settings = read_if_there("/etc/default/cacerts");  // Debian's
   for (std::string_view line : split(settings, '\n')) {
     if (!line.starts_with("storepass=")) continue;
     line = trim(line.substr(line.find('=') + 1));
@@ -68,14 +68,17 @@ std::string read_if_there(const std::string& path) {
 
 std::string read_system_roots() { return first_bundle(read_if_there); }
 
-BundleTrust::BundleTrust(const std::string& ca_pem) : ca_(own_authority(certificates_in(ca_pem).at(0))) {}
+BundleTrust::BundleTrust(const std::string& ca_pem, std::string_view java_settings, std::string folder)
+    : ca_(own_authority(certificates_in(ca_pem).at(0), java_settings)), folder_(std::move(folder)) {}
 
 std::string BundleTrust::system_roots() const { return first_bundle(std::bind_front(&BundleTrust::read, this)); }
 
 SandboxTrust::SandboxTrust(const std::string& ca_pem, const Variables& before, GuardedPaths guarded)
-    : BundleTrust(ca_pem), guarded_(std::move(guarded)), store(ca_, ca_pem, guarded_) {
+    : BundleTrust(ca_pem, read_if_there(kDebianJavaSettings), kTrustFolder),
+      guarded_(std::move(guarded)),
+      store(ca_, ca_pem, guarded_) {
   trust_in_bundles(ca_pem, before);
-  trust_in_java(before);
+  trust_in_java(before, bound::kPkcs12Iterations);
   trust_in_browsers(before);
 }
 
@@ -84,15 +87,15 @@ std::string BundleTrust::value_in(const Variables& variables, const char* name) 
   return found == variables.end() ? "" : found->second;
 }
 
-std::string BundleTrust::java_property(const Variables& variables, const std::string& name) {
-  std::string value;
+BundleTrust::JavaProperty BundleTrust::java_property(const Variables& variables, const std::string& name) {
+  JavaProperty property;
   for (const char* variable : {"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"}) {
     const std::string options = value_in(variables, variable);
     for (const std::string_view option : split(options, ' ')) {
-      if (option.starts_with("-D" + name + "=")) value = option.substr(name.size() + 3);
+      if (option.starts_with("-D" + name + "=")) property = {variable, std::string(option.substr(name.size() + 3))};
     }
   }
-  return value;
+  return property;
 }
 
 std::string SandboxTrust::locate(const std::string& path) const { return real_path(path); }
@@ -112,9 +115,9 @@ void SandboxTrust::put(const std::string& path, const std::string& bytes) {
 void BundleTrust::trust_in_bundles(const std::string& ca_pem, const Variables& before) {
   const std::string system = system_roots();
   std::map<std::string, std::string> extended;  // the real path of a bundle, to its copy with our CA
-  std::string bundle = "/run/namegate/ca-bundle.pem";
+  std::string bundle = folder_ + "/ca-bundle.pem";
   put(bundle, system + ca_pem);
-  put(variables["NODE_EXTRA_CA_CERTS"] = "/run/namegate/ca.pem", ca_pem);
+  put(variables["NODE_EXTRA_CA_CERTS"] = folder_ + "/ca.pem", ca_pem);
   for (const char* path : kSystemBundles) {
     const std::string real = locate(path);
     if (real.empty() || extended.contains(real)) continue;
@@ -133,7 +136,7 @@ void BundleTrust::trust_in_bundles(const std::string& ca_pem, const Variables& b
     const bool adds_to_system = name != source && std::string_view(source) == "NODE_EXTRA_CA_CERTS";
     std::string& copy = extended[adds_to_system && extended[real] != bundle ? "+" + real : real];
     if (copy.empty()) {
-      copy = fmt::format("/run/namegate/{}.pem", name);
+      copy = fmt::format("{}/{}.pem", folder_, name);
       put(copy, (adds_to_system ? system : "") + read(real) + "\n" + ca_pem);
     }
     variables[name] = copy;
@@ -146,23 +149,29 @@ void BundleTrust::trust_in_bundles(const std::string& ca_pem, const Variables& b
 }
 
 // The stores that can be found are covered where they are, which holds in any environment. A JDK that is elsewhere, or
-// arrives later, can only be reached through JAVA_TOOL_OPTIONS.
-void BundleTrust::trust_in_java(const Variables& before) {
-  const std::string given = java_property(before, "javax.net.ssl.trustStorePassword");
+// arrives later, can only be reached through JAVA_TOOL_OPTIONS. A store with a key is left as it is, since a cover has
+// another format or password.
+void BundleTrust::trust_in_java(const Variables& before, uint64_t iterations) {
+  const std::string given = java_property(before, "javax.net.ssl.trustStorePassword").value;
   const std::string password = given.empty() ? "changeit" : given;
-  std::map<std::string, std::string> covered;  // by real path
+  std::map<std::string, std::string> extended;  // by real path
+  std::set<std::string> lasting;                // those of them that are sure to have the CA
   const auto cover = [&](const std::string& path, const std::string& its_password) {
     const std::string real = locate(path);
-    const std::string original = covered.contains(real) ? "" : read(real);
-    const std::string extended = original.empty() ? "" : extend_java_store(original, its_password, {ca_.der});
-    if (!extended.empty()) put(real, covered[real] = extended);
+    const std::string original = extended.contains(real) ? "" : read(real);
+    const std::string bytes = original.empty() ? "" : extend_java_store(original, its_password, {ca_.der}, iterations);
+    if (bytes.empty()) return;
+    extended[real] = bytes;
+    if (java_store_has_key(original)) return;
+    put(real, bytes);
+    if (keeps(real)) lasting.insert(real);
   };
-  const std::string named = java_property(before, "javax.net.ssl.trustStore");
+  const auto [variable, named] = java_property(before, "javax.net.ssl.trustStore");
   cover(named, password);
   bool has_system_store = false;
   for (const char* path : kSystemJavaStores) {
     cover(path, ca_.java_password);
-    has_system_store |= covered.contains(locate(path));
+    has_system_store |= extended.contains(locate(path));
   }
   const std::string java = java_program(before);
   for (const std::string& home : {value_in(before, "JAVA_HOME"), java.substr(0, java.rfind("/bin/"))}) {
@@ -171,22 +180,27 @@ void BundleTrust::trust_in_java(const Variables& before) {
     }
   }
 
-  put("/run/namegate/ca.jks", extend_java_store("", password, {ca_.der}));
-  if (!named.empty()) return;
+  put(folder_ + "/ca.jks", extend_java_store("", password, {ca_.der}));
+  if (!named.empty()) {
+    const auto found = extended.find(locate(named));
+    if (found == extended.end() || lasting.contains(found->first)) return;
+    extended = {*found};
+  }
 
-  std::string for_all = "/run/namegate/java/cacerts";
-  if (has_system_store && covered.size() == 1) {
-    for_all = covered.begin()->first;  // which follows the command's updates
+  std::string for_all = folder_ + "/java/cacerts";
+  if (named.empty() && has_system_store && extended.size() == 1 && !lasting.empty()) {
+    for_all = *lasting.begin();  // which follows the command's updates
   } else {
-    std::vector<std::string> roots = has_system_store ? std::vector<std::string>{} : certificates_in(system_roots());
-    for (const auto& [path, bytes] : covered) std::ranges::move(java_store_roots(bytes), std::back_inserter(roots));
+    std::vector<std::string> roots;
+    if (named.empty() && !has_system_store) roots = certificates_in(system_roots());
+    for (const auto& [path, bytes] : extended) std::ranges::move(java_store_roots(bytes), std::back_inserter(roots));
     roots.push_back(ca_.der);
     std::ranges::sort(roots);
     roots.erase(std::ranges::unique(roots).begin(), roots.end());
     put(for_all, extend_java_store("", password, std::move(roots)));
   }
-  const std::string options = value_in(before, "JAVA_TOOL_OPTIONS");
-  variables["JAVA_TOOL_OPTIONS"] = options + (options.empty() ? "" : " ") + "-Djavax.net.ssl.trustStore=" + for_all;
+  const std::string options = value_in(before, variable);
+  variables[variable] = options + (options.empty() ? "" : " ") + "-Djavax.net.ssl.trustStore=" + for_all;
 }
 
 }  // namespace ng

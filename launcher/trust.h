@@ -18,6 +18,9 @@ using Variables = std::map<std::string, std::string>;
 inline constexpr std::array kSystemBundles{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
                                            "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
 
+inline constexpr const char* kTrustFolder = "/run/namegate";
+inline constexpr const char* kDebianJavaSettings = "/etc/default/cacerts";
+
 // Adds a CA to the bundles and Java stores of some system, and to those that its variables name.
 class BundleTrust {
  public:
@@ -27,17 +30,22 @@ class BundleTrust {
   Variables variables;
 
  protected:
-  explicit BundleTrust(const std::string& ca_pem);
+  // `java_settings` is the text of that system's kDebianJavaSettings. New files go in `folder`.
+  BundleTrust(const std::string& ca_pem, std::string_view java_settings, std::string folder);
 
   static std::string value_in(const Variables& variables, const char* name);
   std::string system_roots() const;
   void trust_in_bundles(const std::string& ca_pem, const Variables& before);
-  void trust_in_java(const Variables& before);
+  void trust_in_java(const Variables& before, uint64_t iterations);  // as for extend_java_store()
 
   OwnAuthority ca_;
 
  private:
-  static std::string java_property(const Variables& variables, const std::string& name);
+  struct JavaProperty {
+    const char* variable = "JAVA_TOOL_OPTIONS";  // that has the last word on it
+    std::string value;
+  };
+  static JavaProperty java_property(const Variables& variables, const std::string& name);
 
   // The system's files. The first three are empty if there is no such file.
   virtual std::string locate(const std::string& path) const = 0;  // its real path
@@ -46,6 +54,10 @@ class BundleTrust {
   virtual void put(const std::string& path, const std::string& bytes) = 0;
   // As put(), but only if the bundle will keep the CA when the system's tools rebuild it.
   virtual bool put_live_bundle(const std::string& path, const std::string& bytes) = 0;
+  // Whether what is put at this real path is sure to be there for programs to read.
+  virtual bool keeps(const std::string& path) const = 0;
+
+  std::string folder_;
 };
 
 // What makes a sandbox's programs trust its CA, besides whatever they trusted before. No one setting reaches them all.
@@ -65,6 +77,7 @@ class SandboxTrust final : public BundleTrust {
   std::string java_program(const Variables& before) const override;
   void put(const std::string& path, const std::string& bytes) override;
   bool put_live_bundle(const std::string& path, const std::string& bytes) override;
+  bool keeps(const std::string& /*path*/) const override { return true; }
 
   // browser_trust.cc
   void trust_in_browsers(const Variables& before);

@@ -161,3 +161,24 @@ def test_java(world: World) -> None:
                 "-storetype", "PKCS12", "-storepass", "password").ok()
     options = "-Djavax.net.ssl.trustStore=store -Djavax.net.ssl.trustStorePassword=password"
     reaches_both(world, [*java, *URLS], env={"JAVA_TOOL_OPTIONS": options})
+
+
+@pytest.mark.parametrize("kind", ["PKCS12", "JKS"])
+def test_a_java_store_with_a_key_keeps_it(world: World, kind: str) -> None:
+    world.site(TERMINATED, P1)
+    world.site(PASSED, P2)
+    world.spawn(installed("javac"), "-J-XX:TieredStopAtLevel=1", world.write("Fetch.java", JAVA)).ok()
+    store = ["-keystore", "store", "-storetype", kind, "-storepass", "password"]
+    world.spawn("keytool", "-importcert", "-noprompt", "-file", world.ca.path, *store).ok()
+    world.spawn("keytool", "-genkeypair", "-alias", "own", "-keyalg", "EC", "-dname", "CN=own", "-keypass", "password",
+                *store).ok()
+    options = "-Djavax.net.ssl.keyStore=store -Djavax.net.ssl.keyStorePassword=password"
+    options += " -Djavax.net.ssl.trustStore=store"
+    if kind == "PKCS12":  # whose certificates are encrypted
+        options += " -Djavax.net.ssl.trustStorePassword=password"
+    shutil.copy(world.dir / "store", world.dir / "original")
+    script = f"""cmp store original && java -XX:TieredStopAtLevel=1 Fetch {' '.join(URLS)} &&
+        keytool -list -keystore /run/namegate/java/cacerts </dev/null >listed"""
+    reaches_both(world, ["sh", "-c", script], env={"JAVA_TOOL_OPTIONS": options})
+    listed = (world.dir / "listed").read_text()
+    assert listed.count("trustedCertEntry") == 3 and "PrivateKeyEntry" not in listed
