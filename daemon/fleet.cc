@@ -16,6 +16,7 @@ Fleet::Fleet(Loop& loop, const Options& options)
       calls_(loop, [this](const api::Call& call) { on_turn(call); }),
       checker_(loop, [this] { check_some(); }) {
   std::vector<std::string> leftovers;
+  store_.set_proxied(pool_.proxying().upstream.has_value());
   for (const std::string& id : store_.ids()) {
     if (std::optional<state::Sandbox> saved = store_.load(id)) {
       sandboxes_[id] = AttachedSandbox::restore(context_, id, *std::move(saved));

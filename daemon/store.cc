@@ -12,6 +12,7 @@
 #include "formats/text_file.h"
 #include "gate/pin_file.h"
 #include "io/file.h"
+#include "io/path.h"
 #include "sandbox/lasting_gate.h"
 
 namespace ng {
@@ -75,6 +76,13 @@ Store::Store(const std::string& directory) {
 
 std::string Store::in_vault(const std::string& id, std::string_view kind) const {
   return fmt::format("/proc/self/fd/{}/files/{}.{}", vault_.get(), id, kind);
+}
+
+bool Store::is_proxied(const std::string& directory) { return is_regular_file(directory + "/proxied"); }
+
+void Store::set_proxied(bool proxied) const {
+  const std::string path = parent_of(sandboxes_) + "/proxied";
+  proxied ? write_atomically(path, "") : remove_file(path);
 }
 
 std::vector<std::string> Store::ids() const {

@@ -12,6 +12,7 @@ inline constexpr std::string_view kDefaultStateDirectory = "/run/namegate/state"
 //   sandboxes/ID/gate        the gate's namespace, bind-mounted
 //   sandboxes/ID/tap         that of the TAP device, if there is one
 //   sandboxes/ID/state.json  written last and removed first: with it, the sandbox exists
+//   proxied                  exists if the last daemon to start had --upstream-proxy
 //   vault/                   a ramfs, which is never swapped out, for ID.secrets and ID.pins
 //
 // Everything throws Error. Calls for different sandboxes may come from different threads.
@@ -20,7 +21,9 @@ class Store {
   explicit Store(const std::string& directory);  // makes it if need be, and locks it
   // What a daemon has saved of a sandbox, for another process. As load(), but it needs no lock.
   static std::optional<state::Sandbox> peek(const std::string& directory, const std::string& id);
+  static bool is_proxied(const std::string& directory);
 
+  void set_proxied(bool proxied) const;
   std::vector<std::string> ids() const;
   std::string gate_path(const std::string& id) const { return folder(id) + "/gate"; }
   std::string tap_path(const std::string& id) const { return folder(id) + "/tap"; }

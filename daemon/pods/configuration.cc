@@ -46,6 +46,13 @@ void check_namespace(const Json& configuration, const std::string& policy, const
     throw Refusal(Code::kBadConfiguration,
                   R"("namespaces" in the network configuration must look like {"POLICY": ["NAMESPACE"]})");
   }
+  for (const auto& [key, list] : all.items()) {
+    if (is_policy_name(key) && !key.ends_with(".toml")) continue;
+    throw Refusal(Code::kBadConfiguration,
+                  fmt::format(R"("namespaces" in the network configuration has the key "{}"; name the policy as a pod )"
+                              "does, with no folder and no .toml",
+                              printable(key)));
+  }
   if (!all.contains(policy)) return;
   if (std::find(all[policy].begin(), all[policy].end(), its_namespace) != all[policy].end()) return;
   throw Refusal(Code::kRefused,

@@ -1,5 +1,6 @@
 """What a pod gets from the CNI plugin and the wrapper of runc. tests/runtimes has both under a real kubelet."""
 
+import hashlib
 import json
 import os
 import ssl
@@ -16,6 +17,10 @@ from world.daemon import Daemon
 POLICY = f'allow = ["{API}"]\n[secret.TOKEN]\nhosts = ["{API}"]\n'
 BUNDLE = "etc/ssl/certs/ca-certificates.crt"
 JOBS = {"CNI_ARGS": "K8S_POD_NAMESPACE=jobs"}
+CACERTS = "etc/ssl/certs/java/cacerts"
+NAMES_STORE = "-Djavax.net.ssl.trustStore="
+THEIRS = b"a root of its own"
+JKS = struct.pack(">IIIIH1sQH5sI", 0xfeedfeed, 2, 1, 2, 1, b"a", 0, 5, b"X.509", len(THEIRS)) + THEIRS + bytes(20)
 
 
 @pytest.fixture
@@ -70,7 +75,8 @@ def test_a_value_is_for_one_policy_in_one_namespace(world: World, daemon: Daemon
 
 def test_a_policy_can_be_kept_for_some_namespaces(pod: Pod) -> None:
     for namespaces, code, said in (({"api": ["ops"]}, 100, 'not for the namespace "jobs"'), ({"api": []}, 100, "api"),
-                                   ({"api": "jobs"}, 7, "namespaces"), (["api"], 7, "namespaces")):
+                                   ({"api": "jobs"}, 7, "namespaces"), (["api"], 7, "namespaces"),
+                                   ({"api.toml": ["ops"]}, 7, "api.toml"), ({"policies/api": []}, 7, "policies/api")):
         error = pod.add(env=JOBS, namespaces=namespaces)
         assert error["code"] == code and said in error["msg"]
     for namespaces in ({"api": ["ops", "jobs"]}, {"other": ["ops"]}):
@@ -98,6 +104,18 @@ class Container:
         self.daemon, self.world, self.shown = daemon, daemon.world, daemon.show("c0ffee.eth0")
         self.bundle, self.root = self.world.dir / "bundle", self.world.dir / "bundle/rootfs"
         self.root.mkdir(parents=True)
+        self.ca = self.shown.get("ca_certificate", "").encode()
+
+    def put(self, path: str, content: bytes = b"") -> Path:
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_bytes(content)
+        return self.root / path
+
+    def read(self, path: str) -> bytes:
+        return Path(f"{self.root}/{path}").read_bytes()
+
+    def trusts_both(self, store: bytes) -> bool:
+        return THEIRS in store and ssl.PEM_cert_to_DER_cert(self.shown["ca_certificate"]) in store
 
     def link(self, path: str, target: str | Path) -> None:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -108,11 +126,13 @@ class Container:
                                    self.bundle / "log.json", *words)
 
     def try_create(self, env: list[str] = [], uid: int = 0, volumes: dict[str, Path] = {},
-                   pod: str = "c0ffee") -> Process:
+                   pod: str = "c0ffee", access: str = "ro", capability: str = "CAP_KILL", **more: Any) -> Process:
         self.world.write("bundle/config.json", json.dumps({
             "root": {"path": "rootfs"}, "annotations": {"io.kubernetes.cri.sandbox-id": pod},
-            "process": {"env": env, "cwd": "/", "user": {"uid": uid, "gid": uid}},
-            "mounts": [{"destination": to, "type": "bind", "source": str(source)} for to, source in volumes.items()]}))
+            "process": {"env": env, "cwd": "/", "user": {"uid": uid, "gid": uid},
+                        "capabilities": {"effective": [capability]}},
+            "mounts": [{"destination": to, "type": "bind", "source": str(source), "options": ["rbind", access]}
+                       for to, source in volumes.items()], **more}))
         return self.runc("create", "--bundle", self.bundle, "id")
 
     def create(self, *env: str, **how: Any) -> dict[str, str]:
@@ -191,12 +211,136 @@ def test_a_container_gets_no_copy_of_a_file_that_its_user_cannot_read(world: Wor
 
 
 def test_the_java_in_an_images_path_trusts_the_ca_and_what_it_did(world: World, container: Container) -> None:
-    theirs = b"a root of its own"
-    store = struct.pack(">IIIIH1sQH5sI", 0xfeedfeed, 2, 1, 2, 1, b"a", 0, 5, b"X.509", len(theirs)) + theirs + bytes(20)
-    cacerts = world.write("bundle/rootfs/opt/jdk/lib/security/cacerts", "")
-    cacerts.write_bytes(store)
+    cacerts = container.put("opt/jdk/lib/security/cacerts", JKS)
     world.write("bundle/rootfs/opt/jdk/bin/java", "")
     container.link("usr/bin/java", "/opt/jdk/bin/java")
-    named = container.create("PATH=/bin:/usr/bin")["JAVA_TOOL_OPTIONS"].removeprefix("-Djavax.net.ssl.trustStore=/")
-    ours = ssl.PEM_cert_to_DER_cert(container.shown["ca_certificate"])
-    assert all(root in file.read_bytes() for root in (ours, theirs) for file in (cacerts, container.root / named))
+    named = container.create("PATH=/bin:/usr/bin")["JAVA_TOOL_OPTIONS"].removeprefix(NAMES_STORE)
+    assert container.trusts_both(cacerts.read_bytes()) and container.trusts_both(container.read(named))
+
+
+def test_a_container_has_one_budget_for_its_trust_files(container: Container) -> None:
+    names = ["SSL_CERT_FILE", "PIP_CERT", "DENO_CERT", "AWS_CA_BUNDLE"]
+    for name in names:
+        os.truncate(container.put(name), 3 << 20)
+    done = container.try_create([f"{name}=/{name}" for name in names])
+    assert (done.status, done.stdout) == (1, "") and "fewer or smaller" in done.stderr
+    assert container.ca not in container.everything()
+    assert container.ca in container.read(container.create("PIP_CERT=/PIP_CERT")["PIP_CERT"])
+
+
+@pytest.mark.parametrize("link, target, volume", [
+    ("var/run", "../run", "/var/run"), ("run", "/dev/shm", "/dev/shm"), ("run/namegate/ca.pem", "/data/new", "/data"),
+    ("run", "/file", "/data"), ("unused", "/", "/run/namegate/ca.pem/below")])
+def test_the_cas_files_stay_in_the_layer(world: World, container: Container, link: str, target: str,
+                                         volume: str) -> None:
+    container.link(link, target)
+    container.put("file")
+    source = world.write("volume/own", "").parent
+    variables = container.create(volumes={volume: source})
+    assert variables["NODE_EXTRA_CA_CERTS"] == "/.namegate/ca.pem"
+    assert container.read("/.namegate/ca.pem") == container.ca
+    assert len(container.spec["mounts"]) == 1 and os.listdir(source) == ["own"]
+    assert "leave one of them free" in container.try_create(volumes={volume: source, "/.namegate": source}).stderr
+
+
+def test_root_reads_anothers_file_only_by_a_capability(world: World, container: Container) -> None:
+    key = world.write("volume/key", "for its owner")
+    os.chown(key, 999, 999)
+    key.chmod(0o600)
+
+    def is_copied(**how: Any) -> bool:
+        variables = container.create("DENO_CERT=/mnt/key", volumes={"/mnt": key.parent}, **how)
+        return b"for its owner" in container.read(variables["DENO_CERT"])
+
+    mapped = {"uidMappings": [{"containerID": 0, "hostID": 100000, "size": 65536}]}
+    assert not is_copied() and not is_copied(uid=1000, capability="CAP_DAC_OVERRIDE")
+    assert not is_copied(capability="CAP_DAC_OVERRIDE", linux=mapped) and not is_copied(uid=999, linux=mapped)
+    assert is_copied(capability="CAP_DAC_OVERRIDE") and is_copied(capability="CAP_DAC_READ_SEARCH")
+    assert is_copied(uid=999)
+
+    # user::rw- user:1000:--- group::r-- mask::r-- other::r--
+    entries = ((1, 6, -1), (2, 0, 1000), (4, 4, -1), (16, 4, -1), (32, 4, -1))
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    os.setxattr(key, "system.posix_acl_access", acl)
+    assert not is_copied(uid=1000) and is_copied(uid=1001)
+
+
+def test_the_search_of_an_image_is_bounded(world: World, container: Container) -> None:
+    container.put("0", THEIRS)
+    for number in range(41):
+        container.link(str(number + 1), str(number))
+    detour = f"/{'a' * 250}/.."
+    for path, is_found in (("/40", True), ("/41", False), (detour * 16 + "/0", True), (detour * 17 + "/0", False)):
+        assert (THEIRS in container.read(container.create(f"PIP_CERT={path}")["PIP_CERT"])) == is_found
+    assert "mount path /41" in container.try_create(volumes={"/41": world.dir}).stderr
+    assert "use fewer" in container.try_create(volumes={f"/40/../m{each}": world.dir for each in range(500)}).stderr
+
+    container.put("jdk/bin/java")
+    store = container.put("jdk/lib/security/cacerts", JKS)
+    for empty, is_found in ((64, False), (63, True)):
+        container.create(f"PATH={':' * empty}/jdk/bin")
+        assert container.trusts_both(store.read_bytes()) == is_found
+
+    for iterations, is_opened in (("200000", False), ("100000", True)):
+        world.spawn("openssl", "pkcs12", "-export", "-nokeys", "-in", world.ca.path, "-iter", iterations, "-out", store,
+                    "-passout", "pass:changeit").ok()
+        container.create("JAVA_HOME=/jdk")
+        assert store.read_bytes().startswith(JKS[:4]) == is_opened
+
+
+@pytest.mark.parametrize("variable", ["JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"])
+def test_java_is_pointed_away_from_a_store_in_a_volume(world: World, container: Container, variable: str) -> None:
+    store = world.write("volume/cacerts", "")
+    store.write_bytes(JKS)
+    volumes = {"/etc/ssl/certs/java": store.parent}
+    for options in (container.create(volumes=volumes)["JAVA_TOOL_OPTIONS"],
+                    container.create(f"{variable}={NAMES_STORE}/{CACERTS}", volumes=volumes)[variable]):
+        assert options.endswith(f"{NAMES_STORE}/run/namegate/java/cacerts")
+    assert container.trusts_both(container.read("/run/namegate/java/cacerts"))
+
+
+def test_a_file_that_the_container_could_rename_is_not_covered(world: World, container: Container) -> None:
+    roots = world.write("volume/ca-certificates.crt", "the volume's roots\n")
+    variables = container.create(volumes={"/etc/ssl/certs": roots.parent}, access="rw")
+    assert len(container.spec["mounts"]) == 1
+    assert container.read(variables["SSL_CERT_FILE"]) == roots.read_bytes() + container.ca
+    roots.chmod(0o640)
+    container.create(volumes={f"/{BUNDLE}": roots}, access="rw")
+    assert os.stat(container.spec["mounts"][1]["source"]).st_mode & 0o777 == 0o640
+
+
+def test_a_java_store_has_the_images_password_and_keeps_its_mode(container: Container) -> None:
+    container.put("etc/default/cacerts", b"storepass='its own'\n")
+    store = container.put(CACERTS, JKS)
+    os.chown(store, 1000, 1001)
+    store.chmod(0o660)
+    container.create(uid=1000)
+    after, status = store.read_bytes(), store.stat()
+    assert container.trusts_both(after)
+    assert (status.st_mode & 0o777, status.st_uid, status.st_gid) == (0o660, 1000, 1001)
+    assert hashlib.sha1("its own".encode("utf-16-be") + b"Mighty Aphrodite" + after[:-20]).digest() == after[-20:]
+
+
+def test_a_file_that_cannot_be_extended_is_left_alone(container: Container) -> None:
+    (container.root / "etc/ssl/cert.pem").mkdir(parents=True)
+    container.put("usr/local")
+    container.put(BUNDLE, THEIRS).chmod(0o600)
+    assert container.ca in container.read(container.create(uid=1000)["SSL_CERT_FILE"])
+    assert container.read(BUNDLE) == THEIRS
+
+
+@pytest.mark.parametrize("policy", [POLICY, f'allow = ["{API}"]'], ids=["terminated", "plain"])
+def test_behind_a_proxy_a_container_loses_its_own(world: World, daemon: Daemon, pod: Pod, policy: str) -> None:
+    world.write("policies/api.toml", policy)
+    container = Container(daemon, pod)
+    own = ["HTTPS_PROXY=http://old.example.test:3128", "no_proxy=old.example.test", "KEPT=yes",
+           "JAVA_TOOL_OPTIONS=-Xss2m -Dhttps.proxyHost=old.example.test", "LONG=" + "-D" * 60000]
+    for options, kept in ((["--upstream-proxy", f"http://{P1}:3128"], 0), ([], 3)):
+        daemon.kill()
+        daemon.start(*options)
+        variables = container.create(*own)
+        assert str(variables).count("old.example.test") == kept
+        assert variables["KEPT"] == "yes" and "-Xss2m" in variables["JAVA_TOOL_OPTIONS"]
+        process = world.write("process.json", json.dumps({"env": own}))
+        container.runc("exec", "--process", process, "id").ok()
+        assert json.loads(process.read_text())["env"] == container.spec["process"]["env"]

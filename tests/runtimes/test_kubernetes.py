@@ -194,7 +194,7 @@ def test_a_pod_uses_a_secret_that_it_cannot_read(world: World) -> None:
     site.start_daemon()
 
     # Without a value the pod waits. It is not given another namespace's, or another policy's.
-    volume = {"volumeMounts": [{"name": "shared", "mountPath": "/run"}]}
+    volume = {"volumeMounts": [{"name": "shared", "mountPath": "/run", "readOnly": True}]}
     site.create("many", "api", volumes=[{"name": "shared", "emptyDir": {}}], initContainers=[container(USE, "first")],
                 containers=[container(USE, "strict", securityContext=RESTRICTED, **volume),
                             container(USE, "own", env=[{"name": "TOKEN", "value": "its own"}])])
@@ -291,10 +291,11 @@ def test_pods_install_through_presets(world: World, proxied: bool) -> None:
     if squid:
         site.set_secrets({"url": squid.url()}, "upstream-proxy")
     site.start_daemon(*["--upstream-proxy", "env:UPSTREAM_PROXY"] * proxied)
+    own_proxy = [{"name": "HTTPS_PROXY", "value": "http://old.example.test:3128"}] * proxied
 
     def install(name: str, policy: str, *command: str) -> None:
         job = container("", image="localhost/installers:1", command=command, securityContext=RESTRICTED,
-                        workingDir="/tmp", env=[{"name": "HOME", "value": "/tmp"}],
+                        workingDir="/tmp", env=[{"name": "HOME", "value": "/tmp"}, *own_proxy],
                         volumeMounts=[{"name": "tmp", "mountPath": "/tmp"}, {"name": "npm", "mountPath": "/opt/npm"}])
         site.create(name, policy, containers=[job],
                     volumes=[{"name": "tmp", "emptyDir": {}}, {"name": "npm", "configMap": {"name": "npm"}}])
@@ -366,3 +367,11 @@ def test_the_first_releases_manifest_and_handler_work_and_can_be_upgraded(world:
     site.start_daemon()
     assert value_sent(world, site.output_of("new")) == VALUE
     assert site.exec("old", ask) == "hello\n"
+
+    # A rollback replaces the plugin's files, and not the wrapper's. Ending a container needs neither.
+    site.create("lasting", "api")
+    before = site.exec("lasting", "echo $TOKEN")
+    site.node.run("sh", "-c", "cd /opt/cni/bin/namegate.d && rm namegate *.so*").ok()
+    assert site.exec("lasting", "echo $TOKEN") == before != "\n"
+    site.node.run("rm", "-r", "/opt/cni/bin/namegate.d/wrapper").ok()
+    site.node.run("/opt/cni/bin/namegate.d/namegate-runc", "--root", "/run/containerd/runc/k8s.io", "list").ok()
