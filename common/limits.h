@@ -149,14 +149,18 @@ inline constexpr auto kProxyIdle = 120s;      // with no request and no origin
 inline constexpr auto kLingerWait = 5s;       // for a client to close, once it has all of its last response
 inline constexpr size_t kLeafCertificates = 256;
 inline constexpr size_t kTrustFileBytes = 16 << 20;
-inline constexpr size_t kImagePathBytes = 4096;  // of an image's PATH, which is searched for Java
-inline constexpr size_t kCopiedEntries = 8192;   // of a folder that a sandbox has its own copy of
+inline constexpr size_t kImagePathBytes = 4096;    // of an image's PATH, which is searched for Java
+inline constexpr size_t kJavaProxyNameBytes = 64;  // of a -D option, to tell whether it sets a proxy
+inline constexpr size_t kImagePathFolders = 64;
+inline constexpr size_t kImageTrustBytes = 16 << 20;  // of all that is read and written for one container's trust
+inline constexpr size_t kCopiedEntries = 8192;        // of a folder that a sandbox has its own copy of
 inline constexpr size_t kCopiedBytes = 64 << 20;
 inline constexpr size_t kCopiedDepth = 8;
 inline constexpr auto kCopySettle = 20ms;        // of quiet in such a copy, before its changes go to the host
 inline constexpr size_t kCopiedPkcs12Files = 4;  // that are opened each time; the launcher does nothing else meanwhile
 inline constexpr size_t kCopiedPkcs12Bytes = 1 << 20;
 inline constexpr uint64_t kCopiedPkcs12Iterations = 300'000;  // of key derivation, in all of one file
+inline constexpr uint64_t kImagePkcs12Iterations = 300'000;   // in each store of a container's
 inline constexpr uint64_t kPkcs12Iterations = 10'000'000;     // in a store that is there at the start
 
 // git and GraphQL
@@ -308,7 +312,10 @@ inline constexpr auto kRespawnWait = 1s;                 // from one start of a 
 inline constexpr auto kMintRetry = 5s;
 inline constexpr size_t kSecretScopes = 8;
 inline constexpr size_t kContainerSpecBytes = 16 << 20;
-inline constexpr size_t kContainerPathSteps = 256;  // of a path in a container, with those of its links
+inline constexpr size_t kContainerPathSteps = 256;   // of a path in a container, with those of its links
+inline constexpr size_t kContainerPathBytes = 4096;  // the same
+inline constexpr size_t kContainerPathLinks = 40;    // as many as the kernel follows
+inline constexpr size_t kContainerLookups = 20'000;  // of all paths in one container, its mounts' included
 
 }  // namespace bound
 }  // namespace ng

@@ -18,19 +18,6 @@
 namespace ng {
 namespace {
 
-// As in JAVA_TOOL_OPTIONS, MAVEN_OPTS and their like, whose other options stay.
-std::string without_java_proxies(std::string text) {
-  for (size_t start = 0; (start = text.find("-D", start)) != std::string::npos;) {
-    size_t end = start;
-    for (bool quoted = false; end < text.size() && (quoted || !absl::ascii_isspace(text[end])); ++end)
-      quoted ^= text[end] == '"';
-    const bool is_proxy = is_one_of("-dhttp.proxy* -dhttps.proxy* -dftp.proxy* -dsocksproxy* -d*.nonproxyhosts=*",
-                                    lower(text.substr(start, end - start)));
-    is_proxy ? void(text.erase(start, end - start)) : void(start += 2);
-  }
-  return text;
-}
-
 bool names_place(const std::string& text, const WebProxy& proxy) {
   const std::string place = proxy.text();
   const size_t at = text.find(place);
@@ -53,6 +40,21 @@ HoldsLogin login_finder(const WebProxy& proxy) {
 
 }  // namespace
 
+std::string without_java_proxies(std::string_view text) {
+  std::string rest;
+  for (size_t start = 0; (start = text.find("-D")) != std::string_view::npos;) {
+    const std::string_view head = text.substr(start, bound::kJavaProxyNameBytes);
+    const bool is_proxy = is_one_of("-dhttp.proxy* -dhttps.proxy* -dftp.proxy* -dsocksproxy* -d*.nonproxyhosts=*",
+                                    lower(head.substr(0, head.find_first_of(" \t\r\n"))));
+    size_t end = start + 2;
+    for (bool quoted = false; is_proxy && end < text.size() && (quoted || !absl::ascii_isspace(text[end])); ++end)
+      quoted ^= text[end] == '"';
+    rest += text.substr(0, is_proxy ? start : end);
+    text.remove_prefix(end);
+  }
+  return rest.append(text);
+}
+
 std::vector<std::string> hide_proxy_variables(Variables& variables, const HostOptions& options,
                                               const Proxying& proxying) {
   if (!proxying.upstream) return {};
@@ -61,7 +63,7 @@ std::vector<std::string> hide_proxy_variables(Variables& variables, const HostOp
   const auto holds_login = login_finder(*proxying.upstream);
   std::vector<std::string> others;
   for (auto& [name, value] : variables) {
-    value = without_java_proxies(std::move(value));
+    value = without_java_proxies(value);
     if (holds_login(value) || names_place(value, *proxying.upstream)) others.push_back(name);
   }
   for (const std::string& name : others) {

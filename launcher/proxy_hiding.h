@@ -10,6 +10,9 @@
 // Under --upstream-proxy, a sandbox is to see neither the proxy nor its login. Without it, these change nothing.
 namespace ng {
 
+// For JAVA_TOOL_OPTIONS, MAVEN_OPTS and their like, whose other options stay.
+std::string without_java_proxies(std::string_view text);
+
 // Takes out of a command's variables those that set a proxy, the one that `env:VAR` names, and any other that holds
 // the proxy's address or its login. Returns the names of those others, which the user would not expect to lose.
 std::vector<std::string> hide_proxy_variables(Variables& variables, const HostOptions& options,
