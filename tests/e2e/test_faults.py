@@ -236,14 +236,15 @@ FAULTS = f"""
       if (*fault == {EPOLL_FULL} && operation == 1) return errno = ENOSPC, -1;
       return syscall(SYS_epoll_ctl, epoll, operation, fd, event);
     }}
-    ssize_t send(int fd, const void* bytes, size_t size, int flags) {{
+    ssize_t sendto(int fd, const void* bytes, size_t size, int flags, const struct sockaddr* peer, socklen_t length) {{
       const int to = option(fd, SO_DOMAIN) == AF_NETLINK ? option(fd, SO_PROTOCOL) : -1;
       if (*fault == {RULES_REFUSED} && to == NETLINK_NETFILTER) return errno = ENOBUFS, -1;
       if (*fault == {ROUTES_REFUSED} && to == NETLINK_ROUTE) return errno = ENOBUFS, -1;
-      const ssize_t sent = syscall(SYS_sendto, fd, bytes, size, flags, 0, 0);
+      const ssize_t sent = syscall(SYS_sendto, fd, bytes, size, flags, peer, length);
       if (*fault == {RECEIPT_LOST} && to == NETLINK_NETFILTER) syscall(SYS_recvfrom, fd, 0, 0, MSG_DONTWAIT, 0, 0);
       return sent;
     }}
+    ssize_t send(int fd, const void* bytes, size_t size, int flags) {{ return sendto(fd, bytes, size, flags, 0, 0); }}
     """
 
 
