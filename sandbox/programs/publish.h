@@ -25,11 +25,15 @@ Fd dial_loopback(int domain, const auto& address, const auto& opener) {
 void publish(int listener, in_port_t port, int worker, const auto& opener) {
   const Fd outer(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!outer) return;
-  Fd inner = dial_loopback(
-      AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(INADDR_LOOPBACK)}}, opener);
+  const auto dial = [&](in_addr_t address) {
+    return dial_loopback(AF_INET, sockaddr_in{.sin_family = AF_INET, .sin_port = port, .sin_addr = {htonl(address)}},
+                         opener);
+  };
+  Fd inner = dial(INADDR_LOOPBACK);
   if (!inner)
     inner = dial_loopback(
         AF_INET6, sockaddr_in6{.sin6_family = AF_INET6, .sin6_port = port, .sin6_addr = in6addr_loopback}, opener);
+  if (!inner) inner = dial(0x7f000101);  // 127.0.1.1, which the host name has in /etc/hosts
   if (inner && send_descriptors(worker, '\0', std::array{outer.get(), inner.get()}, MSG_DONTWAIT)) return;
   const linger reset{.l_onoff = 1, .l_linger = 0};
   setsockopt(outer.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);

@@ -254,7 +254,7 @@ def test_host_port_opens_one_port_of_the_hosts_loopback(world: World, anyone: No
         box.connect("127.0.0.1", other)
 
 
-@pytest.mark.parametrize("inside", ["127.0.0.1", "::1"])
+@pytest.mark.parametrize("inside", ["127.0.0.1", "::1", "127.0.1.1"])
 def test_publish_shows_a_server_on_the_hosts_loopback_only(world: World, anyone: None, inside: str) -> None:
     box = world.sandbox(options=["--publish", "3000"])
     with pytest.raises(ConnectionResetError):  # nothing listens yet
