@@ -18,6 +18,7 @@
 #include "io/file.h"
 #include "io/screen.h"
 #include "launcher/container/container.h"
+#include "launcher/container/secrecy.h"
 #include "launcher/drain.h"
 #include "launcher/host_names.h"
 #include "launcher/isolation/isolation.h"
@@ -105,6 +106,24 @@ SandboxSpec sandbox_spec(const RunOptions& options, const Provision& provision, 
   return spec;
 }
 
+// For `show` and `watch`. An engine's options may hold any value, as in -e NAME=VALUE.
+std::vector<std::string> described_command(const RunOptions& options, const Provision& provision) {
+  std::vector<std::string> words = options.container ? options.container->image_and_arguments : options.command;
+  if (options.container) words.insert(words.begin(), {options.container->engine[0], "run"});
+  for (std::string& word : words) word = provision.with_placeholders(word).value_or("...");
+  return words;
+}
+
+void cover_env_files(const Container& container, const Provision& provision, const RunOptions& options,
+                     const Proxying& proxying, SandboxSpec& spec) {
+  for (const auto& [path, text] : container.variables().files()) {
+    const std::string copy = env_file_copy(text, provision, options.host, proxying);
+    if (copy == text || container.cover({{real_path(path), copy}}, spec).empty() || options.quiet) continue;
+    say(fmt::format("the container sees a read-only copy of {}, with no secret's value and no upstream proxy",
+                    printable(path)));
+  }
+}
+
 // The worker's way to standard error and to --log.
 class Reporting {
  public:
@@ -185,25 +204,31 @@ int run_sandbox(RunOptions& options) {
   std::optional<Container> container;
   if (options.container) container.emplace(*options.container, id, options.expose);
   Variables variables = isolation ? isolation->variables() : own_variables();
-  if (container) variables = container->variables();
+  if (container) variables = container->variables().given();
   const std::vector<std::string> withheld = hide_proxy_variables(variables, options.host, proxying);
   Provision provision(*policy, options.host.secret_from, {options.hide, options.read_only, options.isolate},
                       std::move(variables), seed, login ? &*login : nullptr,
                       container ? container->image() : std::optional<ImageFiles>());
   if (options.prepare) options.prepare(provision);
+  if (container) {
+    check_no_value_in(*options.container, provision);
+  } else if (const std::string advice = provision.advice_on_values_in(options.command); !advice.empty()) {
+    say("warning: " + advice);
+  }
   const bool own_name = !names_this_machine(*policy);
   GateHandle gate(id, Permissions::initial(options.source, *std::exchange(policy, std::nullopt)));
   std::optional<ControlSocket> control;
   if (options.ask || options.watchable || !options.control_socket.empty()) {
     gate.oversight = options.ask ? Oversight::kAsked : Oversight::kWatched;
     const std::string path = options.control_socket.empty() ? api::run_socket(id) : options.control_socket;
-    control.emplace(loop, path, gate, options.command, options.pinned);
+    control.emplace(loop, path, gate, described_command(options, provision), options.pinned);
   }
 
   SandboxSpec spec = sandbox_spec(options, provision, own_name);
   if (isolation) isolation->apply(spec);
   SandboxSpec of_host{.expose = spec.expose};  // a container has the host's files only where they are mounted
   std::vector<std::string> covered = hide_proxy_settings(container ? of_host : spec, own_variables(), proxying);
+  if (container) cover_env_files(*container, provision, options, proxying, spec);
   if (container) covered = container->cover(of_host.files, spec);
   for (const PortPair& pair : spec.host_ports) {
     if (const std::string warning = proxy_warning(pair, proxying.known, worker.host()); !warning.empty())

@@ -8,7 +8,9 @@ namegate_library(launcher
     container/engine.cc
     container/files.cc
     container/mounts.cc
+    container/secrecy.cc
     container/sweeper.cc
+    container/variables.cc
     credentials.cc
     drain.cc
     firefox_trust.cc

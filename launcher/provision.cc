@@ -1,5 +1,7 @@
 #include "launcher/provision.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <ranges>
 
@@ -7,7 +9,6 @@
 #include "common/text.h"
 #include "io/file.h"
 #include "launcher/credentials.h"
-#include "proxy/secrets/held.h"
 
 namespace ng {
 
@@ -77,6 +78,11 @@ Provision::Provision(const Policy& policy, const std::vector<std::string>& secre
         {name, make_placeholder(lease.value(), lease.is_renewed(), seed.empty() ? "" : seed + name), lease.value()});
   }
   if (login) setup_.secrets.push_back(login->secret());
+  for (const SecretValue& secret : setup_.secrets) held_.emplace_back(secret);
+  for (const std::string& token :
+       login ? std::vector{login->tokens().refresh, login->tokens().id} : std::vector<std::string>()) {
+    if (!token.empty()) held_.emplace_back(SecretValue{.name = login->secret().name, .value = token});
+  }
   if (!needs_proxy(policy)) return;
   Authority authority = make_authority(terminated_names(policy));
   setup_.ca_certificate = std::move(authority.certificate);
@@ -94,16 +100,31 @@ Variables Provision::variables_without_values() const {
   for (const Lease& lease : leases_) {
     if (lease.source().kind == SecretSource::Kind::kVariable) variables.erase(lease.source().where);
   }
-  std::vector<SecretValue> secrets = setup_.secrets;
-  for (const std::string& token :
-       login_ ? std::vector{login_->tokens().refresh, login_->tokens().id} : std::vector<std::string>()) {
-    if (!token.empty()) secrets.push_back({.value = token});
-  }
-  for (const SecretValue& secret : secrets) {
-    const HeldSecret held(secret);
-    std::erase_if(variables, [&](const auto& variable) { return held.appears_in(variable.second); });
-  }
+  std::erase_if(variables, [this](const auto& variable) { return holds_value(variable.second); });
   return variables;
+}
+
+bool Provision::holds_value(std::string_view text) const {
+  return std::ranges::any_of(held_, [&](const HeldSecret& secret) { return secret.appears_in(text); });
+}
+
+std::optional<std::string> Provision::with_placeholders(std::string_view text) const {
+  std::vector<std::pair<std::string, std::string>> swaps;
+  swaps.reserve(held_.size());
+  for (const HeldSecret& secret : held_) swaps.emplace_back(secret.value(), secret.placeholder());
+  std::string swapped = absl::StrReplaceAll(std::string(text), swaps);
+  return holds_value(swapped) ? std::nullopt : std::optional(std::move(swapped));
+}
+
+std::string Provision::advice_on_values_in(const std::vector<std::string>& words) const {
+  for (const HeldSecret& secret : held_) {
+    if (std::ranges::none_of(words, [&](const std::string& word) { return secret.appears_in(word); })) continue;
+    return fmt::format(
+        "the command line holds the real value of {0}, which the command could read; use single quotes, as in "
+        "sh -c 'COMMAND \"${0}\"', so that a shell inside expands it to the placeholder",
+        secret.name());
+  }
+  return "";
 }
 
 std::string Provision::placeholder(const std::string& name) const {

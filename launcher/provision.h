@@ -13,6 +13,7 @@
 #include "launcher/secret_source.h"
 #include "launcher/trust.h"
 #include "policies/policy.h"
+#include "proxy/secrets/held.h"
 #include "proxy/setup.h"
 
 namespace ng {
@@ -46,6 +47,10 @@ class Provision {
   void set_variable(const std::string& name, std::string value) { given_[name] = std::move(value); }
   // The command's whole environment, as KEY=VALUE: those, with placeholders and trust, and without any real value.
   std::vector<std::string> environment() const;
+  // The text with a placeholder for each value. None if it holds one in another form, such as base64.
+  std::optional<std::string> with_placeholders(std::string_view text) const;
+  // What to tell the user if a value is among these arguments of the command. Empty if none is.
+  std::string advice_on_values_in(const std::vector<std::string>& words) const;
   // What the sandbox gets so that it trusts the CA.
   std::vector<SandboxSpec::File> files() const;
   std::vector<SandboxSpec::Copy> copies() const;
@@ -60,12 +65,14 @@ class Provision {
   void keep_fresh(Loop& loop, const std::function<void(const SecretValue&)>& on_renewed);
 
  private:
+  bool holds_value(std::string_view text) const;
   Variables variables_without_values() const;
 
   Variables given_;
   const LoginKeeper* login_;
   std::list<Lease> leases_;  // in the order of setup_.secrets, where a login comes last
   ProxySetup setup_;
+  std::list<HeldSecret> held_;  // the first values, and a login's other tokens
   std::optional<SandboxTrust> trust_;
   std::optional<ImageTrust> image_trust_;  // in its place
 };

@@ -35,7 +35,7 @@ constexpr auto kEngineOptions = std::to_array<EngineOptions>({
 
 constexpr auto kRunOptions = std::to_array<EngineOptions>({
     {"interactive/i tty/t init init-path= entrypoint= user/u= workdir/w= name= replace label/l= label-file= cidfile= "
-     "pidfile= conmon-pidfile= expose= group-add= cap-drop= read-only read-only-tmpfs volume/v= mount= tmpfs= "
+     "pidfile= conmon-pidfile= group-add= cap-drop= read-only read-only-tmpfs volume/v= mount= tmpfs= "
      "image-volume= shm-size= storage-opt= sysctl= ulimit= umask= tz= domainname= passwd passwd-entry= group-entry= "
      "hostuser= personality= systemd= runtime= gpus= cgroupns= cgroup-conf= stop-signal= stop-timeout= timeout= "
      "log-opt= no-healthcheck health-cmd= health-interval= health-retries= health-start-interval= health-start-period= "
@@ -48,7 +48,7 @@ constexpr auto kRunOptions = std::to_array<EngineOptions>({
     {"platform= arch= os= variant= cgroups= cgroup-parent= disable-content-trust", Goes::kToBoth},
     {"pull= quiet/q authfile= tls-verify", Goes::kToAnchor},
     {"detach-keys=", Goes::kToStart},
-    {"rm env/e= env-file= publish/p= hostname/h= add-host= http-proxy"},
+    {"rm env/e= env-file= publish/p= expose= hostname/h= add-host= no-hosts http-proxy"},
 
     {"network= net= network-alias= net-alias= link= ip= ip6= link-local-ip= mac-address= pod= pod-id-file=",
      Goes::kNowhere,
@@ -79,6 +79,9 @@ constexpr auto kRunOptions = std::to_array<EngineOptions>({
     {"secret=", Goes::kNowhere, "the container could read it; give namegate --secret NAME@HOST instead"},
     {"detach/d", Goes::kNowhere, "the gate ends with namegate; drop it, and put namegate in the background"},
     {"restart=", Goes::kNowhere, "the gate ends with the container's first run; restart namegate instead", "no"},
+    {"health-on-failure=", Goes::kToContainer, "the gate ends with the container's first run; use kill or stop",
+     "none kill stop"},
+    {"sdnotify=", Goes::kNowhere, "the service is namegate, not the container; drop it, and use Type=exec", "ignore"},
     {"attach/a=", Goes::kNowhere, "namegate attaches all output, and input with -i; use the shell to redirect them"},
     {"sig-proxy", Goes::kNowhere},
 });
@@ -91,23 +94,31 @@ struct GivenOption {
 };
 
 // By its name, or by its letter after one dash.
-GivenOption find_option(std::span<const EngineOptions> table, std::string_view spelled) {
+std::optional<GivenOption> option_in(std::span<const EngineOptions> table, std::string_view spelled) {
   for (const EngineOptions& kind : table) {
     for (std::string_view entry : split(kind.names, ' ')) {
       const bool takes_value = entry.ends_with('=');
       entry.remove_suffix(takes_value ? 1 : 0);
       const std::vector<std::string_view> forms = split(entry, '/');
       if (spelled == fmt::format("--{}", forms[0]) || (forms.size() > 1 && spelled == fmt::format("-{}", forms[1])))
-        return {&kind, std::string(forms[0]), takes_value};
+        return GivenOption{&kind, std::string(forms[0]), takes_value};
     }
   }
+  return std::nullopt;
+}
+
+// The `inherited` ones go by their names only.
+GivenOption find_option(std::span<const EngineOptions> table, std::string_view spelled,
+                        std::span<const EngineOptions> inherited = {}) {
+  if (auto found = option_in(inherited, spelled); found && spelled.starts_with("--")) return *std::move(found);
+  if (auto found = option_in(table, spelled)) return *std::move(found);
   throw Error("the engine's option {} is not known to namegate, which cannot tell that it is safe; drop it",
               printable(spelled));
 }
 
 // As Go's pflag reads them, up to the first word that is none. `at` moves there.
 std::vector<GivenOption> take_options(std::span<const EngineOptions> table, const std::vector<std::string>& words,
-                                      size_t& at) {
+                                      size_t& at, std::span<const EngineOptions> inherited = {}) {
   std::vector<GivenOption> given;
   while (at < words.size() && words[at].size() > 1 && words[at].starts_with('-')) {
     std::string rest = words[at++];
@@ -115,7 +126,7 @@ std::vector<GivenOption> take_options(std::span<const EngineOptions> table, cons
     while (rest != "-") {
       const bool is_long = rest.starts_with("--");
       const std::string spelled = rest.substr(0, is_long ? rest.find('=') : 2);
-      GivenOption& option = given.emplace_back(find_option(table, spelled));
+      GivenOption& option = given.emplace_back(find_option(table, spelled, inherited));
       const std::string after = rest.substr(spelled.size());
       rest = "-";
       if (after.starts_with('=')) {
@@ -221,7 +232,8 @@ ContainerMount parse_mount(const std::string& text) {
   if (!is_one_of("bind volume tmpfs image", type)) throw refuse("its type must be bind, volume, tmpfs or image");
   const ContainerMount::Kind other = type == "volume" ? ContainerMount::kVolume : ContainerMount::kOther;
   return checked_mount({type == "bind" ? ContainerMount::kBind : other, fields["source"], fields["target"],
-                        fields.contains("readonly") && is_one_of("true 1", fields["readonly"]), 0, source_at},
+                        fields.contains("readonly") && is_one_of("true 1", fields["readonly"]), 0, source_at,
+                        fields.contains("volume-subpath")},
                        text);
 }
 
@@ -270,8 +282,11 @@ void take_note(const GivenOption& option, ContainerCommand& command) {
   if (name == "interactive") command.interactive = value == "true";
   if (name == "tty") command.tty = value == "true";
   if (name == "read-only") command.read_only = value == "true";
-  if (name == "volume" || name == "mount") {
-    ContainerMount& mount = command.mounts.emplace_back(name == "mount" ? parse_mount(value) : parse_volume(value));
+  if (is_one_of("volume mount init-path", name)) {
+    ContainerMount& mount = command.mounts.emplace_back(
+        name == "mount"    ? parse_mount(value)
+        : name == "volume" ? parse_volume(value)
+                           : checked_mount({ContainerMount::kBind, value, "/run/podman-init", true}, value));
     mount.option = command.options.size();
     mount.source_at += fmt::format("--{}=", name).size();
   }
@@ -284,6 +299,7 @@ void take_note(const GivenOption& option, ContainerCommand& command) {
   if (name == "env") command.variables.push_back(value);
   if (name == "hostname") command.hostname = value;
   if (name == "add-host") command.hosts += hosts_line(value);
+  if (name == "no-hosts") command.no_hosts = value == "true";
   if (name == "sig-proxy" && value == "false")
     throw Error("--sig-proxy=false is refused: namegate passes signals on; drop it");
   if (name == "publish") {
@@ -322,7 +338,10 @@ ContainerCommand parse_container_command(const std::vector<std::string>& words) 
     throw Error("only `{} run` can be gated; the manual's page on containers has recipes for builds and Compose",
                 program);
   }
-  for (GivenOption& option : take_options(kRunOptions, words, ++at)) apply_option(std::move(option), command);
+  const auto inherited = program == "podman" ? kEngineOptions : std::span<const EngineOptions>();
+  for (GivenOption& option : take_options(kRunOptions, words, ++at, inherited))
+    apply_option(std::move(option), command);
+  if (command.no_hosts && !command.hosts.empty()) throw Error("--no-hosts leaves --add-host no file; drop one");
   if (at == words.size() || words[at].empty() || words[at].starts_with('-')) {
     throw Error("there is no image to run; name one after the options of `{} run`", program);
   }
@@ -347,6 +366,25 @@ std::vector<std::string> parse_env_file(std::string_view text, const std::string
     entries.emplace_back(line);
   }
   return entries;
+}
+
+std::string folder_of_volume(const ContainerMount& volume, const std::vector<std::string_view>& settings) {
+  const auto refuse = [&](std::string_view why) { return Error("the volume {} is refused: {}", volume.source, why); };
+  if (settings.size() == 4 && settings[0] == "local") {
+    const std::string type(settings[1]);
+    const std::string_view device = settings[2];
+    const std::string flags = fmt::format(",{},", settings[3]);
+    const bool is_bind = type == "bind" || is_one_of("*,bind,* *,rbind,*", flags);
+    if (type.empty() && device.empty() && !is_bind) return "";
+    if (type == "tmpfs" && !is_one_of("*bind* *move*", flags)) return "";
+    if (is_bind && (type.empty() || is_one_of("none bind local volume", type)) && device.starts_with('/')) {
+      if (volume.has_subpath) throw refuse("volume-subpath hides which folder it binds; mount that one with -v");
+      return std::string(device);
+    }
+  }
+  throw refuse(
+      "namegate cannot tell which files and sockets it shows, as it is no local volume, tmpfs or bind of an absolute "
+      "path; mount it on the host, and name that folder with -v");
 }
 
 void check_engine_is_local(std::string_view address, std::string_view origin) {

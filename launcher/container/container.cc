@@ -3,11 +3,13 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_replace.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
+#include <set>
 
 #include "common/error.h"
 #include "common/socket.h"
@@ -22,36 +24,25 @@
 namespace ng {
 namespace {
 
-// Docker sets these from its config.json, with the proxy's password.
-constexpr std::array kInjectedVariables{"http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy",
-                                        "HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY"};
-
 void append_words(Engine::Words& words, const Engine::Words& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
 
-// The option is a record of CSV.
-std::string bind_option(const ContainerMount& bind) {
-  const auto quoted = [](const std::string& path) { return absl::StrReplaceAll(path, {{"\"", "\"\""}}); };
-  return fmt::format(R"(--mount=type=bind,"source={}","target={}"{})", quoted(bind.source), quoted(bind.target),
-                     bind.read_only ? ",readonly" : "");
+// A field of --mount, which is a record of CSV.
+std::string path_field(std::string_view key, const std::string& path) {
+  return fmt::format(R"("{}={}")", key, absl::StrReplaceAll(path, {{"\"", "\"\""}}));
 }
 
-Variables variables_in(const auto& entries) {
-  Variables variables;
-  for (const std::string_view entry : entries) {
-    const size_t equals = entry.find('=');
-    if (equals != std::string_view::npos) variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
-  }
-  return variables;
+std::string bind_option(const ContainerMount& bind) {
+  return fmt::format("--mount=type=bind,{},{}{}", path_field("source", bind.source), path_field("target", bind.target),
+                     bind.read_only ? ",readonly" : "");
 }
 
 }  // namespace
 
 Container::Container(ContainerCommand command, const std::string& id, const std::vector<std::string>& exposed)
-    : command_(std::move(command)), id_(id), engine_(command_.engine) {
+    : command_(std::move(command)), id_(id), engine_(command_.engine), variables_(command_, engine_) {
   if (command_.hostname.empty()) command_.hostname = id;
-  read_variables();
   find_sources();
   check_for_side_doors(binds(), {engine_.socket()}, exposed);
   sweeper_.emplace(engine_, id);
@@ -74,23 +65,6 @@ std::vector<ContainerMount> Container::binds() const {
   return found;
 }
 
-void Container::read_variables() {
-  std::vector<std::string> entries;
-  for (const std::string& path : command_.env_files)
-    append_words(entries, parse_env_file(read_file(path, bound::kVariablesBytes), path));
-  append_words(entries, command_.variables);
-  for (const std::string& entry : entries) {
-    if (const size_t equals = entry.find('='); equals != std::string::npos) {
-      named_[entry.substr(0, equals)] = entry.substr(equals + 1);
-      continue;
-    }
-    const bool is_prefix = engine_.is_podman() && entry.ends_with('*');
-    for (const auto& [name, value] : engine_.environment) {
-      if (is_prefix ? name.starts_with(entry.substr(0, entry.size() - 1)) : name == entry) named_[name] = value;
-    }
-  }
-}
-
 // A volume that was made earlier can be a bind mount in disguise.
 void Container::find_sources() {
   std::optional<Engine::Words> volumes;
@@ -108,25 +82,40 @@ void Container::find_sources() {
       if (!volumes) volumes = words_in(engine_.call({"volume", "ls", "--quiet"}));
       if (std::ranges::count(*volumes, mount.source) == 0) continue;
       const std::string listed = engine_.call(
-          {"volume", "inspect", "--format={{range $k, $v := .Options}}{{$k}}={{$v}}{{println}}{{end}}", mount.source});
-      Variables options = variables_in(split(listed, '\n'));
-      if (options["o"].find("bind") == std::string::npos) continue;
+          {"volume", "inspect",
+           R"(--format={{printf "%s%c%s%c%s%c%s%c" .Driver 0 (index .Options "type") 0 (index .Options "device") 0 )"
+           R"((index .Options "o") 0}})",
+           mount.source});
+      const std::string folder =
+          folder_of_volume(mount, split(std::string_view(listed).substr(0, listed.rfind('\0')), '\0'));
+      if (folder.empty()) continue;
       mount.kind = ContainerMount::kBind;
-      mount.source = without_links(options["device"]);
+      mount.source = without_links(folder);
     }
   }
 }
 
 // What the engine would add unasked stays out of both containers.
-Engine::Words Container::common_options() {
-  Engine::Words words{"--rm"};
-  if (engine_.is_podman()) {
-    append_words(words, {"--http-proxy=false", "--env-host=false", "--sdnotify=ignore", "--no-hosts", "--pid=private"});
-    return words;
+Engine::Words Container::common_options() const {
+  if (!engine_.is_podman()) return {"--rm"};
+  return {"--rm", "--http-proxy=false", "--env-host=false", "--sdnotify=ignore", "--no-hosts", "--pid=private"};
+}
+
+// The binds whose sources exist. A tmpfs stands in for any other mount above one, or the engine would make that one's
+// mount point in what lies beneath, which may be the host's.
+Engine::Words Container::anchor_mounts() const {
+  Engine::Words words;
+  std::set<std::string> bound_at;
+  for (const ContainerMount& bind : binds()) {
+    if (type_of(bind.source) == 0) continue;
+    words.push_back(bind_option(bind));
+    bound_at.insert(bind.target);
   }
-  for (const char* name : kInjectedVariables) {
-    engine_.environment.erase(name);  // Docker's client has no use for them, as dockerd fetches the images
-    if (!variables_.contains(name)) words.push_back(fmt::format("--env={}", name));
+  for (std::set<std::string> taken = bound_at; const ContainerMount& mount : command_.mounts) {
+    const auto is_below = [&](const std::string& target) { return is_within(target, mount.target); };
+    if (std::ranges::none_of(bound_at, is_below) || !taken.insert(mount.target).second) continue;
+    words.push_back(fmt::format("--mount=type=tmpfs,{}{}", path_field("target", mount.target),
+                                engine_.is_podman() ? ",notmpcopyup" : ""));
   }
   return words;
 }
@@ -154,9 +143,8 @@ void Container::start_anchor() {
                       fmt::format("--entrypoint={}/{}", inside, Anchor::kProgram),
                       bind_option({ContainerMount::kBind, folder, inside, true})};
   if (type_of("/proc/sys/net/ipv6") != 0) words.emplace_back("--sysctl=net.ipv6.conf.all.disable_ipv6=0");
-  for (const ContainerMount& bind : binds()) {
-    if (type_of(bind.source) != 0) words.push_back(bind_option(bind));
-  }
+  append_words(words, anchor_mounts());
+  append_words(words, variables_.anchor_options());
   append_words(words, common_options());
   append_words(words, command_.anchor_options);
   words.push_back(command_.image_and_arguments[0]);
@@ -169,11 +157,7 @@ void Container::start_anchor() {
   }
   sweeper_->hold(anchor_->fd());
   files_.emplace(anchor_->open("/"), command_);
-  const Fd own = anchor_->open("/proc/self/environ");
-  std::string entries(bound::kVariablesBytes, '\0');
-  entries.resize(must(read(own.get(), entries.data(), entries.size()), "read the image's variables"));
-  variables_ = variables_in(split(entries, '\0'));
-  for (const auto& [name, value] : named_) variables_[name] = value;
+  variables_.read_image(command_.image_and_arguments[0], anchor_->open("/proc/self/environ"));
 }
 
 std::string Container::write(const std::string& name, std::string_view bytes, mode_t mode) const {
@@ -184,32 +168,6 @@ std::string Container::write(const std::string& name, std::string_view bytes, mo
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0));
   must(file && write_all(file.get(), bytes) ? fchmod(file.get(), mode) : -1, "write " + path);
   return path;
-}
-
-// Values stay off the engine's command line, which other users can read, unless they came from one.
-Engine::Words Container::variable_options(const std::vector<std::string>& environment) {
-  Engine::Words words;
-  const Variables before = std::exchange(variables_, variables_in(environment));
-  for (const auto& [name, value] : before) {
-    if (variables_.contains(name)) continue;
-    if (!engine_.is_podman()) engine_.environment.erase(name);  // so that naming it unsets it
-    words.push_back((engine_.is_podman() ? "--unsetenv=" : "--env=") + name);
-  }
-  std::string file;
-  for (const auto& [name, value] : variables_) {
-    if (!named_.contains(name) && before.contains(name) && before.at(name) == value) continue;  // the image's own
-    const std::string entry = fmt::format("{}={}", name, value);
-    const auto own = engine_.environment.find(name);
-    if (own != engine_.environment.end() && own->second == value) {
-      words.push_back("--env=" + name);
-    } else if (entry.find_first_of("\r\n") == std::string::npos) {
-      file += entry + "\n";
-    } else {
-      words.push_back("--env=" + entry);
-    }
-  }
-  words.push_back("--env-file=" + write("variables", file, 0600));
-  return words;
 }
 
 // A file that goes into the container's own layer can be replaced there, as update-ca-certificates does. A mounted one
@@ -223,6 +181,7 @@ std::map<std::string, std::string> Container::place_files(const std::vector<Sand
        {SandboxSpec::File{kResolvConf, sandbox_resolv_conf(), 0644}, {kHostsFile, hosts, 0644}}) {
     if (std::ranges::count(command_.mounts, file.path, &ContainerMount::target) == 0) mounted[file.path] = file;
   }
+  if (command_.no_hosts) mounted.erase(kHostsFile);
   std::map<std::string, std::string> copied;
   for (const SandboxSpec::File& file : files) {
     if (is_within(file.path, kGeneratedFolder)) {
@@ -273,15 +232,18 @@ Enclosure& Container::build(const SandboxSpec& spec) {
   if (engine_.is_podman()) words.push_back("--hostname=" + command_.hostname);  // Docker takes the anchor's
   const std::map<std::string, std::string> copied = place_files(spec.files);
   append_words(words, command_.options);
-  for (const ContainerMount& bind : mounts_to_protect(spec.read_only, command_.mounts, *files_))
-    words.push_back(bind_option(bind));
+  for (const ContainerMount& bind : mounts_to_protect(spec.read_only, command_.mounts, *files_)) {
+    const bool is_covered = std::ranges::count(spec.files, bind.target, &SandboxSpec::File::path) > 0;
+    if (!is_covered) words.push_back(bind_option(bind));
+  }
   std::vector<PortPair> publish = spec.publish;
   std::ranges::copy(command_.publish, std::back_inserter(publish));
   sockets_ = anchor_->make_gate(publish, spec.host_ports);
 
-  const Engine::Words variables = variable_options(spec.environment);
+  Variables variables = variables_in(spec.environment);
   append_words(words, common_options());
-  append_words(words, variables);
+  append_words(words,
+               variables_.options(variables, [this](std::string_view text) { return write("variables", text, 0600); }));
   words.push_back("--label=" + Sweeper::label(id_));
   append_words(words, command_.image_and_arguments);
   name_ = trim(engine_.call(words));
@@ -295,7 +257,7 @@ Enclosure& Container::build(const SandboxSpec& spec) {
   const std::vector<std::string_view> lines = split(found, '\n');
   if (lines.size() > 1) {
     lookup_status_ =
-        files_->lookup_status(std::string(lines[0]), variables_["PATH"], path_from("/", std::string(lines[1])));
+        files_->lookup_status(std::string(lines[0]), variables["PATH"], path_from("/", std::string(lines[1])));
   }
   return *this;
 }
@@ -319,6 +281,7 @@ void Container::start(Loop& loop, std::function<void(int status)> on_exit) {
   started_ = time(nullptr);
   // Ctrl-C would end some clients, and not reach the container. With -it, it is only a byte that the client reads.
   client_ = engine_.start(words, command_.interactive && command_.tty);
+  output_.reset(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
   leave_standard_streams();
 }
 
@@ -337,22 +300,31 @@ void Container::on_signal(int signal) {
     finish(128 + signal);
 }
 
-// If the container did not start, podman exits with 125. Docker exits with 1, and has no record of the container's
-// death.
+bool Container::has_started() const {
+  if (engine_.is_podman()) {
+    // It may keep no events, and forgets a container that has ended; but only one that ran can have lost its reader.
+    pollfd output{.fd = output_.get()};
+    return engine_.attempt({"container", "inspect", "--format={{.State.Running}}", name_}) == "true\n" ||
+           (lookup_status_ == 0 && poll(&output, 1, 0) == 1);
+  }
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return engine_.attempt({"events", fmt::format("--since={}", started_ - 1),
+                          fmt::format("--until={}.{:09}", now / 1s, (now % 1s) / 1ns), "--filter=container=" + name_,
+                          "--filter=event=start", "--filter=event=die"}) != "";
+}
+
+// A client that fails exits with 125 if it is podman, and with 1 if it is Docker's: whether the container did not
+// start, or its output could not be written.
 int Container::status_of(int engines_status) const {
   if (engines_status != (engine_.is_podman() ? kSetUpFailed : 1)) return engines_status;
-  const int failure = lookup_status_ != 0 ? lookup_status_ : kSetUpFailed;
-  if (engine_.is_podman()) return failure;
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  const auto deaths = engine_.attempt({"events", fmt::format("--since={}", started_ - 1),
-                                       fmt::format("--until={}.{:09}", now / 1s, (now % 1s) / 1ns),
-                                       "--filter=container=" + name_, "--filter=event=die"});
-  return deaths && deaths->empty() ? failure : engines_status;
+  if (has_started()) return 1;
+  return lookup_status_ != 0 ? lookup_status_ : kSetUpFailed;
 }
 
 void Container::finish(int status) {
   signal_watch_.reset();
   anchor_watch_.reset();
+  output_.reset();
   std::exchange(on_exit_, nullptr)(status);
 }
 

@@ -4,6 +4,7 @@
 
 #include "launcher/container/files.h"
 #include "launcher/container/sweeper.h"
+#include "launcher/container/variables.h"
 #include "launcher/image_trust.h"
 #include "sandbox/anchor.h"
 
@@ -18,8 +19,8 @@ class Container final : public Enclosure {
   Container(ContainerCommand command, const std::string& id, const std::vector<std::string>& exposed);
 
   ImageFiles image() const;
-  const Variables& variables() const { return variables_; }  // the image's and the command line's
-  bool reaches_hypervisor() const;                           // the engine's filter of system calls leaves AF_VSOCK open
+  const ContainerVariables& variables() const { return variables_; }
+  bool reaches_hypervisor() const;  // the engine's filter of system calls leaves AF_VSOCK open
 
   // Adds to the spec those replacements for the host's files that a mount shows, and returns their paths on the host.
   std::vector<std::string> cover(const std::vector<SandboxSpec::File>& of_host, SandboxSpec& spec) const;
@@ -33,22 +34,21 @@ class Container final : public Enclosure {
  private:
   std::vector<ContainerMount> binds() const;
   void find_sources();
-  void read_variables();
+  Engine::Words anchor_mounts() const;
   void start_anchor();
-  Engine::Words common_options();
-  Engine::Words variable_options(const std::vector<std::string>& environment);
+  Engine::Words common_options() const;
   std::map<std::string, std::string> place_files(
       const std::vector<SandboxSpec::File>& files);  // returns those to copy in
   std::string write(const std::string& name, std::string_view bytes, mode_t mode) const;
   void on_signal(int signal);
+  bool has_started() const;
   int status_of(int engines_status) const;
   void finish(int status);
 
   ContainerCommand command_;
   std::string id_;
-  Variables named_;  // on the command line
-  Variables variables_;
   Engine engine_;
+  ContainerVariables variables_;
   std::optional<Sweeper> sweeper_;
   std::optional<Anchor> anchor_;
   std::optional<ContainerFiles> files_;
@@ -60,6 +60,7 @@ class Container final : public Enclosure {
   pid_t client_ = 0;
   time_t started_ = 0;
   bool has_run_ = false;  // as far as a signal has shown
+  Fd output_;             // the client's
   Fd signals_;
   std::optional<Watch> signal_watch_;
   std::optional<Watch> anchor_watch_;

@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "io/c_strings.h"
 #include "io/file.h"
+#include "io/path.h"
 #include "launcher/container/command_line.h"
 #include "launcher/program.h"
 #include "launcher/provision.h"
@@ -42,11 +43,18 @@ Engine::Engine(Words words) : environment(own_variables()), words_(std::move(wor
     for (const char* name : {"CONTAINER_HOST", "CONTAINER_CONNECTION"}) {
       if (environment.contains(name)) throw Error("{} makes podman a client of another engine; unset it", name);
     }
+    if (std::ranges::any_of(words_, [](const std::string& word) { return is_one_of("--context=* --host=*", word); }))
+      throw Error("-c, --context, -H and --host make podman a client of another engine; drop them");
     return;
   }
   const std::string address(trim(call({"context", "inspect", "--format={{.Endpoints.docker.Host}}"})));
   check_engine_is_local(address, "Docker's context");
   socket_ = address.substr(std::min(address.size(), std::string_view("unix://").size()));
+}
+
+std::string Engine::store() const {
+  if (!is_podman_) return "docker " + real_path(socket_);
+  return "podman " + call({"info", "--format={{.Store.GraphDriverName}} {{.Store.GraphRoot}} {{.Store.RunRoot}}"});
 }
 
 pid_t Engine::spawn(const Words& arguments, const std::array<int, 3>& streams,

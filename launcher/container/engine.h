@@ -22,6 +22,8 @@ class Engine {
   bool is_podman() const { return is_podman_; }          // also under the name docker
   const std::string& socket() const { return socket_; }  // Docker's
 
+  std::string store() const;  // the same for two engines only if they have the same containers
+
   // Runs it to its end, and returns its output. What it says on standard error, the user sees.
   std::string call(const Words& arguments, Duration allowed = bound::kEngineWait, std::string_view input = {}) const;
   // The same, in silence. None if it fails.

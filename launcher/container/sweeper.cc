@@ -13,6 +13,7 @@
 #include "common/error.h"
 #include "common/socket.h"
 #include "io/file.h"
+#include "io/folder.h"
 #include "io/path.h"
 #include "launcher/detach.h"
 
@@ -20,8 +21,8 @@ namespace ng {
 namespace {
 
 constexpr std::string_view kRunFolder = "/namegate-container-";  // and the run's id
-constexpr const char* kHeldMark = "held";                        // a folder has this from when it is locked
-constexpr char kHold = 'h';  // beside the anchor's socket. Any other message is a call's pidfd
+constexpr const char* kHeldMark = "held";  // a link to Engine::store(), which a folder has from when it is locked
+constexpr char kHold = 'h';                // beside the anchor's socket. Any other message is a call's pidfd
 
 // A call that is still under way may yet make a container.
 void await_call(const Fd& process) {
@@ -53,25 +54,26 @@ void remove_run_folder(const std::string& folder) {
   std::filesystem::remove_all(folder, ignored);
 }
 
-void remove_abandoned(const Engine& engine) {
+// Another engine, or another store, would find no container and take that for done.
+void remove_abandoned(const Engine& engine, const std::string& store) {
   const std::string start = Sweeper::parent_folder().append(kRunFolder);
   for (const std::string& path : matches(start, "run-*")) {
     const Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
     struct stat status{};
     const bool is_abandoned = fstat(folder.get(), &status) == 0 && status.st_uid == geteuid() &&
-                              faccessat(folder.get(), kHeldMark, F_OK, 0) == 0 &&
-                              flock(folder.get(), LOCK_EX | LOCK_NB) == 0;
+                              link_at(folder.get(), kHeldMark) == store && flock(folder.get(), LOCK_EX | LOCK_NB) == 0;
     if (is_abandoned && remove_containers(engine, path.substr(start.size()))) remove_run_folder(path);
   }
 }
 
 void sweep(const Engine& engine, const std::string& id, const std::string& path, const Channel& launcher) {
+  const std::string store = engine.store();
   must(mkdir(path.c_str(), 0700), fmt::format("make {} (TMPDIR says where)", path));
   const Fd folder(must(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open " + path));
   flock(folder.get(), LOCK_EX);
-  mkdirat(folder.get(), kHeldMark, 0700);
+  must(symlinkat(store.c_str(), folder.get(), kHeldMark), "write to " + path);
   launcher.tell();
-  remove_abandoned(engine);
+  remove_abandoned(engine, store);
 
   Fd call;
   Fd anchor;

@@ -22,6 +22,9 @@ from world import P1, World
     ("-- podman run -v /dev:/x image", "lead round the gate"),
     ("-- podman run -v /run/later:/x image", "--expose /run/later"),
     ("-- podman run -v ./odd:/x image", "cannot spell"),
+    ("-- podman run --init-path /proc/1/environ image", "lead round the gate"),
+    ("-- podman -c far run image", "client of another engine"),
+    ("-- podman -H unix:///far run image", "client of another engine"),
     ("-- podman run --env-file missing image", "missing"),
     ("-- /missing/podman run image", "not installed"),
 ])

@@ -66,6 +66,17 @@ def test_the_origin_gets_the_value_and_the_sandbox_a_placeholder(world: World, a
     assert_silent_about(run, REAL)
 
 
+def test_a_value_among_the_arguments_gets_a_warning_and_is_not_shown(world: World) -> None:
+    control = world.dir / "control.sock"
+    run = world.start("sh", "-c", "echo ready; sleep 60", REAL, options=["--control-socket", control], **guarded())
+    eventually(lambda: "ready" in run.stdout)
+    assert "warning: the command line holds the real value of TOKEN" in run.stderr and "single quotes" in run.stderr
+    name = world.namegate("list", "--socket", control).ok().split()[-1]
+    shown = world.namegate("show", "--socket", control, name).ok()
+    assert "sleep 60 ghp_" in shown and REAL not in shown + run.stderr
+    assert "warning" not in world.run("sh", "-c", "echo $TOKEN", **guarded()).stderr
+
+
 def test_it_is_swapped_in_the_named_places_and_never_in_free_text(world: World) -> None:
     requests = recorder(world)
     box = world.sandbox(**guarded("headers = ['X-Own']\nquery = ['auth']\njson_fields = ['api_key']"))

@@ -1,5 +1,6 @@
 """`namegate container`, with a real dockerd and a real podman."""
 
+import base64
 import hashlib
 import json
 import os
@@ -16,7 +17,7 @@ from typing import Any
 
 import pytest
 
-from engines import IMAGE, KINDS, SLOW, Engine, Word
+from engines import IMAGE, KINDS, PROGRAMS, SLOW, Engine, Word
 from guest import UNPACKED, Image
 from pages import blocks
 from proof import API, OTHER, PROBE, assert_gated, probe_image, serve_everything
@@ -134,6 +135,55 @@ def test_no_variable_brings_a_secret_or_a_proxy_in(world: World, engine: Engine)
 
 
 @one_of_each
+def test_variables_are_as_with_the_engine_alone(world: World, engine: Engine) -> None:
+    engine.load(probe_image(world), "ENV GONE=image", "ENV FILED=image", "ENV no_proxy=image")
+    script = [IMAGE, "sh", "-c", "echo ${GONE-unset} $FILED $no_proxy $ftp_proxy ${#LONG}"]
+    options: list[Word] = ["-eGONE", "--env-file", world.write("a.env", "FILED\n"), "-eftp_proxy=flag",
+                           "-eLONG=" + "x" * 70_000]
+    alone = engine.call("run", "--rm", "--network=none", *options, *script)
+    assert alone.endswith(" image image flag 70000\n")
+    injected = {"noProxy": "config", "ftpProxy": "config"}
+    world.write("engine/.docker/config.json", json.dumps({"proxies": {"default": injected}}))
+    assert engine.run(*options, *script).ok() == alone
+    run = engine.run("--env-file", world.write("b.env", "LONG=" + "x" * 140_000), *script)
+    assert run.status == 125 and "LONG is longer than Linux allows" in run.stderr
+
+
+@one_of_each
+def test_a_mounted_env_file_shows_no_secret_and_no_proxy(world: World, engine: Engine, probe: None) -> None:
+    url = Squid(world).url()
+    folder = project(world)
+    encoded = base64.b64encode(VALUE.encode()).decode()
+    text = f"# was {VALUE}\nTOKEN={VALUE}\r\nCODED={encoded}\nhttps_proxy={url}\n# {url}/?a=b\nWAY={url}\nA=b"
+    file = world.write("project/.env", text)
+    plain = world.write("project/plain.env", "B=c\n")
+    plain.chmod(0o666)
+    (world.dir / "link").symlink_to(file)
+    how: dict[str, Any] = {"env": {"TOKEN": VALUE, "https_proxy": url}}
+    for mount, more in ((f"-v{folder}:/src", []), (f"-v{file}:/src/.env", []),
+                        (f"-v{folder}:/src", ["--read-only", str(file)])):
+        run = engine.run("--env-file=link", "--env-file", plain, mount, IMAGE, "sh", "-c",
+                         "echo $TOKEN; echo >>/src/plain.env; tr -d '\\r' </src/.env",
+                         options=[*SECRET, "--upstream-proxy=env:https_proxy", *more], **how)
+        placeholder = run.ok().split()[0]
+        assert run.stdout == f"{placeholder}\n# was {placeholder}\nTOKEN={placeholder}\nA=b" and placeholder != VALUE
+        assert "read-only copy of link" in run.stderr
+    assert file.read_bytes() == text.encode() and plain.read_text() == "B=c\n\n\n"
+
+
+@pytest.mark.parametrize("engine", ["docker-group"], indirect=True)
+def test_a_value_on_the_command_line_is_refused_or_not_shown(world: World, engine: Engine, probe: None) -> None:
+    for words in ([IMAGE, "echo", f"Bearer {VALUE}"], [f"--entrypoint={VALUE}", IMAGE], ["-h", VALUE, IMAGE, "true"]):
+        run = engine.run(*words, options=SECRET, env={"TOKEN": VALUE})
+        assert (run.status, run.stdout) == (125, "") and "single quotes" in run.stderr and VALUE not in run.stderr
+    control = world.dir / "control.sock"
+    run = ready(engine.start("-e", f"TOKEN={VALUE}", "-eOTHER=private", IMAGE, "sh", "-c", WAIT,
+                             options=[*SECRET, "--control-socket", control], env={"TOKEN": VALUE}))
+    name = engine.spawn("namegate", "list", "--socket", control).ok().split()[-1]
+    assert f" docker run {IMAGE} sh -c echo" in engine.spawn("namegate", "show", "--socket", control, name).ok()
+
+
+@one_of_each
 def test_the_images_own_store_has_the_ca_and_can_be_rebuilt(world: World, engine: Engine) -> None:
     logins(world)
     private = Authority()
@@ -196,22 +246,33 @@ def test_an_image_cannot_have_namegate_read_or_run_anything_for_it(world: World,
 
 def test_ports_lead_in_and_out(world: World, engine: Engine, probe: None) -> None:
     serve_tcp(world.host, "127.0.0.1", 5000, lambda connection: connection.sendall(b"from the host\n"))
-    script = f"nc db 500 </dev/null; echo served >/opt/index.html; httpd -h /opt -p 80; httpd -h /opt -p 81; {WAIT}"
-    run = ready(engine.start("-p", "8080-8081:80-81", "--add-host=db:127.0.0.1", IMAGE, "sh", "-c", script,
+    script = f"nc db 500 </dev/null; echo served >/opt/index.html; httpd -h /opt -p 80; httpd -h /opt -p 81"
+    run = ready(engine.start("-p", "8080-8082:80-82", "--expose=80", "--add-host=db:127.0.0.1", IMAGE, "sh", "-c",
+                             f"{script}; httpd -h /opt -p $(hostname -i):82; {WAIT}",
                              options=["--publish", "9000:80", "--host-port", "500:5000"]))
-    urls = ["127.0.0.1:8080", "[::1]:8081", "127.0.0.1:9000"]
-    assert world.spawn("curl", "-gsS", *urls).ok() == "served\n" * 3 and run.stdout.startswith("from the host\n")
+    urls = ["127.0.0.1:8080", "[::1]:8081", "127.0.0.1:8082", "127.0.0.1:9000"]
+    assert world.spawn("curl", "-gsS", *urls).ok() == "served\n" * 4 and run.stdout.startswith("from the host\n")
 
 
 def test_input_output_and_the_exit_status_pass(world: World, engine: Engine, probe: None) -> None:
     run = engine.run("-i", IMAGE, "sh", "-c", "cat; echo complaint >&2; exit 7", input="typed\n")
     assert (run.status, run.stdout) == (7, "typed\n") and "complaint" in run.stderr
     cases = {"false": 1, "missing": 127, "/etc": 126}
+    assert engine.run(IMAGE, "sh", "-c", "exit 125").status == 125
     assert {program: engine.run(IMAGE, program).status for program in cases} == cases
     assert engine.run("--user=stranger", IMAGE, "true").status == 125
     assert engine.run("--pull=never", "localhost/absent", "true").status == 125
     assert engine.run(IMAGE, "sh", "-c", f"curl {OTHER}; true", options=["--fail-on-block"]).status == 77
     assert engine.leftovers() == []
+
+
+@one_of_each
+@pytest.mark.parametrize("script, output", [("for i in $(seq 300); do echo y; sleep 0.1; done", "| head -1"),
+                                            ("echo y; sleep 1; echo y", "| head -1"),
+                                            ("echo y; sleep 30", ">/dev/full")])
+def test_output_that_is_lost_is_no_failure_to_start(engine: Engine, probe: None, script: str, output: str) -> None:
+    line = f"namegate container -- {engine.name} run {IMAGE} sh -c '{script}' {output}"
+    assert engine.spawn("bash", "-o", "pipefail", "-c", line).wait(SLOW).status == 1 and engine.leftovers() == []
 
 
 @one_of_each
@@ -324,6 +385,14 @@ def test_if_the_sweeper_dies_too_the_gate_is_shut_and_the_next_run_cleans_up(wor
     for process in reversed([each for each in run.own_processes() if each.name != str(run.worker())]):
         os.kill(int(process.name), signal.SIGKILL)
     eventually(lambda: engine.spawn(engine.name, *fetch).wait(SLOW).status in (7, 28), SLOW)
+    other: list[Word] = [f"--root={engine.home}/other", f"--runroot={engine.home}/run/other"]
+    if engine.name == "docker":  # one that has no containers
+        other = ["-H", f"unix://{world.dir}/other"]
+    stand_in = world.write("other-engine/docker", '#!/bin/sh\n[ "$2" != context ] || echo "${1#*=}"\n[ "$2" != run ]\n')
+    stand_in.chmod(0o755)
+    engine.spawn("namegate", "container", "--", stand_in if engine.name == "docker" else "podman", *other, "run",
+                 "--pull=never", IMAGE, "true").wait(SLOW)
+    assert len(list(engine.temporary.glob("namegate*"))) == 2
     engine.run(IMAGE, "true").ok()
     assert "box" not in engine.call("ps", "--all", "--format={{.Names}}") and neighbour.status is None
     assert len(list(engine.temporary.glob("namegate*"))) == 1
@@ -355,6 +424,37 @@ def test_a_mounted_log_and_policy_cannot_be_changed(world: World, engine: Engine
 
 
 @one_of_each
+def test_a_bind_below_another_kind_of_mount_leaves_the_host_alone(world: World, engine: Engine, probe: None) -> None:
+    folder = project(world)
+    file = world.write("settings", "mounted\n")
+    for outer in ([f"-v{folder}:/src:ro", "--tmpfs=/src/out"], [f"-v{folder}:/src", "-v/src/out"]):
+        assert engine.run(*outer, f"-v{file}:/src/out/a:ro", IMAGE, "cat", "/src/out/a").ok() == "mounted\n"
+        assert list((folder / "out").iterdir()) == []
+
+
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_podmans_own_options(world: World, engine: Engine) -> None:
+    image = probe_image(world)
+    image.files["/etc/hosts"] = world.write("hosts", "127.0.0.1 own\n")
+    engine.load(image)
+    shutil.copy(PROGRAMS / "bin/tini-static", world.dir)
+    run = engine.run("--log-level=error", "--no-hosts", "--sdnotify=ignore", "--init", "--init-path=./tini-static",
+                     IMAGE, "sh", "-c", "cat /etc/hosts; echo $PPID")
+    assert run.ok() == "127.0.0.1 own\n1\n"
+    engine.call("volume", "create", "--opt=type=bind", f"--opt=device={project(world)}", "bound")
+    source = world.write("project/token", VALUE)
+    for option in (f"--init-path={source}", "-vbound:/src"):
+        run = engine.run(option, IMAGE, "true", options=[*SECRET, f"--secret-from=TOKEN=file:{source}"])
+        assert run.status == 125 and "a secret's source" in run.stderr
+
+
+@one_of_each
+def test_a_plain_named_volume_keeps_its_files(engine: Engine, probe: None) -> None:
+    engine.run("-vkept:/data", IMAGE, "sh", "-c", "echo kept >/data/file").ok()
+    assert engine.run("-vkept:/data", IMAGE, "cat", "/data/file").ok() == "kept\n"
+
+
+@one_of_each
 def test_a_mount_that_would_undo_a_guard_is_refused(world: World, engine: Engine) -> None:
     image = probe_image(world)
     image.links["/linked"] = "/opt"
@@ -366,6 +466,7 @@ def test_a_mount_that_would_undo_a_guard_is_refused(world: World, engine: Engine
     (world.dir / "to-run").symlink_to(world.dir / "engine/run")
     (world.dir / "engine/run/podman").mkdir(exist_ok=True)
     engine.call("volume", "create", "--opt=type=none", "--opt=o=bind", f"--opt=device={folder}", "disguised")
+    engine.call("volume", "create", "--opt=type=overlay", "--opt=device=overlay", f"--opt=o=lowerdir={folder}", "layers")
     mount = f"-v{folder}:/src"
     cases: list[tuple[str, list[Word], str]] = [
         ("-v./to-run:/x", [], "leads to a container engine"),
@@ -375,6 +476,7 @@ def test_a_mount_that_would_undo_a_guard_is_refused(world: World, engine: Engine
         (mount + ":ro", [*SECRET, f"--secret-from=TOKEN=file:{source}"], "a secret's source"),
         ("-vdisguised:/src", [*SECRET, f"--secret-from=TOKEN=file:{source}"], "a secret's source"),
         (mount, [*SECRET, f"--secret-from=TOKEN=file:{folder}/to-token"], "a secret's source"),
+        ("-vlayers:/src", [], "the volume layers is refused"),
         (mount, ["--control-socket", folder / "control.sock"], "the control socket"),
         (mount, ["--read-only", folder / "to-out/token"], "a path with no link"),
         (f"-v{source}:/file", ["--read-only", source], "add :ro"),
@@ -383,7 +485,7 @@ def test_a_mount_that_would_undo_a_guard_is_refused(world: World, engine: Engine
     for option, options, reason in cases:
         run = engine.run(option, IMAGE, "echo", "ran", options=options)
         assert (run.status, run.stdout) == (125, "") and reason in run.stderr, (option, options)
-    assert engine.leftovers() == ["disguised"]
+    assert sorted(engine.leftovers()) == ["disguised", "layers"]
 
 
 @one_of_each

@@ -34,6 +34,7 @@ TEST(EngineOptions, AreReadInEverySpellingAndWrittenInOne) {
            {"-ud --name --privileged", "--user=d --name=--privileged"},
            {"--entrypoint= --", "--entrypoint="},
            {"--rm --privileged=false -d=0 --restart no --sig-proxy --http-proxy -e A -p 1:2", ""},
+           {"--expose 3000 --no-hosts --sdnotify=ignore --health-on-failure kill", "--health-on-failure=kill"},
            {"--cap-add CAP_sys_ptrace,NET_RAW", "--cap-add=CAP_sys_ptrace,NET_RAW"},
            {"--ipc private --userns keep-id:uid=1", "--ipc=private --userns=keep-id:uid=1"},
        })) {
@@ -56,6 +57,12 @@ TEST(EngineOptions, GoToWhomTheyConcern) {
   EXPECT_EQ(engine_words(command.variables) + " " + engine_words(command.env_files), "A=b f");
 }
 
+TEST(EngineOptions, OfPodmanItselfMayFollowRun) {
+  const ContainerCommand command = engine_line("podman run --log-level error -l a -c 2 --root=/r --runtime crun image");
+  EXPECT_EQ(engine_words(command.engine), "podman --log-level=error --root=/r --runtime=crun");
+  EXPECT_EQ(engine_words(command.options), "--label=a --cpu-shares=2");
+}
+
 TEST(EngineOptions, NameTheirMounts) {
   for (const auto& [given, found] : std::to_array<EngineCase>({
            {"-v /a:/b/../c/", "bind /a /c"},
@@ -65,6 +72,7 @@ TEST(EngineOptions, NameTheirMounts) {
            {"--mount dst=/b,src=/a,type=bind,ro", "bind /a /b ro"},
            {"--mount type=bind,source=/a,destination=/b,readonly=false", "bind /a /b"},
            {"--mount source=name,target=/b", "volume name /b"},
+           {"--init-path ./a", "bind ./a /run/podman-init ro"},
            {"--tmpfs /b:size=1m", "other  /b"},
        })) {
     const ContainerCommand command = engine_line(fmt::format("docker run {} image", given));
@@ -88,6 +96,9 @@ TEST(EngineOptions, ThatWouldUndoTheGateAreRefusedWithTheReason) {
            {"--pid=host|--pid container:a|--ipc host|--uts=host|--userns=ns:/a", "shares a namespace"},
            {"-d|-itd|-dit|--detach=1", "in the background"},
            {"--restart always", "restart namegate"},
+           {"--health-on-failure restart", "use kill or stop"},
+           {"--sdnotify container|--sdnotify=conmon", "Type=exec"},
+           {"--no-hosts --add-host a:127.0.0.1", "drop one"},
            {"--use-api-socket", "through the engine"},
            {"--volumes-from a|--volume-driver=a|--rootfs", "cannot tell which"},
            {"--mount type=volume,dst=/a,volume-opt=device=/run", "use type=bind"},
@@ -119,6 +130,8 @@ TEST(EngineOptions, ThatWouldUndoTheGateAreRefusedWithTheReason) {
            {"docker -H tcp://a run image", "must be too"},
            {"docker --host=ssh://a run image", "must be too"},
            {"podman -r run image", "must be too"},
+           {"podman run --remote image", "must be too"},
+           {"docker run --log-level=error image", "not known"},
            {"podman --hooks-dir=a run image", "not known"},
            {"docker build .", "recipes"},
            {"docker", "recipes"},
@@ -129,6 +142,29 @@ TEST(EngineOptions, ThatWouldUndoTheGateAreRefusedWithTheReason) {
            {"docker run -e", "needs a value"},
        })) {
     EXPECT_THAT(engine_refusal(line), testing::HasSubstr(reason)) << line;
+  }
+}
+
+TEST(NamedVolumes, AreTheEnginesOwnOrABindOrRefused) {
+  const auto judged = [](std::string_view settings, std::string_view more = "") -> std::string {
+    const ContainerCommand command = engine_line(fmt::format("docker run --mount src=v,dst=/a{} image", more));
+    try {
+      return folder_of_volume(command.mounts.at(0), split(settings, '|'));
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
+  for (const char* own : {"local|||", "local|||uid=1", "local|tmpfs|tmpfs|size=1m"})
+    EXPECT_EQ(judged(own, ",volume-subpath=b"), "") << own;
+  for (const char* bind : {"local|none|/d|bind", "local||/d|ro,rbind", "local|bind|/d|"}) {
+    EXPECT_EQ(judged(bind), "/d") << bind;
+    EXPECT_THAT(judged(bind, ",volume-subpath=b"), testing::HasSubstr("volume-subpath hides")) << bind;
+  }
+  for (const char* other :
+       {"local|overlay|overlay|lowerdir=/d", "local|overlay|/d|lowerdir=/bind", "local|nfs|:/d|addr=a", "local|nfs||",
+        "local|cifs|//a/d|bind", "local|ext4|/dev/sda|", "local||/dev/sda|", "local|proc|proc|", "local|none|d|bind",
+        "local|||bind", "local|tmpfs|/d|bind", "local|tmpfs|/d|move", "plugin|||", "image|||", "local||||", ""}) {
+    EXPECT_THAT(judged(other), testing::HasSubstr("the volume v is refused: namegate cannot tell")) << other;
   }
 }
 
