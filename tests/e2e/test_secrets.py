@@ -71,7 +71,7 @@ def test_a_value_among_the_arguments_gets_a_warning_and_is_not_shown(world: Worl
     run = world.start("sh", "-c", "echo ready; sleep 60", REAL, options=["--control-socket", control], **guarded())
     eventually(lambda: "ready" in run.stdout)
     assert "warning: the command line holds the real value of TOKEN" in run.stderr and "single quotes" in run.stderr
-    name = world.namegate("list", "--socket", control).ok().split()[-1]
+    name, = (word for word in world.namegate("list", "--socket", control).ok().split() if word.startswith("run-"))
     shown = world.namegate("show", "--socket", control, name).ok()
     assert "sleep 60 ghp_" in shown and REAL not in shown + run.stderr
     assert "warning" not in world.run("sh", "-c", "echo $TOKEN", **guarded()).stderr

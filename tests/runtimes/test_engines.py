@@ -246,7 +246,7 @@ def test_an_image_cannot_have_namegate_read_or_run_anything_for_it(world: World,
 
 def test_ports_lead_in_and_out(world: World, engine: Engine, probe: None) -> None:
     serve_tcp(world.host, "127.0.0.1", 5000, lambda connection: connection.sendall(b"from the host\n"))
-    script = f"nc db 500 </dev/null; echo served >/opt/index.html; httpd -h /opt -p 80; httpd -h /opt -p 81"
+    script = "nc db 500 </dev/null; echo served >/opt/index.html; httpd -h /opt -p 80; httpd -h /opt -p 81"
     run = ready(engine.start("-p", "8080-8082:80-82", "--expose=80", "--add-host=db:127.0.0.1", IMAGE, "sh", "-c",
                              f"{script}; httpd -h /opt -p $(hostname -i):82; {WAIT}",
                              options=["--publish", "9000:80", "--host-port", "500:5000"]))
@@ -466,7 +466,7 @@ def test_a_mount_that_would_undo_a_guard_is_refused(world: World, engine: Engine
     (world.dir / "to-run").symlink_to(world.dir / "engine/run")
     (world.dir / "engine/run/podman").mkdir(exist_ok=True)
     engine.call("volume", "create", "--opt=type=none", "--opt=o=bind", f"--opt=device={folder}", "disguised")
-    engine.call("volume", "create", "--opt=type=overlay", "--opt=device=overlay", f"--opt=o=lowerdir={folder}", "layers")
+    engine.call("volume", "create", "--opt=type=overlay", "--opt=device=none", f"--opt=o=lowerdir={folder}", "layers")
     mount = f"-v{folder}:/src"
     cases: list[tuple[str, list[Word], str]] = [
         ("-v./to-run:/x", [], "leads to a container engine"),
