@@ -221,7 +221,9 @@ inline constexpr auto kAnchorWait = 10s;
 inline constexpr auto kClientWait = 5s;  // for a call that outlives the launcher, before it is killed
 inline constexpr auto kRemovalWait = 60s;
 inline constexpr auto kRemovalRetry = 100ms;
-inline constexpr size_t kVariablesBytes = 2 << 20;  // of an --env-file, and of an image's
+inline constexpr size_t kVariablesBytes = 2 << 20;     // of an --env-file, and of an image's
+inline constexpr size_t kVariableBytes = 128 << 10;    // Linux's limit for one
+inline constexpr size_t kEnvFileLineBytes = 64 << 10;  // the engines' limit
 
 // `agent`
 inline constexpr size_t kProfileBytes = 64 << 10;
