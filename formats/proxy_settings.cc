@@ -28,7 +28,7 @@ constexpr std::string_view kProxyFiles =
     "$CARGO_HOME/config.toml $CARGO_HOME/config $HOME/.gemrc $HOME/.m2/settings.xml /etc/maven/settings.xml "
     "$GRADLE_USER_HOME/gradle.properties /etc/apt/apt.conf /etc/apt/apt.conf.d/* /etc/dnf/dnf.conf /etc/yum.conf "
     "/etc/environment /etc/profile /etc/profile.d/* /etc/bash.bashrc /etc/bashrc $HOME/.profile $HOME/.bash_profile "
-    "$HOME/.bashrc $HOME/.zshenv $HOME/.zprofile $HOME/.zshrc";
+    "$HOME/.bashrc $HOME/.zshenv $HOME/.zprofile $HOME/.zshrc $HOME/.docker/config.json";
 
 std::string_view without_quotes(std::string_view text) {
   constexpr std::string_view kAround = " \t\r\n=:\"'";
@@ -211,6 +211,7 @@ std::vector<std::string> included_by_git(const std::string& path, std::string_vi
 ProxySettings take_out_proxies(const std::string& path, std::string_view text) {
   if (is_one_of("/etc/environment /etc/profile.d/* */profile */.*profile *bashrc */.zshenv */.zshrc", path))
     return of_shell_script(text);
+  if (path.ends_with(".json")) return {std::string(text)};  // Docker's client passes its proxies on, and uses none
   if (is_git_settings(path)) return of_git_settings(text);
   if (path.starts_with("/etc/apt/")) return of_apt_settings(text);
   return path.ends_with(".xml") ? of_maven_settings(text) : of_keyed_lines(text);

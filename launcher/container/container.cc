@@ -250,7 +250,7 @@ Enclosure& Container::build(const SandboxSpec& spec) {
   if (!copied.empty()) {
     Engine::Words copy{"cp", "-", name_ + ":/"};
     if (engine_.is_podman()) copy.insert(copy.begin() + 1, "--archive=false");  // or they would be its user's
-    engine_.call(copy, bound::kEngineWait, tar_of(copied));
+    engine_.call(copy, bound::kEngineWait, files_->tar_of(copied));
   }
   // The engine removes a container that fails to start, and `start` does not tell why it did.
   const std::string found = engine_.call({"container", "inspect", "--format={{.Path}}\n{{.Config.WorkingDir}}", name_});

@@ -39,11 +39,11 @@ std::string certificate_blocks(std::string_view pem) {
   return blocks;
 }
 
-std::string tar_entry(std::string_view name, char type, std::string_view bytes) {
+std::string tar_entry(std::string_view name, char type, std::string_view bytes, mode_t mode) {
   constexpr size_t kBlock = 512;
   std::string entry(name.substr(0, 100));
   entry.resize(100);
-  entry += fmt::format("0000644 0000000 0000000 {:011o} {:011o}         {}", bytes.size(), time(nullptr), type);
+  entry += fmt::format("{:07o} 0000000 0000000 {:011o} {:011o}         {}", mode, bytes.size(), time(nullptr), type);
   entry.resize(257);
   entry += "ustar  ";  // GNU's, which has long names
   entry.resize(kBlock);
@@ -135,10 +135,13 @@ int ContainerFiles::lookup_status(const std::string& program, const std::string&
   return status;
 }
 
-std::string tar_of(const std::map<std::string, std::string>& files) {
+std::string ContainerFiles::tar_of(const std::map<std::string, std::string>& files) const {
   std::string archive;
   for (const auto& [path, bytes] : files) {
-    archive += tar_entry("name", 'L', path.substr(1) + '\0') + tar_entry(path.substr(1), '0', bytes);
+    const mode_t before = mode(path);
+    if (before != 0 && !S_ISREG(before)) continue;
+    archive += tar_entry("name", 'L', path.substr(1) + '\0', 0644) +
+               tar_entry(path.substr(1), '0', bytes, (before & 0666) | 0644);
   }
   return archive.append(1024, '\0');
 }

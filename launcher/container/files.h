@@ -30,6 +30,9 @@ class ContainerFiles {
 
   // What execvp would make of the program: 0 if it may run, and otherwise a shell's 126 or 127.
   int lookup_status(const std::string& program, const std::string& search_path, const std::string& directory) const;
+  // A tar archive that puts these files there, as root's. Everyone may read them, and a group that could write still
+  // can.
+  std::string tar_of(const std::map<std::string, std::string>& files) const;
 
  private:
   Fd find(const std::string& path, int flags = 0) const;
@@ -39,8 +42,5 @@ class ContainerFiles {
   std::vector<std::string> mounted_;
   std::vector<std::string> unseen_;
 };
-
-// A tar archive of root's files that everyone may read, by their absolute paths.
-std::string tar_of(const std::map<std::string, std::string>& files);
 
 }  // namespace ng

@@ -91,6 +91,7 @@ def test_no_file_of_settings_shows_the_proxy(world: World, isolated: bool) -> No
              ".m2/settings.xml": f"<a><proxy><host>{INTERNAL}</host><password>hunter2</password></proxy></a>",
              "/etc/apt/apt.conf.d/99proxy": f'Acquire::http::Proxy "{PROXY}";\n',
              "/etc/profile.d/proxy.sh": f"if true; then export https_proxy='{PROXY}' KEPT=1; fi\n",
+             ".docker/config.json": f'{{"proxies": {{"default": {{"httpProxy": "{PROXY}"}}}}}}',
              "/etc/profile.d/web.sh": f'WEB="{PROXY.replace(INTERNAL, "a.test")}"\n',
              "/etc/profile.d/proxy.csh": f"setenv http_proxy {PROXY}\n"}
     if not os.access("/etc", os.W_OK):

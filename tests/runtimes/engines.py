@@ -74,10 +74,12 @@ class Engine:
     def call(self, *arguments: Word, **how: Any) -> str:
         return self.spawn(self.name, *arguments, **how).wait(SLOW).ok()
 
-    def load(self, image: Image, *changes: str) -> None:
+    def load(self, image: Image, *changes: str, group_writable: str = "") -> None:
         """As IMAGE. `changes` are lines of a Dockerfile."""
         root = image.copy_to(Path(tempfile.mkdtemp(dir=self.world.dir)))
         root.chmod(0o755)
+        if group_writable:
+            (root / group_writable[1:]).chmod(0o664)
         with tarfile.open(root.with_suffix(".tar"), "w") as archive:
             archive.add(root, ".")
         lines = [f"--change={line}" for line in ("ENV PATH=/usr/sbin:/usr/bin:/bin", *changes)]

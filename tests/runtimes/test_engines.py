@@ -190,7 +190,7 @@ def test_the_images_own_store_has_the_ca_and_can_be_rebuilt(world: World, engine
     world.site(OTHER, P2, certificate=private.issue(OTHER))
     image = probe_image(world).add_programs("update-ca-certificates", "openssl", "sed", "find", "sort")
     image.files |= {BUNDLE: private.path, "/usr/local/share/ca-certificates/own.crt": private.path}
-    engine.load(image)
+    engine.load(image, group_writable=BUNDLE)
     both = f"curl -fsS https://{API}/ https://{OTHER}/"
     script = f"{both}; env -i {both}; update-ca-certificates --fresh >/dev/null; {both}; env -i {both}"
     how: dict[str, Any] = {"options": [*SECRET, "--allow", OTHER], "env": {"TOKEN": VALUE}}
@@ -198,7 +198,7 @@ def test_the_images_own_store_has_the_ca_and_can_be_rebuilt(world: World, engine
     for options in (["--read-only"], ["--user=65534", "--cap-drop=ALL"]):
         run = engine.run(*options, IMAGE, "sh", "-ec", f"{both}; env -i {both}", **how)
         assert run.ok() == f"ok\nhello from {OTHER}\n" * 2
-    assert engine.run("--user=65534", IMAGE, "stat", "-c", "%u %a", BUNDLE, "/etc", **how).ok() == "0 644\n0 755\n"
+    assert engine.run("--user=65534", IMAGE, "stat", "-c", "%u %a", BUNDLE, "/etc", **how).ok() == "0 664\n0 755\n"
 
 
 @one_of_each
