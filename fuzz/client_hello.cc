@@ -35,7 +35,7 @@ void proxys_answer(std::string_view input) {
 
 void fuzz(std::string_view input) {
   proxys_answer(input);
-  expect(!is_plain_request(input, "a.test") || input.find('/') != std::string_view::npos);
+  expect(!is_plain_request(input, "a.test") || input.find('\n') == input.npos || input.find(" /") != input.npos);
   const ClientHello whole = read_client_hello(input);
   expect((whole.reason == Reason::kAllowed) == !whole.name.empty());
   expect(whole.complete || whole.reason != Reason::kAllowed);
